@@ -1,0 +1,79 @@
+//! The real agent's memory and idle time, with the built-in policy.
+
+use std::{
+    collections::HashSet,
+    fs,
+    os::fd::{AsFd, AsRawFd},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use aya::{maps::loaded_maps, programs::loaded_programs};
+use procfs::process::Process;
+use rig::{Home, Network};
+
+use crate::report::{self, Targets};
+
+const IDLE: Duration = Duration::from_secs(10);
+
+pub fn run(targets: &mut Targets) -> Result<()> {
+    let maps_before: HashSet<_> = loaded_maps().flatten().map(|map| map.id()).collect();
+    let programs_before: HashSet<_> =
+        loaded_programs().flatten().map(|program| program.id()).collect();
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let agent = home.start();
+    home.cli("stats");
+
+    let process = Process::new(agent.pid().cast_signed())?;
+    let busy = || {
+        anyhow::Ok(
+            process
+                .tasks()?
+                .flatten()
+                .flat_map(|it| it.schedstat())
+                .map(|it| it.sum_exec_runtime)
+                .sum::<u64>(),
+        )
+    };
+    let before = busy()?;
+    thread::sleep(IDLE);
+    let idle_percent = (busy()? - before) as f64 / IDLE.as_nanos() as f64 * 100.0;
+
+    let mut kernel = 0;
+    for map in loaded_maps().flatten().filter(|it| !maps_before.contains(&it.id())) {
+        kernel += charged_bytes(map.fd()?)?;
+    }
+    for program in loaded_programs().flatten().filter(|it| !programs_before.contains(&it.id())) {
+        kernel += charged_bytes(program.fd()?)?;
+    }
+    let status = process.status()?;
+    let megabytes = |kibibytes: Option<u64>| kibibytes.unwrap_or(0) as f64 * 1024.0 / 1e6;
+    let (kernel, resident, peak) =
+        (kernel as f64 / 1e6, megabytes(status.vmrss), megabytes(status.vmhwm));
+
+    report::heading(
+        "The agent with the built-in policy",
+        &["Kernel memory", "Resident", "Resident at its peak", "Idle, of one core"],
+    );
+    report::row(
+        &format!("{kernel:.1} MB"),
+        &[format!("{resident:.1} MB"), format!("{peak:.1} MB"), format!("{idle_percent:.3}%")],
+    );
+    targets.at_most("kernel memory, MB", kernel, 32.0);
+    targets.at_most("resident memory, MB", resident, 20.0);
+    targets.at_most("idle time, % of a core", idle_percent, 0.5);
+    Ok(())
+}
+
+/// What the kernel says that a map or program takes.
+fn charged_bytes(object: impl AsFd) -> Result<u64> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", object.as_fd().as_raw_fd()))?;
+    Ok(info
+        .lines()
+        .find_map(|line| line.strip_prefix("memlock:"))
+        .context("no memlock in fdinfo")?
+        .trim()
+        .parse()?)
+}

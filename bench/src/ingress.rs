@@ -1,0 +1,101 @@
+//! The cost of an incoming packet, beside the baseline and xdp-filter.
+
+use anyhow::Result;
+use rig::{Family, Packet};
+
+use crate::{
+    contenders::{self, Floodwall},
+    report::{self, Targets, alternate},
+    rotor::{Kind, Rotor},
+    workloads::{self, SPOOFED},
+};
+
+const PORT: u16 = 9999;
+
+/// The same limit on each of the last `count` ports up to [`PORT`].
+fn rules(count: u16) -> String {
+    let rule = |port| {
+        format!(
+            "[[rule]]\nname = \"{port}\"\nports = {port}\nper-source.packets = \"10/s burst 10\"\n"
+        )
+    };
+    (PORT + 1 - count..=PORT).map(rule).collect()
+}
+
+pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
+    for family in Family::ALL {
+        let (listed, others) = workloads::addresses(family);
+        let mut rotor = Rotor::load(object)?;
+        let ours = Floodwall::new(&rules(1), &listed)?;
+        let contenders = [
+            rotor.contender("empty", Kind::Xdp)?,
+            ours.ingress()?,
+            Floodwall::new(&rules(1), &listed)?.ingress()?,
+            Floodwall::new(&rules(1000), &listed)?.ingress()?,
+            Floodwall::new("builtin-rules = true", &listed)?.ingress()?,
+            contenders::baseline(&mut rotor, &listed)?,
+            contenders::xdp_filter(&listed)?,
+        ];
+
+        let name = if family == Family::V4 { "IPv4" } else { "IPv6" };
+        report::heading(
+            &format!("{name}, ns per packet net of the empty program"),
+            &[
+                "Sources",
+                "floodwall",
+                "Control",
+                "Spread",
+                "1,000 rules",
+                "Built-in",
+                "Baseline",
+                "xdp-filter",
+                "Baseline ÷ floodwall",
+                "Passed",
+                "Empty",
+            ],
+        );
+        let udp = Packet::udp(others[0], 40_000, PORT).sized(64).frame();
+        let syn = Packet::tcp(others[0], 40_000, PORT, Packet::SYN).sized(64).frame();
+        for (workload, sources, frame, target) in [
+            ("1, over its limit", &others[..1], &udp, 3.0),
+            ("1,024, over their limits", &others[..1024], &udp, 5.0),
+            ("65,536", &others[..65_536], &udp, 5.0),
+            ("1,048,576, spoofed", &others[..SPOOFED], &udp, 5.0),
+            ("1,048,576, spoofed SYNs", &others[..SPOOFED], &syn, 5.0),
+            ("65,536 listed", &listed[..65_536], &udp, 5.0),
+        ] {
+            rotor.set_addresses(sources)?;
+            let before = ours.filter.stats(&ours.policy)?.all.total;
+            let [empty, rest @ ..] =
+                alternate::<7>(rounds, |which| rotor.time(&contenders[which], frame))?;
+            let after = ours.filter.stats(&ours.policy)?.all.total;
+            let (passed, dropped) = (
+                after.passed.since(before.passed).packets,
+                after.dropped.since(before.dropped).packets,
+            );
+
+            let spread = rest[0].minus(&rest[1]).largest_magnitude();
+            let [own, control, many, builtin, baseline, xdp_filter] =
+                rest.map(|it| it.minus(&empty).median());
+            let mut cells = [own, control, spread, many, builtin, baseline, xdp_filter]
+                .map(|ns| format!("{ns:.0}"))
+                .to_vec();
+            cells.push(format!("{:.1}×", baseline / own));
+            cells.push(format!("{:.0}%", passed as f64 * 100.0 / (passed + dropped) as f64));
+            cells.push(format!("{:.0}", empty.median()));
+            report::row(workload, &cells);
+
+            targets.at_least(
+                &format!("{name}, {workload}: baseline ÷ floodwall"),
+                baseline / own,
+                target,
+            );
+            targets.at_most(
+                &format!("{name}, {workload}: ns more with 1,000 rules"),
+                many - own,
+                spread,
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Measures floodwall, and prints Markdown tables. See docs/performance.md for the method.
+
+mod contenders;
+mod egress;
+mod footprint;
+mod ingress;
+mod report;
+mod rotor;
+mod throughput;
+mod workloads;
+
+use std::{fs, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::report::Targets;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Args {
+    /// The benchmark's own kernel programs
+    #[arg(long, hide = true)]
+    object: PathBuf,
+    /// [default: all]
+    parts: Vec<Part>,
+    /// How often each figure is measured; the median is reported
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Nanoseconds per incoming packet
+    Ingress,
+    /// Nanoseconds per outgoing packet
+    Egress,
+    /// TCP over veth in each attach mode
+    Throughput,
+    /// The agent's memory and idle time
+    Footprint,
+}
+
+fn main() -> Result<ExitCode> {
+    let Args { object, parts, rounds } = Args::parse();
+    let (object, rounds) = (fs::read(object)?, usize::from(rounds));
+    let cpus = <procfs::CpuInfo as procfs::Current>::current()?;
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    println!(
+        "{} × {}, Linux {}",
+        cpus.num_cores(),
+        cpus.model_name(0).unwrap_or("CPU"),
+        kernel.trim()
+    );
+
+    let mut targets = Targets::default();
+    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+        match part {
+            Part::Ingress => on_one_cpu(|| ingress::run(&object, rounds, &mut targets)),
+            Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
+            Part::Throughput => throughput::run(&object, rounds, &mut targets),
+            Part::Footprint => footprint::run(&mut targets),
+        }?;
+    }
+    Ok(if targets.print() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// In a namespace of its own, so that no socket of this machine is found by chance.
+fn on_one_cpu(measure: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    rig::Host::default().run(|| {
+        rig::pin_to_cpu(1);
+        measure()
+    })
+}

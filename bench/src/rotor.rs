@@ -1,0 +1,96 @@
+//! Times a program on packets whose address keeps changing.
+
+use std::{net::IpAddr, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    Ebpf,
+    maps::{Array, ProgramArray},
+    programs::{Program, ProgramFd, TestRun, TestRunOptions},
+};
+
+/// Twice round the largest table of addresses, after once round to warm up.
+const PACKETS: u32 = 1 << 21;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Xdp,
+    /// XDP without multi-buffer support.
+    PlainXdp,
+    Egress,
+}
+
+pub struct Contender {
+    pub kind: Kind,
+    pub program: ProgramFd,
+}
+
+/// The benchmark's own object, with all its programs loaded.
+pub struct Rotor(pub Ebpf);
+
+impl Rotor {
+    pub fn load(object: &[u8]) -> Result<Self> {
+        let mut ebpf = Ebpf::load(object)?;
+        for (_, program) in ebpf.programs_mut() {
+            match program {
+                Program::Xdp(program) => program.load()?,
+                Program::SchedClassifier(program) => program.load()?,
+                _ => {}
+            }
+        }
+        Ok(Self(ebpf))
+    }
+
+    pub fn contender(&self, name: &str, kind: Kind) -> Result<Contender> {
+        Ok(Contender {
+            kind,
+            program: self.0.program(name).context("no such program")?.fd()?.try_clone()?,
+        })
+    }
+
+    /// The count must be a power of two.
+    pub fn set_addresses(&mut self, addresses: &[IpAddr]) -> Result<()> {
+        let mut table = Array::<_, [u8; 8]>::try_from(self.map("ADDRESSES")?)?;
+        for (index, address) in (0..).zip(addresses) {
+            let bits = match address {
+                IpAddr::V4(address) => u64::from(address.to_bits()) << 32,
+                IpAddr::V6(address) => (address.to_bits() >> 64) as u64,
+            };
+            table.set(index, bits.to_be_bytes(), 0)?;
+        }
+        Ok(Array::<_, [u32; 2]>::try_from(self.map("POSITION")?)?.set(
+            0,
+            [0, addresses.len() as u32 - 1],
+            0,
+        )?)
+    }
+
+    /// Nanoseconds per packet, the rotor's own included.
+    pub fn time(&mut self, contender: &Contender, frame: &[u8]) -> Result<f64> {
+        let (rotor, next) = match contender.kind {
+            Kind::Xdp => ("rotor", "NEXT"),
+            Kind::PlainXdp => ("rotor_plain", "NEXT_PLAIN"),
+            Kind::Egress => ("rotor_tx", "NEXT_TX"),
+        };
+        ProgramArray::try_from(self.map(next)?)?.set(0, &contender.program, 0)?;
+        let run = |repeat| {
+            let options =
+                TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::default() };
+            let result = match self.0.program(rotor) {
+                Some(Program::Xdp(rotor)) => rotor.test_run(options)?,
+                Some(Program::SchedClassifier(rotor)) => rotor.test_run(options)?,
+                _ => anyhow::bail!("no such program"),
+            };
+            ensure!(result.return_value != 0, "the rotor did not reach the program under test");
+            Ok(())
+        };
+        run(PACKETS / 2)?;
+        let start = Instant::now();
+        run(PACKETS)?;
+        Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(PACKETS))
+    }
+
+    pub fn map(&mut self, name: &str) -> Result<&mut aya::maps::Map> {
+        self.0.map_mut(name).with_context(|| format!("no map {name}"))
+    }
+}

@@ -1,0 +1,70 @@
+//! Comparisons without jumps.
+//!
+//! BPF has no conditional move, so an ordinary `if` on an attacker's address is a jump that the
+//! processor mispredicts half the time. These helpers use the sign of a subtraction instead.
+
+/// Hides a value from the optimiser, which would otherwise turn the arithmetic here back into
+/// jumps, or drop a bound that the verifier needs to see.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    #[expect(unsafe_code, reason = "an optimisation barrier needs inline assembly")]
+    let value = {
+        let mut value = value;
+        // An empty template would give two lines of source one instruction, which the kernel
+        // refuses. The JIT drops this one.
+        // SAFETY: moving a register to itself changes nothing.
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(pure, nomem, nostack)) };
+        value
+    };
+    value
+}
+
+/// An element of an array whose length is a power of two. The index wraps, and the verifier sees
+/// that it does even where the compiler knows that it need not.
+#[inline(always)]
+pub fn at<T, const N: usize>(array: &[T; N], index: usize) -> &T {
+    const { assert!(N.is_power_of_two()) };
+    &array[opaque(index as u64) as usize % N]
+}
+
+/// 1 if `a < b`, else 0. Both must be below 2^63.
+#[inline(always)]
+pub fn less(a: u64, b: u64) -> u64 {
+    opaque(a.wrapping_sub(b)) >> 63
+}
+
+/// The borrow out of `a - b - borrow`, for operands of any size.
+#[inline(always)]
+pub fn borrow(a: u64, b: u64, borrow: u64) -> u64 {
+    let difference = opaque(a.wrapping_sub(b).wrapping_sub(borrow));
+    opaque(difference ^ ((difference ^ b) & (a ^ b))) >> 63
+}
+
+/// The smaller of two values below 2^63.
+#[inline(always)]
+pub fn min(a: u64, b: u64) -> u64 {
+    let difference = opaque(a.wrapping_sub(b));
+    b.wrapping_add(difference & opaque((difference.cast_signed() >> 63).cast_unsigned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EDGES: [u64; 7] = [0, 1, 2, (1 << 63) - 1, 1 << 63, u64::MAX - 1, u64::MAX];
+
+    #[test]
+    fn they_agree_with_ordinary_comparisons() {
+        for a in EDGES {
+            for b in EDGES {
+                assert_eq!(borrow(a, b, 0), u64::from(a < b));
+                assert_eq!(borrow(a, b, 1), u64::from(a <= b));
+                if (a | b) >> 63 == 0 {
+                    assert_eq!(less(a, b), u64::from(a < b));
+                    assert_eq!(min(a, b), a.min(b));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Notes on flows: who opened them, and until when that is remembered.
+//!
+//! A note is one word, so that it is never seen half written. Two tables hold them. *Opened* has
+//! the flows that this host began, and only outgoing packets add to it. *Heard* has the UDP flows
+//! that a peer began, so that the answer is not taken for an opening.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    address::{Address, Family},
+    branchless::min,
+    hash::{absorb, mix},
+};
+
+pub const WAYS: usize = 8;
+pub type Set = [Note; WAYS];
+
+/// Flow time runs in steps of 2^30 ns, about a second.
+#[inline(always)]
+pub const fn flow_time(ns: u64) -> u32 {
+    (ns >> 30) as u32
+}
+
+/// At least this many seconds, in flow time.
+const fn seconds(seconds: u64) -> u32 {
+    flow_time(seconds * 1_000_000_000) + 2
+}
+
+/// Longer than the two hours after which TCP sends a keep-alive.
+pub const TCP_IDLE: u32 = seconds(12 * 3600);
+/// Before the handshake is over, and after this host's FIN or RST.
+pub const TCP_TRANSIENT: u32 = seconds(300);
+pub const UDP_IDLE: u32 = seconds(180);
+pub const PING_IDLE: u32 = seconds(30);
+/// For a peer's UDP flow that has had no answer. Connection tracking keeps such a flow for 30 s,
+/// and NAT gives no container its port meanwhile.
+pub const UNANSWERED_IDLE: u32 = seconds(25);
+/// How long a UDP port counts as a server's after it answered a peer.
+pub const SERVING_IDLE: u32 = seconds(3600);
+
+/// A flow as this host sees it. Ping uses its identifier as the local port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub family: Family,
+    pub protocol: u8,
+    pub local: Address,
+    pub local_port: u16,
+    pub peer: Address,
+    pub peer_port: u16,
+}
+
+impl Flow {
+    /// The low half picks the set, and the high half is the note's fingerprint.
+    #[inline(always)]
+    pub const fn hash(&self, secret: u64) -> u64 {
+        let ports = (self.local_port as u64) << 16 | self.peer_port as u64;
+        let state = mix(absorb(secret ^ self.protocol as u64, self.family, self.local));
+        mix(absorb(state ^ ports, self.family, self.peer))
+    }
+}
+
+/// From the top: 32 bits of fingerprint, a flag, and 31 bits of expiry in flow time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Note(pub u64);
+
+impl Note {
+    const FLAG: u64 = 1 << 31;
+
+    /// In *opened*, the flag marks a TCP connection that this host has closed. In *heard*, it
+    /// marks a flow that found no socket of this host.
+    #[inline(always)]
+    pub const fn new(hash: u64, flag: bool, expiry: u32) -> Self {
+        Self(hash & !0 << 32 | (flag as u64) << 31 | expiry as u64)
+    }
+
+    #[inline(always)]
+    pub const fn is_for(self, hash: u64) -> bool {
+        (self.0 ^ hash) >> 32 == 0
+    }
+
+    #[inline(always)]
+    pub const fn flag(self) -> bool {
+        self.0 & Self::FLAG != 0
+    }
+
+    #[inline(always)]
+    pub const fn expiry(self) -> u32 {
+        (self.0 & (Self::FLAG - 1)) as u32
+    }
+}
+
+/// What is known of each local port. Traffic cannot push any of it out.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ports {
+    /// 1 once a flow was opened from the port. A flood on a service's port stops here, and never
+    /// touches the table.
+    pub opened: [u8; 1 << 16],
+    /// Until when, in flow time, the UDP port counts as a server's.
+    pub serving_until: [u32; 1 << 16],
+}
+
+/// The way of a set whose note expires first.
+#[inline(always)]
+pub fn oldest(note: impl Fn(usize) -> Note) -> usize {
+    let mut oldest = u64::from(note(0).expiry()) * WAYS as u64;
+    for way in 1..WAYS {
+        oldest = min(oldest, u64::from(note(way).expiry()) * WAYS as u64 + way as u64);
+    }
+    oldest as usize % WAYS
+}

@@ -1,0 +1,145 @@
+//! A compiled policy. The agent fills a new one and publishes it with one write; a packet reads
+//! that pointer once, so it never sees parts of two policies.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    address::Address,
+    limit::Rate,
+    lists::Directory,
+    verdict::{Decision, Outcome, REASON_SLOTS},
+};
+
+/// Room for rules, the two below included.
+pub const RULE_SLOTS: usize = 2048;
+/// Stands in where no rule matches, and holds the outcomes of the steps before the rules.
+pub const NO_RULE: u16 = 0;
+/// Holds the per-source budget for orphan fragments.
+pub const ORPHAN_RULE: u16 = 1;
+/// The slot of the policy's first rule.
+pub const FIRST_RULE: u16 = 2;
+
+/// Room for *narrow* rules: those with `from`, `to` or `source-ports`.
+pub const NARROW_RULES: usize = 1024;
+/// Room for distinct [`Row`]s of each kind.
+pub const ROWS: usize = 2048;
+pub const MAX_LIMITS: usize = 3;
+
+/// A set of narrow rules, a bit for each, in the policy's order.
+pub type Row = [u64; NARROW_RULES / 64];
+
+/// Budgets that all sources share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Budget {
+    NeighbourDiscovery,
+    Multicast,
+    Dhcp,
+    IcmpErrors,
+    /// ICMP errors that quote a flow of this host.
+    FlowErrors,
+    OrphanFragments,
+    DebugLog,
+}
+
+pub const BUDGET_SLOTS: usize = 8;
+
+/// A budget's timestamp, alone on its cache line.
+pub type BudgetState = [u64; 8];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Limit {
+    pub rate: Rate,
+    /// Secret, and derived from the rule's name and the limit, so that buckets outlive a reload
+    /// for exactly as long as both stay the same.
+    pub salt: u64,
+    /// See [`crate::bucket::scale`].
+    pub scale: u32,
+    pub refusal: Decision,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rule {
+    /// The decision when no limit refuses.
+    pub decision: Decision,
+    /// How many of `limits` apply to any packet, and how many to a TCP SYN.
+    pub limits_in_use: [u16; 2],
+    pub limits: [Limit; MAX_LIMITS],
+    /// What makes a source, by family.
+    pub source_mask: [Address; 2],
+    /// By reason.
+    pub outcomes: [Outcome; REASON_SLOTS],
+}
+
+/// The rules that a protocol and destination port leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Choice {
+    /// The first rule that asks for nothing more.
+    pub rule: u16,
+    /// The narrow rules that come before it, as an index into `candidate_rows`; 0 for none.
+    pub candidates: u16,
+}
+
+/// Finds the first rule that matches. Each property of a packet yields the row of narrow rules
+/// that accept it, and the first bit common to all four rows wins.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Matcher {
+    /// How many words of a row are in use.
+    pub row_words: u32,
+    /// 0 if no rule has `to`, which saves looking the destination up.
+    pub uses_destination: u32,
+    pub by_protocol: [Choice; 256],
+    /// For TCP, then UDP.
+    pub by_port: [[Choice; 1 << 16]; 2],
+    pub source_port_row: [u16; 1 << 16],
+    /// The slot of the rule behind each bit of a row.
+    pub narrow_rules: [u16; NARROW_RULES],
+    pub candidate_rows: [Row; ROWS],
+    pub source_port_rows: [Row; ROWS],
+    pub from_rows: [Row; ROWS],
+    pub to_rows: [Row; ROWS],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Generation {
+    /// Which of the two cell arrays `lists` points into.
+    pub cells_slot: u64,
+    pub budgets: [Rate; BUDGET_SLOTS],
+    pub rules: [Rule; RULE_SLOTS],
+    pub matcher: Matcher,
+    /// 1 for each UDP port that a rule names as a service.
+    pub named_udp_ports: [u8; 1 << 16],
+    /// By family.
+    pub lists: [Directory; 2],
+}
+
+impl Generation {
+    #[inline(always)]
+    pub fn rule(&self, slot: u16) -> &Rule {
+        &self.rules[slot as usize % RULE_SLOTS]
+    }
+
+    #[inline(always)]
+    pub fn outcome(&self, decision: Decision) -> Outcome {
+        self.rule(decision.rule()).outcomes[decision.reason()]
+    }
+}
+
+/// What the probe program reports.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Probe {
+    /// The clock that buckets fill by and list entries expire by.
+    pub now_ns: u64,
+    /// That of the generation in force, or [`Self::UNPUBLISHED`].
+    pub cells_slot: u64,
+}
+
+impl Probe {
+    pub const UNPUBLISHED: u64 = u64::MAX;
+}

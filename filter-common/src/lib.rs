@@ -1,0 +1,36 @@
+//! What the kernel programs and the agent agree on: map layouts, verdict reasons, and
+//! arithmetic that takes the time as an argument.
+//!
+//! Every map type derives [`bytemuck::Pod`], which rules out hidden padding.
+
+#![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+#![expect(
+    clippy::inline_always,
+    reason = "a call on the packet path costs more than most of these functions"
+)]
+
+pub mod address;
+pub mod branchless;
+pub mod bucket;
+pub mod flow;
+pub mod fragment;
+pub mod generation;
+pub mod hash;
+pub mod limit;
+pub mod lists;
+pub mod protocol;
+pub mod verdict;
+
+/// The version of everything that is pinned. Raise it when a map's layout or meaning changes:
+/// an agent then builds new maps beside the old ones instead of misreading them.
+pub const LAYOUT_VERSION: u32 = 1;
+
+/// Starts an array's values on a page, so that a 64-byte value fills exactly one cache line,
+/// and lets the agent write them through `mmap`.
+pub const BPF_F_MMAPABLE: usize = 1 << 10;
+/// Lets the arrays in a map of maps differ in length.
+pub const BPF_F_INNER_MAP: usize = 1 << 12;
+
+/// The most interfaces that one agent filters, counting the VLANs and bonds above them.
+pub const MAX_INTERFACES: usize = 4096;

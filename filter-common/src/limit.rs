@@ -1,0 +1,113 @@
+//! Token buckets as one timestamp each (the generic cell rate algorithm).
+//!
+//! A bucket stores the moment at which it will be full again. Its *debt* is how far ahead that
+//! is. A packet adds its cost to the debt, and is refused if the debt would pass the depth.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::branchless::{less, opaque};
+
+/// Bucket time runs in 1/256 ns, because a byte at 100 Gbit/s lasts 0.08 ns.
+const FRACTION_BITS: u32 = 8;
+/// The cost of one byte carries this many more.
+const BYTE_FRACTION_BITS: u32 = 4;
+/// The low bits of a bucket's timestamp, which costs leave alone. See [`crate::bucket`].
+pub const EPOCH_MASK: u64 = 0b111;
+
+/// The longest time that an empty bucket may take to fill: 30 days.
+pub const MAX_REFILL_NS: u64 = 30 * 24 * 3600 * 1_000_000_000;
+/// How far the later fragments of an admitted datagram may overdraw a bucket: 13 days.
+pub const OVERDRAFT: u64 = 1 << 58;
+/// No real debt reaches 2^60 (52 days), so a larger one is a moment in the past.
+const DEBT_BITS: u32 = 60;
+
+/// Converts nanoseconds to bucket time, which wraps every 2.3 years.
+#[inline(always)]
+pub const fn bucket_time(ns: u64) -> u64 {
+    ns << FRACTION_BITS
+}
+
+/// Changes twice per wrap of bucket time. As part of a bucket's key, it keeps a source from
+/// meeting its own timestamp of one wrap ago.
+#[inline(always)]
+pub const fn era(ns: u64) -> u64 {
+    ns >> (63 - FRACTION_BITS)
+}
+
+/// The debt at bucket time `now` of a bucket that is full at `full_at`.
+#[inline(always)]
+pub fn debt(full_at: u64, now: u64) -> u64 {
+    let ahead = (full_at & !EPOCH_MASK).wrapping_sub(now);
+    ahead & opaque(less(ahead >> DEBT_BITS, 1).wrapping_neg())
+}
+
+/// A rate and a burst, in bucket time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rate {
+    per_packet: u64,
+    per_byte: u64,
+    depth: u64,
+}
+
+impl Rate {
+    /// `count` packets every `period_ns`. The burst must refill within [`MAX_REFILL_NS`].
+    pub const fn packets(count: u64, period_ns: u64, burst: u64) -> Self {
+        let per_packet = rounded(period_ns, FRACTION_BITS, count) & !EPOCH_MASK;
+        Self { per_packet, per_byte: 0, depth: per_packet * burst }
+    }
+
+    /// `count` bytes every `period_ns`. The burst must be 64,000 or more, and refill within
+    /// [`MAX_REFILL_NS`].
+    pub const fn bytes(count: u64, period_ns: u64, burst: u64) -> Self {
+        let per_byte = rounded(period_ns, FRACTION_BITS + BYTE_FRACTION_BITS, count);
+        Self { per_packet: 0, per_byte, depth: (per_byte * burst) >> BYTE_FRACTION_BITS }
+    }
+
+    /// What a packet of `length` bytes adds to the debt.
+    #[inline(always)]
+    pub const fn cost(&self, length: u16) -> u64 {
+        self.per_packet + (((self.per_byte * length as u64) >> BYTE_FRACTION_BITS) & !EPOCH_MASK)
+    }
+
+    /// The most debt with which a packet of this cost is still admitted. A full bucket admits
+    /// any packet, so that one that offload merged beyond the burst is not refused for ever.
+    #[inline(always)]
+    pub const fn headroom(&self, cost: u64) -> u64 {
+        self.depth.saturating_sub(cost)
+    }
+}
+
+const fn rounded(period_ns: u64, shift: u32, count: u64) -> u64 {
+    ((((period_ns as u128) << shift) + count as u128 / 2) / count as u128) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    #[test]
+    fn a_small_packet_at_100_gbit_costs_its_time_within_one_percent() {
+        let rate = Rate::bytes(12_500_000_000, SECOND, 12_500_000_000);
+        let exact = 28.0 * 0.08 * 256.0;
+        assert!((rate.cost(28) as f64 / exact - 1.0).abs() < 0.01);
+    }
+
+    #[test]
+    fn debt_runs_down_across_the_wrap_of_bucket_time() {
+        let before_wrap = (1 << 56) - 10;
+        let full_at = bucket_time(before_wrap + 30);
+        assert_eq!(debt(full_at, bucket_time(before_wrap)), bucket_time(30));
+        assert_eq!(debt(full_at, bucket_time(before_wrap + 20)), bucket_time(10));
+        assert_eq!(debt(full_at, bucket_time(before_wrap + 31)), 0);
+    }
+
+    #[test]
+    fn the_deepest_overdrawn_bucket_still_reads_as_debt() {
+        let rate = Rate::bytes(64_000, MAX_REFILL_NS, 64_000);
+        let deepest = rate.headroom(rate.cost(u16::MAX)) + OVERDRAFT + rate.cost(u16::MAX);
+        assert_eq!(debt(deepest, 0), deepest);
+    }
+}

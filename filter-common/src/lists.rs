@@ -1,0 +1,184 @@
+//! The address lists, flattened into one search structure per family.
+//!
+//! A lookup meets three layers. The [`Sieve`] says with one bit that most addresses are on no
+//! list. The index maps the top 16 bits to a tree. The tree's nodes, one cache line each, lead to
+//! the [`Class`] that all the lists together give the address.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    address::{Address, Family},
+    branchless::{at, borrow, less},
+};
+
+pub const INDEX_BITS: u32 = 16;
+/// The most nodes on the way to a class. A fresh tree of 10 million IPv6 ranges has 13; the rest
+/// is room for changes made in place.
+pub const MAX_DEPTH: usize = 20;
+/// The logarithm of the most bits in a sieve: one for each IPv4 /24.
+pub const SIEVE_BITS: u32 = 24;
+/// The expiry of an entry that has none.
+pub const FOREVER: u64 = u64::MAX;
+
+/// A cache line in the array that holds nodes and classes.
+pub type Cell = [u64; 8];
+
+/// Points to a node, to a class, or to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Link(pub u32);
+
+impl Link {
+    /// The address is on no list. Cell 0 is never used.
+    pub const UNLISTED: Self = Self(0);
+
+    pub const fn to_node(cell: u32) -> Self {
+        Self(cell << 1 | 1)
+    }
+
+    pub const fn to_class(cell: u32) -> Self {
+        Self(cell << 1)
+    }
+
+    #[inline(always)]
+    pub const fn is_node(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    #[inline(always)]
+    pub const fn cell(self) -> u32 {
+        self.0 >> 1
+    }
+}
+
+/// Everything that the lists say of an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Class {
+    /// In nanoseconds of the kernel's clock; 0 if the address is not on the list.
+    pub allowed_until: u64,
+    pub blocked_until: u64,
+    /// The rules whose `from` holds the address, as a row of the generation.
+    pub from_row: u32,
+    /// The same for `to`.
+    pub to_row: u32,
+}
+
+impl Class {
+    #[inline(always)]
+    pub fn in_cell(cell: &Cell) -> &Self {
+        &bytemuck::must_cast_ref::<_, ClassCell>(cell).class
+    }
+
+    pub fn to_cell(self) -> Cell {
+        bytemuck::must_cast(ClassCell { class: self, unused: [0; 5] })
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct ClassCell {
+    class: Class,
+    unused: [u64; 5],
+}
+
+/// `last[i]` is the last address of child `i`. Unused places hold the highest address.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct NodeV4 {
+    pub children: [Link; 8],
+    pub last: [u32; 8],
+}
+
+/// Like [`NodeV4`]; the last child takes whatever remains.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct NodeV6 {
+    pub children: [Link; 4],
+    pub last: [Address; 3],
+}
+
+#[inline(always)]
+fn child(cell: &Cell, family: Family, address: Address) -> Link {
+    match family {
+        Family::V4 => {
+            let node: &NodeV4 = bytemuck::must_cast_ref(cell);
+            let before = |i: usize| less(node.last[i].into(), address.high >> 32);
+            let skipped =
+                before(0) + before(1) + before(2) + before(3) + before(4) + before(5) + before(6);
+            *at(&node.children, skipped as usize)
+        }
+        Family::V6 => {
+            let node: &NodeV6 = bytemuck::must_cast_ref(cell);
+            let before = |i: usize| {
+                let last = node.last[i];
+                borrow(last.high, address.high, borrow(last.low, address.low, 0))
+            };
+            *at(&node.children, (before(0) + before(1) + before(2)) as usize)
+        }
+    }
+}
+
+/// Maps an address to a bit that is set if anything near it is listed.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sieve {
+    /// Keeps the prefix whose addresses share a bit.
+    pub prefix_mask: u64,
+    /// 1 for a bit per prefix, or a large odd number to hash prefixes onto fewer bits.
+    pub multiplier: u64,
+    /// 64 less the logarithm of the bits in use. Short lists use few, which stay in the cache.
+    pub shift: u64,
+}
+
+impl Sieve {
+    /// The word of the bitmap, and the bit in it, for the top half of an address.
+    #[inline(always)]
+    pub fn place(&self, high: u64) -> (usize, u64) {
+        let prefix = high & self.prefix_mask;
+        let bit = (prefix ^ prefix >> 32).wrapping_mul(self.multiplier) >> (self.shift % 64);
+        (bit as usize / 64 % SIEVE_WORDS, bit % 64)
+    }
+}
+
+const SIEVE_WORDS: usize = 1 << (SIEVE_BITS - 6);
+
+/// The layers of one family that have a fixed size.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Directory {
+    pub sieve: Sieve,
+    pub index: [Link; 1 << INDEX_BITS],
+    pub bitmap: [u64; SIEVE_WORDS],
+}
+
+impl Directory {
+    /// False for nearly every address that is on no list, and never for one that is.
+    #[inline(always)]
+    pub fn may_hold(&self, address: Address) -> bool {
+        let (word, bit) = self.sieve.place(address.high);
+        self.bitmap[word] >> bit & 1 != 0
+    }
+
+    /// The class of an address, or `None` if it is on no list.
+    #[inline(always)]
+    pub fn search<'a>(
+        &self,
+        family: Family,
+        address: Address,
+        mut cell: impl FnMut(u32) -> Option<&'a Cell>,
+    ) -> Option<&'a Class> {
+        let mut link = self.index[(address.high >> (64 - INDEX_BITS)) as usize];
+        for _ in 0..=MAX_DEPTH {
+            if link == Link::UNLISTED {
+                break;
+            }
+            let cell = cell(link.cell())?;
+            if !link.is_node() {
+                return Some(Class::in_cell(cell));
+            }
+            link = child(cell, family, address);
+        }
+        None
+    }
+}

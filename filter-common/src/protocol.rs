@@ -1,0 +1,7 @@
+//! The IP protocol numbers that the filter looks into.
+
+pub const ICMP: u8 = 1;
+pub const IGMP: u8 = 2;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const ICMPV6: u8 = 58;

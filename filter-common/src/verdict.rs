@@ -1,0 +1,134 @@
+//! Why a packet was passed or dropped, and where that is counted.
+
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $refuses:literal;)*) => {
+        /// The step that decided. Pinned counters are labelled by these numbers: only append.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        pub enum Reason { $($(#[$doc])* $variant,)* }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The name in statistics.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// Whether the packet is dropped, unless it is only observed.
+            pub const fn refuses(self) -> bool {
+                match self { $(Self::$variant => $refuses,)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    NotIp = "not-ip", false;
+    /// Truncated or inconsistent headers.
+    Malformed = "malformed", true;
+    /// More VLAN tags or extension headers than the parser follows.
+    TooManyHeaders = "too-many-headers", true;
+    AllowList = "allow-list", false;
+    Upkeep = "upkeep", false;
+    BlockList = "block-list", true;
+    /// Part of a flow that this host opened.
+    Reply = "reply", false;
+    NoRule = "no-rule", false;
+    RulePass = "rule-pass", false;
+    RuleDrop = "rule-drop", true;
+    WithinLimits = "within-limits", false;
+    SourcePackets = "per-source-packets", true;
+    SourceBytes = "per-source-bytes", true;
+    SourceConnections = "per-source-connections", true;
+    /// A later fragment whose first fragment was not seen.
+    OrphanFragment = "orphan-fragment", false;
+    OrphanBudget = "orphan-fragment-budget", true;
+}
+
+/// Room for reasons in tables; a power of two, so that a mask bounds an index.
+pub const REASON_SLOTS: usize = 32;
+/// Counters per CPU, at 16 bytes each. A rule uses one, and one more per limit.
+pub const COUNTERS: usize = 16_384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u8)]
+pub enum Verdict {
+    Passed,
+    Dropped,
+    /// Passed only because of observe mode.
+    WouldDrop,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::Passed, Self::Dropped, Self::WouldDrop];
+}
+
+/// What to do with a packet and which counter it moves. The agent works this out in advance, so
+/// observe mode costs the packet path nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Outcome(u16);
+
+impl Outcome {
+    pub const fn new(counter: u16, verdict: Verdict) -> Self {
+        Self(counter << 1 | matches!(verdict, Verdict::Dropped) as u16)
+    }
+
+    #[inline(always)]
+    pub const fn counter(self) -> u32 {
+        self.0 as u32 >> 1
+    }
+
+    #[inline(always)]
+    pub const fn drops(self) -> bool {
+        self.0 & 1 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Count {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// A reason, and the rule that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Decision(pub u32);
+
+impl Decision {
+    /// Five bits of reason under eleven of rule.
+    pub(crate) const BITS: u32 = 16;
+
+    #[inline(always)]
+    pub const fn new(rule: u16, reason: Reason) -> Self {
+        Self(rule as u32 * REASON_SLOTS as u32 + reason as u32)
+    }
+
+    #[inline(always)]
+    pub const fn rule(self) -> u16 {
+        (self.0 / REASON_SLOTS as u32) as u16
+    }
+
+    /// The reason's number.
+    #[inline(always)]
+    pub const fn reason(self) -> usize {
+        self.0 as usize % REASON_SLOTS
+    }
+
+    #[inline(always)]
+    pub const fn is(self, reason: Reason) -> bool {
+        self.reason() == reason as usize
+    }
+}
+
+impl From<Reason> for Decision {
+    #[inline(always)]
+    fn from(reason: Reason) -> Self {
+        Self::new(crate::generation::NO_RULE, reason)
+    }
+}

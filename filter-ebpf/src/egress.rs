@@ -1,0 +1,79 @@
+//! Watches what leaves, after NAT, and notes the flows that this host opens. It never drops.
+
+use aya_ebpf::programs::TcContext;
+use filter_common::flow::{
+    Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE, flow_time,
+};
+
+use crate::{
+    flows::{self, Place},
+    maps,
+    parse::{self, Cursor, Framing, Packet, Role},
+    settings,
+};
+
+#[inline(always)]
+pub fn note(ctx: &TcContext, framing: Framing) {
+    let mut packet = Packet::EMPTY;
+    let mut cursor = Cursor::new(ctx);
+    let Ok(family) = parse::link(&mut cursor, framing, &mut packet) else { return };
+    if packet.parse(ctx, cursor, family).is_err() || packet.fault.is_some() {
+        return;
+    }
+    let flow = packet.outbound_flow();
+    let now = flow_time(settings::now_ns());
+
+    let idle = match packet.role {
+        Role::Segment => TCP_IDLE,
+        Role::Syn | Role::Close => TCP_TRANSIENT,
+        Role::Datagram => UDP_IDLE,
+        Role::EchoRequest => PING_IDLE,
+        // The peer opened this connection, so any note is left over from an earlier one.
+        Role::SynAck => 0,
+        _ => return,
+    };
+    if let Some(found) = flows::opened(&flow, now) {
+        match packet.role {
+            Role::Close => found.renew(true, now + TCP_TRANSIENT),
+            Role::Segment if found.note.flag() => found.renew(true, now + TCP_TRANSIENT),
+            _ => found.renew(false, now + idle),
+        }
+    } else if opens(ctx, packet.role, &flow, now) {
+        flows::open(&flow, now + idle);
+    }
+}
+
+#[inline(always)]
+fn opens(ctx: &TcContext, role: Role, flow: &Flow, now: u32) -> bool {
+    // SAFETY: the pointer is the context that the kernel passed to this program.
+    let arrived_on = unsafe { (*ctx.skb.skb).ingress_ifindex };
+    let may_open = match role {
+        Role::Syn | Role::EchoRequest => true,
+        Role::Datagram => !answers(flow, arrived_on == 0, now),
+        _ => false,
+    };
+    // What came in through the filter is a stranger's, even when it leaves again.
+    may_open && (arrived_on == 0 || maps::FILTERED.get_ptr(arrived_on).is_none())
+}
+
+/// Whether a UDP datagram that belongs to no opened flow is an answer to a peer.
+#[inline(always)]
+fn answers(flow: &Flow, from_this_host: bool, now: u32) -> bool {
+    let Some(place) = Place::in_heard(flow) else { return false };
+    let named =
+        || maps::generation().is_some_and(|it| it.named_udp_ports[flow.local_port as usize] != 0);
+    if let Some(found) = place.find(now) {
+        // A datagram that found no socket was not read by this host, so this is no answer to it.
+        // Otherwise a flood across the ports would spoil them for the host's own queries.
+        let unread = found.note.flag() && from_this_host;
+        if !unread {
+            found.renew(false, now + UDP_IDLE);
+            flows::set_serving_until(flow.local_port, now + SERVING_IDLE);
+            return true;
+        }
+    }
+    // The peer's note may have expired, have been pushed out, or date from before the filter.
+    // Any two of these three signs make the datagram an answer.
+    let serving = flows::serving_until(flow.local_port) > now;
+    if named() { serving || place.is_full(now) } else { serving && place.is_full(now) }
+}

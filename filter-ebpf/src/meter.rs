@@ -1,0 +1,90 @@
+//! Charging one bucket, exactly and without waiting, from any number of CPUs.
+
+use filter_common::{
+    branchless::at,
+    generation::Generation,
+    limit::{EPOCH_MASK, Rate, bucket_time, debt},
+};
+
+use crate::{
+    maps,
+    word::{Word, words},
+};
+
+/// What one packet asks of a bucket, in bucket time.
+#[derive(Clone, Copy)]
+pub struct Charge {
+    now: u64,
+    cost: u64,
+    headroom: u64,
+}
+
+impl Charge {
+    #[inline(always)]
+    pub fn new(rate: &Rate, length: u16, overdraft: u64, now_ns: u64) -> Self {
+        let cost = rate.cost(length);
+        Self { now: bucket_time(now_ns), cost, headroom: rate.headroom(cost) + overdraft }
+    }
+}
+
+/// A bucket's timestamp, and the epoch under which its owner knows it.
+#[derive(Clone, Copy)]
+pub struct Meter {
+    pub full_at: &'static Word,
+    pub epoch: u64,
+}
+
+impl Meter {
+    #[inline(always)]
+    fn debt(self, full_at: u64, charge: Charge) -> u64 {
+        if full_at & EPOCH_MASK == self.epoch { debt(full_at, charge.now) } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn admits(self, charge: Charge) -> bool {
+        self.debt(self.full_at.load(), charge) <= charge.headroom
+    }
+
+    /// Spends the charge if the bucket admits it. A refusal writes nothing, so under a flood the
+    /// cache line stays shared between the CPUs.
+    #[inline(always)]
+    pub fn take(self, charge: Charge) -> bool {
+        let seen = self.full_at.load();
+        let owed = self.debt(seen, charge);
+        if owed > charge.headroom {
+            return false;
+        }
+        // A full bucket restarts from now. A CPU that loses this race finds that done, and adds.
+        let restarted = charge.now.wrapping_add(charge.cost) | self.epoch;
+        if owed == 0 && self.full_at.compare_and_swap(seen, restarted) == seen {
+            return true;
+        }
+        // Adding cannot fail, where a compare-and-swap would need a loop with no bound.
+        let before = self.full_at.fetch_add(charge.cost);
+        let admitted = self.debt(before, charge) <= charge.headroom;
+        if !admitted || before & EPOCH_MASK != self.epoch {
+            self.refund(charge);
+        }
+        admitted
+    }
+
+    #[inline(always)]
+    pub fn refund(self, charge: Charge) {
+        // Using the result makes the compiler emit the fetching instruction, as everywhere else.
+        core::hint::black_box(self.full_at.fetch_add(charge.cost.wrapping_neg()));
+    }
+}
+
+/// One packet's claim on a [`Budget`](filter_common::generation::Budget), given by its number.
+#[inline(always)]
+pub fn budget(generation: &Generation, budget: u32, now_ns: u64) -> Option<(Meter, Charge)> {
+    let [full_at, ..] = words::<8, _, _, _>(&maps::BUDGETS, budget)?;
+    let rate = at(&generation.budgets, budget as usize);
+    Some((Meter { full_at, epoch: 0 }, Charge::new(rate, 0, 0, now_ns)))
+}
+
+/// Spends one packet of a budget, if it has one left.
+#[inline(always)]
+pub fn spend(generation: &Generation, which: u32, now_ns: u64) -> bool {
+    budget(generation, which, now_ns).is_some_and(|(meter, charge)| meter.take(charge))
+}

@@ -1,0 +1,143 @@
+//! Step 1: from a frame to the few fields that the other steps use.
+
+mod cursor;
+mod link;
+mod network;
+mod transport;
+
+pub use cursor::{Cursor, Frame, header_mut};
+use filter_common::{
+    address::{Address, Family},
+    flow::Flow,
+};
+pub use link::{Framing, link};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fragment {
+    Whole,
+    First,
+    Later,
+}
+
+/// What the transport header says of the packet's part in a flow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// A later fragment, or a protocol or ICMP message that nothing looks into.
+    Other,
+    /// SYN without ACK, whatever the other flags.
+    Syn,
+    SynAck,
+    /// FIN or RST.
+    Close,
+    Segment,
+    Datagram,
+    EchoRequest,
+    EchoReply,
+    IcmpError,
+    NeighbourDiscovery,
+    /// MLD or IGMP.
+    Multicast,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Malformed,
+    TooManyHeaders,
+}
+
+/// Why a frame has no source address to judge it by.
+pub enum NoSource {
+    NotIp,
+    Fault(Fault),
+}
+
+pub struct Packet {
+    pub source: Address,
+    pub destination: Address,
+    /// From the start of the IP header.
+    pub length: u32,
+    pub fragment_id: u32,
+    /// Where the transport header starts in the frame.
+    pub transport_offset: u32,
+    /// Both ports are 0 for a protocol without any. An echo message has its identifier in the
+    /// place of the asking side's port.
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub family: Family,
+    pub protocol: u8,
+    pub hop_limit: u8,
+    pub fragment: Fragment,
+    pub role: Role,
+    /// With a fault, only the addresses and the length can be relied on.
+    pub fault: Option<Fault>,
+}
+
+impl Packet {
+    pub const EMPTY: Self = Self {
+        source: Address { high: 0, low: 0 },
+        destination: Address { high: 0, low: 0 },
+        length: 0,
+        fragment_id: 0,
+        transport_offset: 0,
+        source_port: 0,
+        destination_port: 0,
+        family: Family::V4,
+        protocol: 0,
+        hop_limit: 0,
+        fragment: Fragment::Whole,
+        role: Role::Other,
+        fault: None,
+    };
+
+    /// Fills in a packet that starts out [`Self::EMPTY`], from where [`link`] left the cursor.
+    #[inline(always)]
+    pub fn parse(
+        &mut self,
+        frame: &impl Frame,
+        mut cursor: Cursor,
+        family: Family,
+    ) -> Result<(), NoSource> {
+        self.family = family;
+        let payload = match family {
+            Family::V4 => network::ipv4(&mut cursor, frame, self),
+            Family::V6 => network::ipv6(&mut cursor, frame, self),
+        };
+        let parsed = match payload.ok_or(NoSource::Fault(Fault::Malformed))? {
+            Ok(_) if self.fragment == Fragment::Later => Ok(()),
+            Ok(length) => {
+                self.transport_offset = cursor.offset(frame);
+                transport::parse(&cursor, length, self).ok_or(Fault::Malformed)
+            }
+            Err(fault) => Err(fault),
+        };
+        if let Err(fault) = parsed {
+            self.fault = Some(fault);
+        }
+        Ok(())
+    }
+
+    /// The flow of a packet that arrives.
+    #[inline(always)]
+    pub fn inbound_flow(&self) -> Flow {
+        Flow {
+            family: self.family,
+            protocol: self.protocol,
+            local: self.destination,
+            local_port: self.destination_port,
+            peer: self.source,
+            peer_port: self.source_port,
+        }
+    }
+
+    /// The flow of a packet that leaves.
+    #[inline(always)]
+    pub fn outbound_flow(&self) -> Flow {
+        Flow {
+            local: self.source,
+            local_port: self.source_port,
+            peer: self.destination,
+            peer_port: self.destination_port,
+            ..self.inbound_flow()
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Constants that the agent sets at load time. The verifier knows their values, and removes the
+//! branches that they rule out.
+
+use aya_ebpf::{Global, helpers::generated::bpf_jiffies64};
+
+use crate::maps;
+
+/// The length of a jiffy, or 0 to read the time from [`maps::CLOCK`].
+#[unsafe(no_mangle)]
+static TICK_NS: Global<u64> = Global::new(0);
+
+/// Keys the hashes of flows and fragments.
+#[unsafe(no_mangle)]
+pub static SECRET: Global<u64> = Global::new(0);
+
+/// The number of sets, less one, in each table of that name.
+#[unsafe(no_mangle)]
+pub static BUCKETS_MASK: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+pub static OPENED_MASK: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+pub static HEARD_MASK: Global<u32> = Global::new(0);
+
+/// The time. Jiffies are one load, where every other clock is a call.
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    match TICK_NS.load() {
+        0 => maps::CLOCK.get(0).copied().unwrap_or(0),
+        // SAFETY: the helper takes no arguments and only reads a counter.
+        tick_ns => (unsafe { bpf_jiffies64() }).wrapping_mul(tick_ns),
+    }
+}

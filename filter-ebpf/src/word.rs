@@ -1,0 +1,53 @@
+//! Words of map memory that several CPUs change at once.
+
+use core::{
+    cell::UnsafeCell,
+    intrinsics::{self, AtomicOrdering::SeqCst},
+};
+
+use aya_ebpf::btf_maps::Array;
+use bytemuck::Pod;
+
+/// An atomic `u64`. The target's own `AtomicU64` only loads and stores.
+#[repr(transparent)]
+pub struct Word(UnsafeCell<u64>);
+
+impl Word {
+    #[inline(always)]
+    pub fn load(&self) -> u64 {
+        // SAFETY: the pointer comes from a reference, and an aligned 64-bit load is atomic.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn store(&self, value: u64) {
+        // SAFETY: as for `load`.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+
+    /// Stores `new` if the word is `old`. Returns what it was.
+    #[inline(always)]
+    pub fn compare_and_swap(&self, old: u64, new: u64) -> u64 {
+        // SAFETY: the pointer comes from a reference, and all access to the word is atomic.
+        unsafe { intrinsics::atomic_cxchg::<_, { SeqCst }, { SeqCst }>(self.0.get(), old, new).0 }
+    }
+
+    /// Adds with wrap-around. Returns what the word was.
+    #[inline(always)]
+    pub fn fetch_add(&self, value: u64) -> u64 {
+        // SAFETY: as for `compare_and_swap`.
+        unsafe { intrinsics::atomic_xadd::<_, _, { SeqCst }>(self.0.get(), value) }
+    }
+}
+
+/// An element of an array, as the `N` words that it is made of.
+#[inline(always)]
+pub fn words<const N: usize, T: Pod, const LENGTH: usize, const FLAGS: usize>(
+    array: &'static Array<T, LENGTH, FLAGS>,
+    index: u32,
+) -> Option<&'static [Word; N]> {
+    const { assert!(size_of::<T>() == N * 8) };
+    // SAFETY: the kernel aligns elements to 8 bytes and keeps them for as long as the program.
+    // The sizes are equal, and any bits are a valid `T`.
+    array.get_ptr_mut(index).map(|element| unsafe { &*element.cast() })
+}

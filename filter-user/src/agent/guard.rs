@@ -1,0 +1,148 @@
+//! The lock-out guard: refuses changes that would cut the operator off from the host.
+
+use std::{net::IpAddr, time::SystemTime};
+
+use anyhow::{Result, bail};
+
+use super::Database;
+use crate::{
+    host::{self, Connection},
+    kernel::EntrySource,
+    lists::{Entry, List, Listed, Tag},
+    policy::{Inbound, Policy},
+    range::{AddressRange, AddressSet},
+    text::quoted,
+};
+
+/// An address that the host must keep hearing from, and what it is.
+struct Lifeline {
+    address: IpAddr,
+    role: &'static str,
+}
+
+fn lifelines(sessions: &[Connection]) -> Result<Vec<Lifeline>> {
+    let gateways = host::default_routes()?.into_iter().filter_map(|route| route.gateway);
+    let lifelines = (gateways.map(|address| (address, "the default gateway")))
+        .chain(
+            host::resolvers().into_iter().map(|address| (address, "a DNS resolver of this host")),
+        )
+        .chain(
+            sessions.iter().map(|session| (session.peer.ip(), "the peer of a live SSH session")),
+        );
+    Ok(lifelines.map(|(address, role)| Lifeline { address, role }).collect())
+}
+
+/// The entries of the policy and the database that hold an address.
+fn listings(address: IpAddr, policy: &Policy, database: &Database) -> Vec<Listed> {
+    let mut found: Vec<_> = policy.listed().filter(|entry| entry.range.contains(address)).collect();
+    // Without the database, the policy's own entries are all that is known.
+    let _ = database.overlapping(address.into(), &mut |entry| found.push(entry));
+    found
+}
+
+fn is_on(list: List, listings: &[Listed]) -> bool {
+    listings.iter().any(|entry| entry.list == list)
+}
+
+/// Why a session's packets would be dropped, if they would.
+fn cut_off(session: &Connection, policy: &Policy, listings: &[Listed]) -> Option<String> {
+    if is_on(List::Allow, listings) || !policy.enforces(None) {
+        return None;
+    }
+    if is_on(List::Block, listings) {
+        return Some("the block list".to_owned());
+    }
+    let packet =
+        Inbound { protocol: session.protocol, source: session.peer, destination: session.local };
+    let rule =
+        policy.rule_for(&packet).filter(|rule| rule.drops_all() && policy.enforces(Some(rule)))?;
+    Some(format!("rule {}", quoted(&rule.name)))
+}
+
+/// Refuses a block that would take effect on a lifeline at any time before it expires.
+pub fn check_block(
+    ranges: &[AddressRange],
+    expires_at: Option<SystemTime>,
+    policy: &Policy,
+    database: &Database,
+) -> Result<()> {
+    for Lifeline { address, role } in lifelines(&host::ssh_sessions()?)? {
+        let Some(range) = ranges.iter().find(|range| range.contains(address)) else { continue };
+        let outlasts = |allow: &Listed| {
+            allow.expires_at.is_none_or(|end| expires_at.is_some_and(|own| own <= end))
+        };
+        if !listings(address, policy, database)
+            .iter()
+            .any(|it| it.list == List::Allow && outlasts(it))
+        {
+            bail!(
+                "{range} covers {address}, {role}, so nothing was blocked; allow {address} first, or add --force"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Refuses to take away the allows that keep a lifeline working. `goes` says which of a tag's
+/// entries would be removed.
+pub fn check_disallow(
+    tag: &Tag,
+    goes: impl Fn(AddressRange) -> bool,
+    comes: &[AddressRange],
+    policy: &Policy,
+    database: &Database,
+) -> Result<()> {
+    let sessions = host::ssh_sessions()?;
+    let comes = AddressSet::new(comes);
+    for Lifeline { address, role } in lifelines(&sessions)? {
+        let allows = database.get()?.entries(List::Allow, address.into())?;
+        let is_removed = |entry: &Entry| entry.tag == tag.as_str() && goes(entry.listed.range);
+        let stays_allowed =
+            comes.covers(address.into()) || policy.allow.iter().any(|it| it.contains(address));
+        if allows.is_empty() || !allows.iter().all(is_removed) || stays_allowed {
+            continue;
+        }
+        let mut after = listings(address, policy, database);
+        after.retain(|entry| entry.list == List::Block);
+        let mut own_sessions = sessions.iter().filter(|session| session.peer.ip() == address);
+        if is_on(List::Block, &after)
+            || own_sessions.any(|it| cut_off(it, policy, &after).is_some())
+        {
+            bail!(
+                "without its allow, {address}, {role}, would be cut off, so nothing was removed; add --force to do it anyway"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a policy that would cut off an SSH session which works under the `current` one.
+pub fn check_policy(
+    new: &Policy,
+    current: Option<&Policy>,
+    database: &Database,
+    remedy: &str,
+) -> Result<()> {
+    for session in host::ssh_sessions()? {
+        let cause =
+            |policy| cut_off(&session, policy, &listings(session.peer.ip(), policy, database));
+        if let Some(cause) = cause(new).filter(|_| current.and_then(cause).is_none()) {
+            bail!(
+                "the policy would cut off the live SSH session from {} by {cause}; {remedy}",
+                session.peer.ip()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A warning for each gateway or resolver that the policy's own list blocks.
+pub fn blocked_lifelines(policy: &Policy, database: &Database) -> Result<Vec<String>> {
+    let blocked = lifelines(&[])?.into_iter().filter(|it| {
+        policy.block.iter().any(|range| range.contains(it.address))
+            && !is_on(List::Allow, &listings(it.address, policy, database))
+    });
+    Ok(blocked
+        .map(|Lifeline { address, role }| format!("the policy blocks {address}, {role}"))
+        .collect())
+}

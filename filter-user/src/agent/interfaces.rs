@@ -1,0 +1,215 @@
+//! Keeps the filter on the interfaces that should have it, as they come and go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use log::{error, info, warn};
+
+use super::{Agent, Settings, own_flows};
+use crate::{
+    control::InterfaceStatus,
+    host::{self, Interface},
+    kernel::{self, Attachment, Pins},
+    policy::{Attach, Policy},
+};
+
+enum State {
+    Absent,
+    Filtered { index: u32, attachment: Attachment, asked: Attach },
+    Failed(String),
+}
+
+/// The interfaces to filter, by name.
+pub struct Interfaces {
+    states: BTreeMap<String, State>,
+    attach: Attach,
+}
+
+impl Interfaces {
+    /// The arguments, else the policy's, else those of the default routes. Fails if one of them
+    /// cannot be filtered.
+    pub fn choose(settings: &Settings, policy: &Policy, pins: &Pins) -> Result<Self> {
+        let present = host::interfaces()?;
+        let named =
+            if settings.interfaces.is_empty() { &policy.interfaces } else { &settings.interfaces };
+        let mut names: Vec<_> = named.iter().map(ToString::to_string).collect();
+        if names.is_empty() {
+            let routes = host::default_routes()?;
+            let mut indexes: Vec<_> =
+                routes.iter().filter(|it| it.in_main_table).map(|it| it.interface).collect();
+            if indexes.is_empty() {
+                // A default route can lapse for a while, and that is no cause to stop filtering.
+                indexes = pins.linked_interfaces()?;
+            }
+            names.extend(
+                present.iter().filter(|it| indexes.contains(&it.index)).map(|it| it.name.clone()),
+            );
+            ensure!(
+                !names.is_empty(),
+                "there is no default route; name the interface, as in {}",
+                settings.home.command("run eth0")
+            );
+        }
+        for interface in present.iter().filter(|it| names.contains(&it.name)) {
+            kernel::check_vacant(interface, Some(pins))?;
+        }
+        Ok(Self::waiting_for(names, policy.attach))
+    }
+
+    fn waiting_for(names: impl IntoIterator<Item = String>, attach: Attach) -> Self {
+        Self { states: names.into_iter().map(|name| (name, State::Absent)).collect(), attach }
+    }
+
+    /// Fails if none of them exists, which is more likely a slip than a device still to come.
+    pub fn ensure_any_exists(&self) -> Result<()> {
+        let present: Vec<_> = host::interfaces()?.into_iter().map(|it| it.name).collect();
+        let names: Vec<_> = self.states.keys().cloned().collect();
+        ensure!(
+            names.iter().any(|name| present.contains(name)),
+            "there is no interface called {}; this host has {}",
+            names.join(" or "),
+            present.join(", ")
+        );
+        Ok(())
+    }
+
+    pub fn same_choice(&self) -> Self {
+        Self::waiting_for(self.states.keys().cloned(), self.attach)
+    }
+
+    /// Takes over another choice of names, and keeps what is known of those in both.
+    pub fn adopt(&mut self, mut wanted: Self) {
+        wanted.states.extend(
+            std::mem::take(&mut self.states)
+                .into_iter()
+                .filter(|(name, _)| wanted.states.contains_key(name))
+                .collect::<Vec<_>>(),
+        );
+        *self = wanted;
+    }
+
+    fn filtered(&self) -> impl Iterator<Item = (u32, &Attachment)> {
+        self.states.values().filter_map(|state| match state {
+            State::Filtered { index, attachment, .. } => Some((*index, attachment)),
+            State::Absent | State::Failed(_) => None,
+        })
+    }
+
+    /// Those that had no filter before this process attached to them.
+    pub fn first_attached(&self) -> Vec<u32> {
+        self.filtered().filter(|it| it.1.is_first).map(|it| it.0).collect()
+    }
+
+    fn failures(&self) -> impl Iterator<Item = &String> {
+        self.states.values().filter_map(|state| match state {
+            State::Failed(why) => Some(why),
+            State::Absent | State::Filtered { .. } => None,
+        })
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems: Vec<_> = self.failures().cloned().collect();
+        if problems.is_empty() && self.filtered().next().is_none() {
+            problems.push("none of the interfaces exists yet, so nothing is filtered".to_owned());
+        }
+        problems
+    }
+
+    pub fn status(&self) -> Vec<InterfaceStatus> {
+        let status = self.states.iter().map(|(name, state)| {
+            let (mode, note) = match state {
+                State::Absent => (
+                    None,
+                    Some("it does not exist, and gets the filter when it appears".to_owned()),
+                ),
+                State::Filtered { attachment, .. } => {
+                    (Some(attachment.mode), attachment.fallback.clone())
+                }
+                State::Failed(why) => (None, Some(why.clone())),
+            };
+            InterfaceStatus { name: name.clone(), mode, note }
+        });
+        status.collect()
+    }
+}
+
+impl Agent {
+    pub(super) fn attach_at_start(&mut self) -> Result<()> {
+        self.try_reconcile()?;
+        if let Some(why) = self.interfaces.failures().next() {
+            bail!("{why}");
+        }
+        for (name, _) in self.interfaces.states.iter().filter(|it| matches!(it.1, State::Absent)) {
+            warn!("there is no interface called {name}; it gets the filter when it appears");
+        }
+        Ok(())
+    }
+
+    /// Attaches to what should be filtered and is not, and detaches from the rest.
+    pub(super) fn reconcile(&mut self) {
+        let known: Vec<_> = self.interfaces.failures().cloned().collect();
+        if let Err(error) = self.try_reconcile() {
+            error!("{error:#}");
+        }
+        self.interfaces
+            .failures()
+            .filter(|why| !known.contains(why))
+            .for_each(|why| error!("{why}"));
+    }
+
+    fn try_reconcile(&mut self) -> Result<()> {
+        let present = host::interfaces()?;
+        let wanted: Vec<_> =
+            present.iter().filter(|it| self.interfaces.states.contains_key(&it.name)).collect();
+        let indexes: BTreeSet<_> = wanted.iter().map(|it| it.index).collect();
+        let outward = host::with_upper_devices(&present, indexes.clone());
+        self.filter.set_filtered(&outward)?;
+
+        for (name, state) in &mut self.interfaces.states {
+            if !wanted.iter().any(|it| &it.name == name) && !matches!(state, State::Absent) {
+                warn!("{name} is gone; it gets the filter again when it returns");
+                *state = State::Absent;
+            }
+        }
+        for interface in wanted {
+            self.attach(interface, &outward);
+        }
+        for index in self.pins.linked_interfaces()?.into_iter().filter(|it| !indexes.contains(it)) {
+            self.filter.detach(index)?;
+            if let Some(interface) = present.iter().find(|it| it.index == index) {
+                info!("took the filter off {}", interface.name);
+            }
+        }
+        Ok(())
+    }
+
+    fn attach(&mut self, interface: &Interface, outward: &BTreeSet<u32>) {
+        let (name, wanted) = (&interface.name, self.interfaces.attach);
+        let was_first = match self.interfaces.states.get(name) {
+            Some(State::Filtered { index, attachment, asked })
+                if *index == interface.index && interface.xdp.is_some() =>
+            {
+                if *asked == wanted {
+                    return;
+                }
+                attachment.is_first
+            }
+            _ => false,
+        };
+        let policy = &self.active.policy;
+        let state = match self
+            .filter
+            .attach(interface, wanted, |filter| own_flows::catch_up(filter, policy, outward))
+        {
+            Ok(mut attachment) => {
+                let how = if attachment.is_first { "filtering" } else { "took over the filter on" };
+                info!("{how} {name} in {} mode", attachment.mode);
+                attachment.fallback.iter().for_each(|why| warn!("{name}: {why}"));
+                attachment.is_first |= was_first;
+                State::Filtered { index: interface.index, attachment, asked: wanted }
+            }
+            Err(error) => State::Failed(format!("{error:#}")),
+        };
+        self.interfaces.states.insert(name.clone(), state);
+    }
+}

@@ -1,0 +1,184 @@
+//! The `block` and `allow` commands. A change is on the disk, then in the kernel, then answered.
+
+use std::time::SystemTime;
+
+use anyhow::{Result, anyhow};
+use filter_common::address::Family;
+use log::info;
+
+use super::{Agent, guard};
+use crate::{
+    control::{Addition, Change, Entries, Removal, ShownEntry},
+    lists::{Entry, List},
+    range::{AddressRange, AddressSet},
+    store::NewEntries,
+    text::{counted, quoted},
+};
+
+/// The most ranges that an answer speaks of one by one.
+const MAX_NAMED: usize = 10;
+
+impl Agent {
+    pub(super) fn add(&mut self, request: &Addition) -> Result<Change> {
+        let &Addition { list, ref ranges, ref tag, ref comment, lifetime, replace, force } =
+            request;
+        let expires_at = lifetime.map(|lifetime| SystemTime::now() + lifetime.get());
+        let policy = &self.active.policy;
+        match list {
+            List::Block if !force => {
+                guard::check_block(ranges, expires_at, policy, &self.database)?
+            }
+            List::Allow if replace && !force => {
+                guard::check_disallow(tag, |_| true, ranges, policy, &self.database)?
+            }
+            _ => {}
+        }
+        let mut notes =
+            if list == List::Block { self.overruled_by_allows(ranges)? } else { Vec::new() };
+        if list == List::Block && !policy.enforces(None) {
+            notes.push(
+                "the policy is in observe mode, so blocked packets are counted and not dropped"
+                    .to_owned(),
+            );
+        }
+
+        let new = NewEntries { list, ranges, tag, comment: comment.as_ref(), expires_at };
+        let changed = self.database.get_mut()?.add(&new, replace)?;
+        self.put_in_force(&changed)?;
+
+        let verb = if list == List::Block { "blocked" } else { "allowed" };
+        let summary = match (changed.is_empty(), lifetime) {
+            _ if replace => {
+                format!("the tag {} now has {} {verb}", quoted(tag.as_str()), named(ranges))
+            }
+            (true, _) => format!("already {verb}: {}", named(ranges)),
+            (false, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
+            (false, None) => format!("{verb} {}", named(ranges)),
+        };
+        Ok(logged(Change { changed: !changed.is_empty(), summary, notes }))
+    }
+
+    pub(super) fn remove(&mut self, request: &Removal) -> Result<Change> {
+        let &Removal { list, ref ranges, ref tag, force } = request;
+        if list == List::Allow && !force {
+            guard::check_disallow(
+                tag,
+                |range| ranges.contains(&range),
+                &[],
+                &self.active.policy,
+                &self.database,
+            )?;
+        }
+        let removed = self.database.get_mut()?.remove(list, ranges, tag)?;
+        self.put_in_force(&removed)?;
+
+        let summary = if removed.is_empty() {
+            format!(
+                "not on the {list} list under the tag {}: {}",
+                quoted(tag.as_str()),
+                named(ranges)
+            )
+        } else {
+            format!("removed {} from the {list} list", named(&removed))
+        };
+        let mut notes = Vec::new();
+        for &range in ranges.iter().take(MAX_NAMED) {
+            let others = self.shown_entries(list, range)?;
+            for other in others.iter().take(MAX_NAMED) {
+                let extent = if other.address.span().covers(range.span()) {
+                    "still"
+                } else {
+                    "still partly"
+                };
+                let origin = other
+                    .tag
+                    .as_ref()
+                    .map_or("in the policy file".to_owned(), |tag| format!("tag {}", quoted(tag)));
+                notes.push(format!("{range} is {extent} covered by {} ({origin})", other.address));
+            }
+            if others.len() > MAX_NAMED {
+                notes.push(format!("and by {} more", others.len() - MAX_NAMED));
+            }
+        }
+        Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
+    }
+
+    pub(super) fn entries(&self, list: List) -> Result<Entries> {
+        let mut entries = self.shown_entries(list, AddressRange::all(Family::V4))?;
+        entries.extend(self.shown_entries(list, AddressRange::all(Family::V6))?);
+        Ok(Entries { entries })
+    }
+
+    /// The policy's and the database's entries that overlap a range, sorted.
+    fn shown_entries(&self, list: List, range: AddressRange) -> Result<Vec<ShownEntry>> {
+        let own = self.active.policy.list(list).iter().filter(|own| own.overlaps(range));
+        let own =
+            own.map(|&address| ShownEntry { address, expires_at: None, tag: None, comment: None });
+        let stored = self.database.get()?.entries(list, range)?.into_iter().map(
+            |Entry { listed, tag, comment }| ShownEntry {
+                address: listed.range,
+                expires_at: listed
+                    .expires_at
+                    .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+                tag: Some(tag),
+                comment,
+            },
+        );
+        let mut entries: Vec<_> = own.chain(stored).collect();
+        entries.sort_by_key(|entry| entry.address);
+        Ok(entries)
+    }
+
+    fn put_in_force(&mut self, changed: &[AddressRange]) -> Result<()> {
+        let (policy, database) = (&self.active.policy, &self.database);
+        let result = match self.lists_behind.take() {
+            Some(_) => self.filter.publish(policy, database),
+            None => self.filter.update(policy, database, changed),
+        };
+        result.map_err(|error| {
+            let why =
+                format!("a list change is stored but not in force: {error:#}; reload to try again");
+            anyhow!("{}", self.lists_behind.insert(why))
+        })
+    }
+
+    /// A note for each block that the allow list beats.
+    fn overruled_by_allows(&self, blocks: &[AddressRange]) -> Result<Vec<String>> {
+        let mut allows = self.active.policy.allow.clone();
+        let everything = Family::ALL.map(AddressRange::all);
+        for &range in if blocks.len() <= MAX_NAMED { blocks } else { &everything } {
+            self.database.get()?.overlapping(range, |it| {
+                allows.extend((it.list == List::Allow).then_some(it.range))
+            })?;
+        }
+        let allowed = AddressSet::new(&allows);
+        let mut overruled = blocks.iter().filter(|&&block| allowed.overlaps(block));
+        let describe = |&block: &AddressRange| {
+            let allow = allows.iter().find(|allow| allow.overlaps(block))?;
+            Some(if allowed.covers(block) {
+                format!("blocking {block} has no effect while {allow} is on the allow list")
+            } else {
+                format!("blocking {block} has no effect on {allow}, which is on the allow list")
+            })
+        };
+        let mut notes: Vec<_> = overruled.by_ref().take(MAX_NAMED).filter_map(describe).collect();
+        if let more @ 1.. = overruled.count() {
+            notes.push(format!("the allow list overrules {more} more"));
+        }
+        Ok(notes)
+    }
+}
+
+fn named(ranges: &[AddressRange]) -> String {
+    match ranges.len() {
+        1..=3 => ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        count => counted(count, "entry", "entries"),
+    }
+}
+
+fn logged(change: Change) -> Change {
+    if change.changed {
+        info!("{}", change.summary);
+    }
+    change
+}

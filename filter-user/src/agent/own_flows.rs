@@ -1,0 +1,42 @@
+//! Finds the connections that the host opened before the filter was there to see it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+use filter_common::protocol::UDP;
+use log::debug;
+
+use crate::{
+    host::{self, Router},
+    kernel::Filter,
+    policy::Policy,
+};
+
+/// `outward` holds the filtered interfaces and the devices above them.
+pub fn catch_up(filter: &mut Filter, policy: &Policy, outward: &BTreeSet<u32>) -> Result<()> {
+    // Some UDP servers connect their socket to a client, so a socket alone leaves it unknown who
+    // opened the flow.
+    let mut opened = host::connected_sockets()?;
+    let mut serving = host::bound_udp_ports()?;
+    let is_service = |port| policy.named_udp_ports().any(|ports| ports.contains(port));
+    let answering = opened.extract_if(.., |it| it.protocol == UDP && is_service(it.local.port()));
+    serving.extend(answering.map(|it| it.local.port()));
+
+    // Connection tracking knows the containers' flows too. A stranger is one whom the host
+    // reaches through a filtered interface.
+    let router = Router::new()?;
+    let mut is_ours = HashMap::new();
+    let tracked = host::tracked_connections(|opener, connection| {
+        let ours = || router.interface_for(opener).is_some_and(|index| !outward.contains(&index));
+        if *is_ours.entry(opener).or_insert_with(ours) {
+            opened.push(connection);
+        }
+    });
+    if let Err(error) = tracked {
+        // A kernel without connection tracking has no NAT either.
+        debug!("no connection tracking to read: {error:#}");
+    }
+
+    filter.note_opened(&opened)?;
+    filter.note_serving(&serving)
+}

@@ -1,0 +1,127 @@
+//! The agent's main loop. It sleeps until a command, a signal or an interface wakes it.
+
+use std::{fs::File, future, ops::ControlFlow, time::Duration};
+
+use anyhow::Result;
+use log::{debug, error, info, warn};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep_until},
+};
+
+use super::{Agent, Settings};
+use crate::{
+    control::{
+        Change, Request,
+        server::{Call, Lock, Reply, Server},
+    },
+    host::Watcher,
+    kernel::{self, DebugLog},
+};
+
+const DEBUG_POLL: Duration = Duration::from_millis(200);
+
+/// Runs the agent until it is told to stop.
+pub fn run(settings: Settings) -> Result<()> {
+    kernel::preflight()?;
+    let lock = Lock::take(&settings.home)?;
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(serve(settings, lock))
+}
+
+async fn serve(settings: Settings, lock: Lock) -> Result<()> {
+    // All of these are set up first, so that nothing is missed while the filter loads.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let watcher = Watcher::new()?;
+    let mut server = Server::listen(&settings.home, &lock)?;
+    let had_terminal = has_terminal();
+
+    let mut agent = Agent::start(settings)?;
+    let mut debug_log =
+        agent.settings.debug.then(|| DebugLog::new(&mut agent.filter)).transpose()?;
+    let mut next_poll = debug_log.as_ref().map(|_| Instant::now());
+    loop {
+        tokio::select! {
+            Some(call) = server.next() => {
+                if let ControlFlow::Break(reply) = agent.answer(call) {
+                    let detached = agent.detach();
+                    // The command that asked may start another agent as soon as it returns.
+                    drop((server, lock));
+                    return Ok(reply.send(detached).await?);
+                }
+            }
+            () = watcher.changed() => agent.reconcile(),
+            () = reached(agent.trial.as_ref().map(|trial| trial.deadline)) => agent.revert(),
+            () = reached(next_poll) => {
+                let lines = debug_log.iter_mut().flat_map(|log| log.drain(&agent.active.policy));
+                lines.for_each(|line| debug!("{line}"));
+                next_poll = Some(Instant::now() + DEBUG_POLL);
+            }
+            _ = hang_up.recv() => agent.hang_up(had_terminal && !has_terminal()),
+            _ = terminate.recv() => return agent.stop(false),
+            _ = interrupt.recv() => return agent.stop(true),
+        }
+    }
+}
+
+async fn reached(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => future::pending().await,
+    }
+}
+
+fn has_terminal() -> bool {
+    File::open("/dev/tty").is_ok()
+}
+
+impl Agent {
+    /// Breaks for `detach`, which ends the agent.
+    fn answer(&mut self, Call { request, reply }: Call) -> ControlFlow<Reply> {
+        match request {
+            Request::Status => reply.send(Ok(self.status())),
+            Request::Stats => reply.send(self.filter.stats(&self.active.policy)),
+            Request::Entries(list) => reply.send(self.entries(list)),
+            Request::Add(addition) => reply.send(self.add(&addition)),
+            Request::Remove(removal) => reply.send(self.remove(&removal)),
+            Request::Reload { revert_after, force } => reply.send(self.reload(revert_after, force)),
+            Request::Confirm => reply.send(self.confirm()),
+            Request::Detach => return ControlFlow::Break(reply),
+        };
+        ControlFlow::Continue(())
+    }
+
+    fn hang_up(&mut self, terminal_was_lost: bool) {
+        if terminal_was_lost {
+            return info!("the terminal is gone; carrying on");
+        }
+        match self.reload(None, false) {
+            Ok(change) => change.notes.iter().for_each(|note| warn!("{note}")),
+            Err(error) => error!("the reload changed nothing: {error:#}"),
+        }
+    }
+
+    fn stop(mut self, interrupted: bool) -> Result<()> {
+        // Nothing would undo an unconfirmed policy once the agent is gone.
+        self.revert();
+        if interrupted && !self.leave_as_found()? {
+            info!("stopped, and took the filter off");
+        } else {
+            let which =
+                if interrupted { "the filter that was on before this agent" } else { "the filter" };
+            info!("stopped; {which} stays on until {}", self.settings.home.command("detach"));
+        }
+        Ok(())
+    }
+
+    fn detach(self) -> Result<Change> {
+        kernel::detach_all(&self.pins)?;
+        let summary = "took the filter off and stopped the agent; the database is kept".to_owned();
+        info!("{summary}");
+        Ok(Change { changed: true, summary, notes: Vec::new() })
+    }
+}

@@ -1,0 +1,45 @@
+//! The answer to `floodwall status`.
+
+use anyhow::Result;
+
+use super::Agent;
+use crate::{
+    control::{ListSizes, PolicyStatus, Status},
+    lists::List,
+};
+
+impl Agent {
+    pub(super) fn status(&self) -> Status {
+        let lists = self.list_sizes();
+        let mut problems = self.interfaces.problems();
+        problems.extend(lists.as_ref().err().map(|error| format!("{error:#}")));
+        problems.extend(self.lists_behind.clone());
+
+        let active = &self.active;
+        let deadline = self.trial.as_ref().map(|trial| trial.deadline_by_the_wall);
+        Status {
+            in_force: problems.is_empty(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: std::process::id(),
+            interfaces: self.interfaces.status(),
+            policy: PolicyStatus {
+                source: active.source.name.clone(),
+                digest: active.digest.clone(),
+                mode: active.policy.mode,
+                rules: active.policy.rules.len(),
+                reverts_at: deadline
+                    .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+            },
+            lists: lists.ok(),
+            problems,
+            warnings: active.instead_of_file.iter().chain(&self.warnings).cloned().collect(),
+        }
+    }
+
+    fn list_sizes(&self) -> Result<ListSizes> {
+        let size = |list| {
+            anyhow::Ok(self.database.get()?.count(list)? + self.active.policy.list(list).len())
+        };
+        Ok(ListSizes { allow: size(List::Allow)?, block: size(List::Block)? })
+    }
+}

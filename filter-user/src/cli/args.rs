@@ -1,0 +1,166 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{
+    lists::{Comment, Lifetime, Tag},
+    policy::InterfaceName,
+    range::AddressRange,
+};
+
+/// Drops floods in the kernel, so that real users get through.
+#[derive(Debug, Parser)]
+#[command(
+    name = "floodwall",
+    version,
+    max_term_width = 100,
+    after_help = "Under attack? `sudo floodwall run` needs no configuration.\n\
+                  Exit status: 0 done, 1 failed, 2 wrong usage."
+)]
+pub struct Cli {
+    /// Keep the control socket, the database and the pins in this folder
+    #[arg(
+        long,
+        global = true,
+        env = "FLOODWALL_HOME",
+        value_name = "DIR",
+        help_heading = "Global options"
+    )]
+    pub home: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Attach the filter, and run the agent in the foreground
+    #[command(after_help = "Ctrl-C takes off what this run first attached. After SIGTERM or a \
+                            crash the filter stays on. SIGHUP reloads.")]
+    Run(Run),
+    /// Show what is filtered and how; fails unless the policy and lists are in force
+    Status,
+    /// Show packets and bytes by verdict, reason and rule
+    Stats {
+        /// Repeat every second, with rates
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Drop everything from some addresses
+    #[command(subcommand)]
+    Block(ListCommand),
+    /// Pass everything from some addresses, whatever the blocks and limits say
+    #[command(subcommand)]
+    Allow(ListCommand),
+    /// Check a policy; needs no root and no agent
+    Check {
+        /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
+        file: Option<PathBuf>,
+        /// Print the policy as it will apply, built-in rules included
+        #[arg(long)]
+        print: bool,
+    },
+    /// Apply the policy file again
+    Reload {
+        /// Undo the reload after this long, unless `floodwall confirm` follows
+        #[arg(long, value_name = "TIME")]
+        revert_after: Option<Lifetime>,
+        #[command(flatten)]
+        force: Force,
+    },
+    /// Keep a policy that was reloaded with --revert-after
+    Confirm,
+    /// Take the filter off, and stop the agent if one runs; the database is kept
+    Detach,
+    /// Flood a server in private namespaces, without and with the filter
+    Demo,
+}
+
+#[derive(Debug, Args)]
+pub struct Force {
+    /// Do it even if it cuts off the gateway, a resolver or an SSH session
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Run {
+    /// [default: the policy's, else the default route's]
+    #[arg(value_name = "IFACE")]
+    pub interfaces: Vec<InterfaceName>,
+    /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Count what would be dropped, and drop nothing
+    #[arg(long)]
+    pub observe: bool,
+    /// Log dropped packets, at most ten a second
+    #[arg(long)]
+    pub debug: bool,
+    #[command(flatten)]
+    pub force: Force,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum ListCommand {
+    /// Add addresses; they are stored and in force when this returns
+    Add {
+        #[command(flatten)]
+        addresses: Addresses,
+        #[command(flatten)]
+        details: Details,
+        #[command(flatten)]
+        change: Tagged,
+    },
+    /// Remove exactly these entries, and say what still covers them
+    Remove {
+        #[command(flatten)]
+        addresses: Addresses,
+        #[command(flatten)]
+        change: Tagged,
+    },
+    /// Show the entries, those of the policy file included
+    List,
+    /// Add a file with one address, prefix or range a line; #, ; and // start comments
+    Import {
+        /// The file, or - for standard input
+        file: PathBuf,
+        /// Remove the tag's entries that are not in the file
+        #[arg(long)]
+        replace: bool,
+        #[command(flatten)]
+        details: Details,
+        #[command(flatten)]
+        change: Tagged,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Addresses {
+    /// Like 192.0.2.7, 2001:db8::/48 or 192.0.2.1-192.0.2.9
+    #[arg(value_name = "ADDR", required = true)]
+    pub ranges: Vec<AddressRange>,
+}
+
+#[derive(Debug, Args)]
+pub struct Details {
+    /// End after this long, like 30s, 10m, 2h or 7d [default: never]
+    #[arg(long = "for", value_name = "TIME")]
+    pub lifetime: Option<Lifetime>,
+    /// A note to show in the list
+    #[arg(long, value_name = "TEXT")]
+    pub comment: Option<Comment>,
+}
+
+#[derive(Debug, Args)]
+pub struct Tagged {
+    /// Whose entries these are; each tag's are added and removed apart from the others'
+    #[arg(long, default_value = "manual")]
+    pub tag: Tag,
+    #[command(flatten)]
+    pub force: Force,
+}

@@ -1,0 +1,92 @@
+//! `floodwall stats`.
+
+use std::{
+    io::{self, IsTerminal},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::output::Output;
+use crate::{
+    control::{Request, client},
+    home::Home,
+    stats::{Stats, Traffic, Verdicts},
+    text,
+};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+/// A line of the table: what it counts, and the count.
+type Line = ([String; 3], Traffic);
+
+pub fn show(home: &Home, watch: bool, output: Output) -> Result<()> {
+    let mut stats: Stats = client::call(home, &Request::Stats)?;
+    if !watch {
+        return output.show(&stats, || totals(&lines(&stats)));
+    }
+    let separator = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
+    let (mut before, mut then) = (lines(&stats), Instant::now());
+    loop {
+        let now = lines(&stats);
+        output.show(&stats, || separator.to_owned() + &rates(&now, &before, then.elapsed()))?;
+        (before, then) = (now, Instant::now());
+        thread::sleep(Duration::from_secs(1));
+        stats = client::call(home, &Request::Stats)?;
+    }
+}
+
+/// Each verdict's total, followed by its reasons and their rules.
+fn lines(stats: &Stats) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for (index, (verdict, total)) in stats.all.total.named().into_iter().enumerate() {
+        let of = |verdicts: &Verdicts| verdicts.named()[index].1;
+        let mut push = |reason: &str, rule: &str, traffic: Traffic| {
+            if traffic.packets > 0 || reason == "(all)" {
+                lines.push(([verdict, reason, rule].map(str::to_owned), traffic));
+            }
+        };
+        push("(all)", "", total);
+        for (reason, verdicts) in &stats.all.reasons {
+            let mut rest = of(verdicts);
+            for rule in &stats.rules {
+                let own = rule.tally.reasons.get(reason).map(of).unwrap_or_default();
+                push(reason, &rule.name, own);
+                rest = rest.since(own);
+            }
+            push(reason, "", rest);
+        }
+    }
+    lines
+}
+
+fn totals(lines: &[Line]) -> String {
+    let rows = lines.iter().map(|(names, total)| {
+        let [verdict, reason, rule] = names.clone();
+        [verdict, reason, rule, total.packets.to_string(), total.bytes.to_string()]
+    });
+    text::table(["VERDICT", "REASON", "RULE", ">PACKETS", ">BYTES"], &rows.collect::<Vec<_>>())
+}
+
+fn rates(lines: &[Line], before: &[Line], elapsed: Duration) -> String {
+    let per_second = |count: u64| count as f64 / elapsed.as_secs_f64().max(1e-3);
+    let rows = lines.iter().map(|(names, total)| {
+        let earlier = before.iter().find(|line| line.0 == *names).map(|line| line.1);
+        let new = total.since(earlier.unwrap_or_default());
+        let [verdict, reason, rule] = names.clone();
+        let (packets, megabits) = (per_second(new.packets), per_second(new.bytes) * 8.0 / 1e6);
+        [
+            verdict,
+            reason,
+            rule,
+            total.packets.to_string(),
+            format!("{packets:.0}"),
+            format!("{megabits:.1}"),
+        ]
+    });
+    text::table(
+        ["VERDICT", "REASON", "RULE", ">PACKETS", ">PACKETS/S", ">MBIT/S"],
+        &rows.collect::<Vec<_>>(),
+    )
+}

@@ -1,0 +1,113 @@
+//! Requests, and the answers that `--json` prints.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    host::XdpMode,
+    lists::{Comment, Lifetime, List, Tag},
+    policy::Mode,
+    range::AddressRange,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    /// Answered with a [`Status`].
+    Status,
+    /// Answered with [`crate::stats::Stats`].
+    Stats,
+    /// Answered with [`Entries`].
+    Entries(List),
+    /// This and the rest are answered with a [`Change`].
+    Add(Addition),
+    Remove(Removal),
+    Reload {
+        revert_after: Option<Lifetime>,
+        force: bool,
+    },
+    Confirm,
+    Detach,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Addition {
+    pub list: List,
+    pub ranges: Vec<AddressRange>,
+    pub tag: Tag,
+    pub comment: Option<Comment>,
+    pub lifetime: Option<Lifetime>,
+    /// Whether the tag's other entries go.
+    pub replace: bool,
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Removal {
+    pub list: List,
+    pub ranges: Vec<AddressRange>,
+    pub tag: Tag,
+    pub force: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Change {
+    pub changed: bool,
+    /// What happened, in a sentence.
+    pub summary: String,
+    /// What the user might not expect.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entries {
+    pub entries: Vec<ShownEntry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShownEntry {
+    pub address: AddressRange,
+    /// RFC 3339.
+    pub expires_at: Option<String>,
+    /// `None` for an entry of the policy file.
+    pub tag: Option<String>,
+    pub comment: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// True if there are no `problems`.
+    pub in_force: bool,
+    pub version: String,
+    pub pid: u32,
+    pub interfaces: Vec<InterfaceStatus>,
+    pub policy: PolicyStatus,
+    /// `None` if the database cannot be read.
+    pub lists: Option<ListSizes>,
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InterfaceStatus {
+    pub name: String,
+    /// `None` while it is not filtered.
+    pub mode: Option<XdpMode>,
+    /// Why it is in generic mode, or not filtered.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub source: String,
+    pub digest: String,
+    pub mode: Mode,
+    pub rules: usize,
+    /// When an unconfirmed policy will be undone; RFC 3339.
+    pub reverts_at: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListSizes {
+    pub allow: usize,
+    pub block: usize,
+}

@@ -1,0 +1,139 @@
+//! The connections that are open now, from the socket tables and from connection tracking.
+
+use std::{
+    collections::HashSet,
+    net::{IpAddr, SocketAddr},
+};
+
+use anyhow::Result;
+use filter_common::protocol::{TCP, UDP};
+use netlink_packet_core::NLM_F_DUMP;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
+    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Status, Tuple},
+};
+use netlink_sys::protocols::NETLINK_NETFILTER;
+use procfs::{
+    ProcError, ProcResult,
+    net::{self, TcpNetEntry, TcpState, UdpNetEntry, UdpState},
+};
+
+use super::netlink::Netlink;
+
+/// A flow with the addresses that it has on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connection {
+    pub protocol: u8,
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+impl Connection {
+    /// A dual-stack socket shows IPv4 addresses in IPv6 form.
+    pub(super) fn new(protocol: u8, local: SocketAddr, peer: SocketAddr) -> Self {
+        let plain = |end: SocketAddr| SocketAddr::new(end.ip().to_canonical(), end.port());
+        Self { protocol, local: plain(local), peer: plain(peer) }
+    }
+}
+
+fn both_families<T>(v4: ProcResult<Vec<T>>, v6: ProcResult<Vec<T>>) -> Result<Vec<T>> {
+    let mut all = v4?;
+    match v6 {
+        // IPv6 is switched off.
+        Err(ProcError::NotFound(_)) => {}
+        v6 => all.extend(v6?),
+    }
+    Ok(all)
+}
+
+pub(super) fn tcp_sockets() -> Result<Vec<TcpNetEntry>> {
+    both_families(net::tcp(), net::tcp6())
+}
+
+fn udp_sockets() -> Result<Vec<UdpNetEntry>> {
+    both_families(net::udp(), net::udp6())
+}
+
+/// The ports of UDP sockets that take datagrams from anyone.
+pub fn bound_udp_ports() -> Result<Vec<u16>> {
+    let unconnected =
+        udp_sockets()?.into_iter().filter(|socket| socket.state != UdpState::Established);
+    Ok(unconnected.map(|socket| socket.local_address.port()).collect())
+}
+
+/// This host's connected sockets, less those that share their address with a server's.
+pub fn connected_sockets() -> Result<Vec<Connection>> {
+    let tcp = tcp_sockets()?.into_iter().map(|it| {
+        (Connection::new(TCP, it.local_address, it.remote_address), it.state == TcpState::Listen)
+    });
+    let udp = udp_sockets()?.into_iter().map(|it| {
+        (
+            Connection::new(UDP, it.local_address, it.remote_address),
+            it.state != UdpState::Established,
+        )
+    });
+    let (servers, connected): (Vec<_>, Vec<_>) = tcp.chain(udp).partition(|socket| socket.1);
+
+    let specific = |ip: IpAddr| (!ip.is_unspecified()).then_some(ip);
+    let servers: HashSet<_> = servers
+        .iter()
+        .map(|(it, _)| (it.protocol, specific(it.local.ip()), it.local.port()))
+        .collect();
+    let was_accepted = |it: &Connection| {
+        [None, Some(it.local.ip())]
+            .iter()
+            .any(|&ip| servers.contains(&(it.protocol, ip, it.local.port())))
+    };
+    Ok(connected.into_iter().map(|socket| socket.0).filter(|it| !was_accepted(it)).collect())
+}
+
+/// Calls `visit` with each TCP or UDP flow in connection tracking that has been answered: who
+/// opened it, and the flow as that side's packets look after NAT.
+pub fn tracked_connections(mut visit: impl FnMut(IpAddr, Connection)) -> Result<()> {
+    let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
+    let dump = NetfilterMessage::new(header, ConntrackMessage::Get(Vec::new()));
+    Netlink::open(NETLINK_NETFILTER)?.request(dump, NLM_F_DUMP, |answer| {
+        let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = answer.inner
+        else {
+            return;
+        };
+        let (mut original, mut reply, mut answered) = (None, None, false);
+        for attribute in &attributes {
+            match attribute {
+                ConntrackAttribute::CtaTupleOrig(tuple) => original = as_received(tuple),
+                ConntrackAttribute::CtaTupleReply(tuple) => reply = as_received(tuple),
+                ConntrackAttribute::CtaStatus(status) => {
+                    answered = status.contains(Status::SeenReply)
+                }
+                _ => {}
+            }
+        }
+        if let (Some(original), Some(reply), true) = (original, reply, answered) {
+            visit(original.peer.ip(), reply);
+        }
+    })?;
+    Ok(())
+}
+
+/// One direction of a tracked flow, as its receiver sees it.
+fn as_received(tuple: &[Tuple]) -> Option<Connection> {
+    let (mut ips, mut ports, mut protocol) = ([None; 2], [None; 2], None);
+    for part in tuple {
+        match part {
+            Tuple::Ip(fields) => fields.iter().for_each(|field| match *field {
+                IPTuple::SourceAddress(ip) => ips[0] = Some(ip),
+                IPTuple::DestinationAddress(ip) => ips[1] = Some(ip),
+                _ => {}
+            }),
+            Tuple::Proto(fields) => fields.iter().for_each(|field| match *field {
+                ProtoTuple::Protocol(number) => protocol = Some(u8::from(number)),
+                ProtoTuple::SourcePort(port) => ports[0] = Some(port),
+                ProtoTuple::DestinationPort(port) => ports[1] = Some(port),
+                _ => {}
+            }),
+            _ => {}
+        }
+    }
+    let end = |side: usize| Some(SocketAddr::new(ips[side]?, ports[side]?));
+    Some(Connection::new(protocol.filter(|it| matches!(*it, TCP | UDP))?, end(1)?, end(0)?))
+}

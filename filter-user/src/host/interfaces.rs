@@ -1,0 +1,164 @@
+//! Network interfaces, and news of their coming and going.
+
+use std::{collections::BTreeSet, fmt, io, os::fd::AsFd};
+
+use anyhow::{Context, Result};
+use netlink_packet_core::NLM_F_DUMP;
+use netlink_packet_route::{
+    RouteNetlinkMessage,
+    link::{LinkAttribute, LinkLayerType, LinkMessage, LinkXdp},
+};
+use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
+use nix::libc::{ENODEV, RTMGRP_LINK};
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixDatagram;
+
+use super::netlink::Netlink;
+
+/// What a frame starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Ethernet,
+    Ip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum XdpMode {
+    /// In the driver, before the kernel has built a socket buffer.
+    Native,
+    Generic,
+}
+
+impl fmt::Display for XdpMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Native => "native",
+            Self::Generic => "generic",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Xdp {
+    pub program: u32,
+    pub mode: XdpMode,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Interface {
+    pub index: u32,
+    pub name: String,
+    pub mtu: u32,
+    /// `None` for a kind of link that the filter cannot parse.
+    pub framing: Option<Framing>,
+    pub xdp: Option<Xdp>,
+    /// The device that a VLAN or the like sits on.
+    parent: Option<u32>,
+    /// The bond or bridge that this is a member of.
+    controller: Option<u32>,
+}
+
+impl From<LinkMessage> for Interface {
+    fn from(message: LinkMessage) -> Self {
+        let framing = match message.header.link_layer_type {
+            LinkLayerType::Ether | LinkLayerType::Loopback => Some(Framing::Ethernet),
+            LinkLayerType::None | LinkLayerType::Rawip => Some(Framing::Ip),
+            _ => None,
+        };
+        let mut interface = Self { index: message.header.index, framing, ..Self::default() };
+        let mut parent_is_elsewhere = false;
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => interface.name = name,
+                LinkAttribute::Mtu(mtu) => interface.mtu = mtu,
+                LinkAttribute::Link(parent) => interface.parent = Some(parent),
+                LinkAttribute::LinkNetNsId(_) => parent_is_elsewhere = true,
+                LinkAttribute::Controller(controller) => interface.controller = Some(controller),
+                LinkAttribute::Xdp(parts) => {
+                    interface.xdp = parts.iter().find_map(|part| match *part {
+                        LinkXdp::DrvProgId(program) => Some(Xdp { program, mode: XdpMode::Native }),
+                        LinkXdp::SkbProgId(program) => {
+                            Some(Xdp { program, mode: XdpMode::Generic })
+                        }
+                        _ => None,
+                    });
+                }
+                _ => {}
+            }
+        }
+        interface.parent.take_if(|_| parent_is_elsewhere);
+        interface
+    }
+}
+
+pub fn interfaces() -> Result<Vec<Interface>> {
+    get_links(LinkMessage::default(), NLM_F_DUMP).context("cannot list the network interfaces")
+}
+
+pub fn interface(index: u32) -> Result<Option<Interface>> {
+    let mut message = LinkMessage::default();
+    message.header.index = index;
+    match get_links(message, 0) {
+        Err(error) if error.raw_os_error() == Some(ENODEV) => Ok(None),
+        found => Ok(found?.pop()),
+    }
+}
+
+fn get_links(message: LinkMessage, flags: u16) -> io::Result<Vec<Interface>> {
+    let mut found = Vec::new();
+    Netlink::open(NETLINK_ROUTE)?.request(
+        RouteNetlinkMessage::GetLink(message),
+        flags,
+        |answer| {
+            if let RouteNetlinkMessage::NewLink(link) = answer {
+                found.push(link.into());
+            }
+        },
+    )?;
+    Ok(found)
+}
+
+/// Adds the VLANs, bonds and bridges above some interfaces. The stack says that a packet arrived
+/// on the topmost of them.
+pub fn with_upper_devices(all: &[Interface], mut indexes: BTreeSet<u32>) -> BTreeSet<u32> {
+    loop {
+        let known = indexes.len();
+        for interface in all {
+            // The two ends of a veth pair each call the other their parent.
+            let is_peer = |parent| {
+                all.iter().any(|it| it.index == parent && it.parent == Some(interface.index))
+            };
+            if interface.parent.is_some_and(|parent| indexes.contains(&parent) && !is_peer(parent))
+            {
+                indexes.insert(interface.index);
+            }
+            if indexes.contains(&interface.index) {
+                indexes.extend(interface.controller);
+            }
+        }
+        if indexes.len() == known {
+            return indexes;
+        }
+    }
+}
+
+/// Wakes when any interface appears, changes or goes.
+pub struct Watcher(UnixDatagram);
+
+impl Watcher {
+    pub fn new() -> Result<Self> {
+        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        socket.bind(&SocketAddr::new(0, RTMGRP_LINK.cast_unsigned()))?;
+        socket.set_non_blocking(true)?;
+        // Waiting for a datagram is the same on any kind of socket.
+        Ok(Self(UnixDatagram::from_std(socket.as_fd().try_clone_to_owned()?.into())?))
+    }
+
+    /// The caller lists the interfaces anew, so the news itself is dropped, and the only error,
+    /// that some of it was lost, does no harm.
+    pub async fn changed(&self) {
+        let _ = self.0.recv(&mut [0]).await;
+        while !self.0.try_recv(&mut [0]).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock) {}
+    }
+}

@@ -1,0 +1,95 @@
+//! The routing table.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use filter_common::address::Family;
+use netlink_packet_core::NLM_F_DUMP;
+use netlink_packet_route::{
+    AddressFamily, RouteNetlinkMessage,
+    route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType, RouteVia},
+};
+use netlink_sys::protocols::NETLINK_ROUTE;
+
+use super::netlink::Netlink;
+
+#[derive(Clone, Copy, Debug)]
+pub struct DefaultRoute {
+    pub interface: u32,
+    pub gateway: Option<IpAddr>,
+    /// False for a table that only policy routing reaches.
+    pub in_main_table: bool,
+}
+
+/// Every next hop of every default route, in both families.
+pub fn default_routes() -> Result<Vec<DefaultRoute>> {
+    let mut found = Vec::new();
+    let dump = RouteNetlinkMessage::GetRoute(RouteMessage::default());
+    let visit = |answer| {
+        let RouteNetlinkMessage::NewRoute(RouteMessage { header, attributes, .. }) = answer else {
+            return;
+        };
+        if header.destination_prefix_length != 0 || header.kind != RouteType::Unicast {
+            return;
+        }
+        let in_main_table = header.table == RouteHeader::RT_TABLE_MAIN;
+        let hop = |interface, attributes: &[_]| DefaultRoute {
+            interface,
+            gateway: gateway(attributes),
+            in_main_table,
+        };
+        for attribute in &attributes {
+            match attribute {
+                RouteAttribute::Oif(interface) => found.push(hop(*interface, &attributes)),
+                RouteAttribute::MultiPath(hops) => {
+                    found.extend(hops.iter().map(|it| hop(it.interface_index, &it.attributes)));
+                }
+                _ => {}
+            }
+        }
+    };
+    Netlink::open(NETLINK_ROUTE)?
+        .request(dump, NLM_F_DUMP, visit)
+        .context("cannot list the routes")?;
+    Ok(found)
+}
+
+fn gateway(attributes: &[RouteAttribute]) -> Option<IpAddr> {
+    attributes.iter().find_map(|attribute| match *attribute {
+        RouteAttribute::Gateway(RouteAddress::Inet(address))
+        | RouteAttribute::Via(RouteVia::Inet(address)) => Some(address.into()),
+        RouteAttribute::Gateway(RouteAddress::Inet6(address))
+        | RouteAttribute::Via(RouteVia::Inet6(address)) => Some(address.into()),
+        _ => None,
+    })
+}
+
+/// Asks the kernel how it would reach addresses. Nothing is sent to them.
+pub struct Router(Netlink);
+
+impl Router {
+    pub fn new() -> Result<Self> {
+        Ok(Self(Netlink::open(NETLINK_ROUTE)?))
+    }
+
+    /// The interface towards an address, if there is a route.
+    pub fn interface_for(&self, address: IpAddr) -> Option<u32> {
+        let mut message = RouteMessage::default();
+        message.header.address_family =
+            if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        message.header.destination_prefix_length = Family::of(address).bits() as u8;
+        message.attributes.push(RouteAttribute::Destination(address.into()));
+
+        let mut interface = None;
+        let visit = |answer| {
+            if let RouteNetlinkMessage::NewRoute(route) = answer {
+                interface = route.attributes.iter().find_map(|attribute| match *attribute {
+                    RouteAttribute::Oif(interface) => Some(interface),
+                    _ => None,
+                });
+            }
+        };
+        self.0.request(RouteNetlinkMessage::GetRoute(message), 0, visit).ok()?;
+        interface
+    }
+}

@@ -1,0 +1,86 @@
+//! The tc hook: a TCX link from Linux 6.6 on, and a classic filter before that.
+
+use std::{io, mem};
+
+use anyhow::Result;
+use aya::{
+    programs::{
+        LinkOrder, SchedClassifier, TcAttachType,
+        links::{FdLink, PinnedLink},
+        tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions, TcError, TcHandle},
+    },
+    util::KernelVersion,
+};
+
+use crate::{
+    host::{Framing, Interface},
+    kernel::{Filter, pins::Hook, programs::egress_name},
+};
+
+/// The classic filter's fixed place, by which the next agent finds it. It goes first, because a
+/// filter that returns a verdict hides the packet from those after it.
+const PRIORITY: u16 = 1;
+const HANDLE: TcHandle = TcHandle::new(0, 0xf10d);
+
+fn has_tcx() -> Result<bool> {
+    Ok(KernelVersion::current()? >= KernelVersion::new(6, 6, 0))
+}
+
+impl Filter {
+    pub(super) fn attach_egress(&mut self, interface: &Interface, framing: Framing) -> Result<()> {
+        let pinned = self
+            .pins
+            .as_ref()
+            .and_then(|it| PinnedLink::from_pin(it.link(interface.index, Hook::Tcx)).ok());
+        let program = self.classifier(egress_name(framing))?;
+        if !has_tcx()? {
+            return attach_classic(program, &interface.name);
+        }
+        // Updating fails if the link's interface has been deleted since.
+        if let Some(pinned) = pinned
+            && let Ok(id) = program.attach_to_link(FdLink::from(pinned).try_into()?)
+        {
+            program.take_link(id)?;
+            return Ok(());
+        }
+        let first = TcAttachOptions::TcxOrder(LinkOrder::first());
+        let id = program.attach_with_options(&interface.name, TcAttachType::Egress, first)?;
+        let link = program.take_link(id)?.try_into()?;
+        self.keep(interface.index, Hook::Tcx, link)
+    }
+}
+
+fn attach_classic(program: &mut SchedClassifier, interface: &str) -> Result<()> {
+    // This fails if the qdisc is there already. If it fails otherwise, so does attaching.
+    let _ = tc::qdisc_add_clsact(interface);
+    let options = NlOptions { priority: PRIORITY, handle: HANDLE, classid: None };
+    let created = program.attach_with_options(
+        interface,
+        TcAttachType::Egress,
+        TcAttachOptions::Netlink(options),
+    );
+    let id = match created {
+        Ok(id) => id,
+        Err(_) => program.attach_to_link(SchedClassifierLink::attached(
+            interface,
+            TcAttachType::Egress,
+            PRIORITY,
+            HANDLE,
+            None,
+        )?)?,
+    };
+    // Dropping the link would remove the filter, which has to outlive the agent.
+    mem::forget(program.take_link(id)?);
+    Ok(())
+}
+
+pub(super) fn detach_classic(interface: &Interface) -> Result<()> {
+    let Some(framing) = interface.framing else { return Ok(()) };
+    if has_tcx()? {
+        return Ok(());
+    }
+    match tc::qdisc_detach_program(&interface.name, TcAttachType::Egress, egress_name(framing)) {
+        Err(TcError::IoError(error)) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => Ok(result?),
+    }
+}

@@ -1,0 +1,58 @@
+//! Tells the kernel programs what they cannot see for themselves.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use aya::maps::HashMap;
+use filter_common::{
+    address::Family,
+    flow::{self, Flow, Note, Ports, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
+    protocol::TCP,
+};
+
+use super::{Filter, memory::Mapped};
+use crate::host::Connection;
+
+impl Filter {
+    /// Notes connections that the host opened before the egress program could see it.
+    pub fn note_opened(&mut self, connections: &[Connection]) -> Result<()> {
+        let now = flow_time(self.probe()?.now_ns);
+        let mut sets = Mapped::<flow::Set>::new(self.array("OPENED")?)?;
+        let ports = &mut Mapped::<Ports>::new(self.array("PORTS")?)?[0];
+        for &Connection { protocol, local, peer } in connections {
+            let flow = Flow {
+                family: Family::of(local.ip()),
+                protocol,
+                local: local.ip().into(),
+                local_port: local.port(),
+                peer: peer.ip().into(),
+                peer_port: peer.port(),
+            };
+            let hash = flow.hash(self.secret);
+            let index = hash as usize % sets.len();
+            let set = &mut sets[index];
+            let known = set.iter().position(|note| note.is_for(hash));
+            let way = known.unwrap_or_else(|| flow::oldest(|way| set[way]));
+            set[way] =
+                Note::new(hash, false, now + if protocol == TCP { TCP_IDLE } else { UDP_IDLE });
+            ports.opened[usize::from(local.port())] = 1;
+        }
+        Ok(())
+    }
+
+    /// Notes UDP ports on which peers may have begun flows before the filter could see it.
+    pub fn note_serving(&mut self, udp_ports: &[u16]) -> Result<()> {
+        let until = flow_time(self.probe()?.now_ns) + SERVING_IDLE;
+        let ports = &mut Mapped::<Ports>::new(self.array("PORTS")?)?[0];
+        udp_ports.iter().for_each(|&port| ports.serving_until[usize::from(port)] = until);
+        Ok(())
+    }
+
+    /// Names the interfaces whose packets are strangers', also when they are forwarded.
+    pub fn set_filtered(&mut self, interfaces: &BTreeSet<u32>) -> Result<()> {
+        let mut map = HashMap::<_, u32, u8>::try_from(self.map_mut("FILTERED")?)?;
+        let known: BTreeSet<_> = map.keys().collect::<Result<_, _>>()?;
+        known.difference(interfaces).try_for_each(|index| map.remove(index))?;
+        Ok(interfaces.difference(&known).try_for_each(|index| map.insert(index, 1, 0))?)
+    }
+}

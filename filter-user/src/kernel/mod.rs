@@ -1,0 +1,168 @@
+//! The BPF side. This module owns aya and all of the crate's `unsafe`.
+
+mod attach;
+mod counters;
+mod debug;
+mod flows;
+mod memory;
+mod pins;
+mod preflight;
+mod programs;
+mod publish;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, Map, MapData},
+};
+use filter_common::{bucket, flow, generation::Probe, lists::FOREVER};
+use nix::time::{ClockId, clock_getres};
+
+pub use self::{
+    attach::{Attachment, XdpMode, check_vacant, detach_all},
+    debug::DebugLog,
+    pins::Pins,
+    preflight::preflight,
+    publish::EntrySource,
+};
+use self::{counters::Counters, publish::Published};
+use crate::{
+    lists::Listed,
+    policy::{Policy, TableSizes},
+    stats::Stats,
+    tables::Timed,
+};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/floodwall.o");
+
+/// The step of the kernel's clock: one jiffy.
+pub fn tick() -> Result<Duration> {
+    Ok(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)
+        .context("cannot read the clock's step")?
+        .into())
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Clock {
+    #[default]
+    Kernel,
+    /// Stands still until [`Filter::set_clock`] moves it.
+    Manual,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Where state outlives the process. Without pins, dropping the filter removes all of it.
+    pub pins: Option<Pins>,
+    pub clock: Clock,
+    pub debug: bool,
+}
+
+/// The loaded programs and their maps. It passes everything until a policy is published.
+pub struct Filter {
+    ebpf: Ebpf,
+    pins: Option<Pins>,
+    secret: u64,
+    counters: Counters,
+    published: Option<Published>,
+    attachments: attach::Attachments,
+    /// Whether the table of opened flows starts empty, rather than as an earlier agent left it.
+    flows_are_new: bool,
+}
+
+impl Filter {
+    /// Creates the maps, or takes over those that are pinned with the same layout and size.
+    pub fn open(sizes: TableSizes, options: Options) -> Result<Self> {
+        let Options { pins, clock, debug } = options;
+        let maps = pins.as_ref().map(|pins| pins.prepare_maps(sizes)).transpose()?;
+        let flows_are_new = maps.as_ref().is_none_or(|maps| !maps.path("OPENED").exists());
+        let secret = secret(maps.as_ref())?;
+
+        let tick_ns = if clock == Clock::Kernel { tick()?.as_nanos() as u64 } else { 0 };
+        let log_level = if debug { aya_log::Level::Debug as u8 } else { 0 };
+        let tables = [
+            ("BUCKETS", "BUCKETS_MASK", sizes.buckets / bucket::WAYS as u32 - 1),
+            ("OPENED", "OPENED_MASK", sizes.opened_flows / flow::WAYS as u32 - 1),
+            ("HEARD", "HEARD_MASK", sizes.heard_flows / flow::WAYS as u32 - 1),
+        ];
+        let mut loader = EbpfLoader::new();
+        // The programs read no kernel structures, so they need none of the kernel's own types.
+        loader
+            .btf(None)
+            .override_global("TICK_NS", &tick_ns, true)
+            .override_global("SECRET", &secret, true)
+            .override_global(aya_log::LEVEL, &log_level, true);
+        for (table, global, mask) in &tables {
+            loader.map_max_entries(table, mask + 1).override_global(global, mask, true);
+        }
+        if let Some(maps) = &maps {
+            for name in pins::SHARED_MAPS {
+                loader.map_pin_path(name, maps.path(name));
+            }
+        }
+        let mut ebpf = loader.load(OBJECT).context("the kernel refused floodwall's maps")?;
+        drop(loader);
+        memory::release_unused();
+
+        let counters = Counters::open(take_map(&mut ebpf, "COUNTS")?, maps.as_ref())?;
+        let attachments = attach::Attachments::default();
+        let mut filter =
+            Self { ebpf, pins, secret, counters, published: None, attachments, flows_are_new };
+        filter.xdp(programs::PROBE)?;
+        Ok(filter)
+    }
+
+    /// Whether a policy is in the maps, even if an earlier agent put it there.
+    pub fn holds_a_policy(&self) -> Result<bool> {
+        Ok(self.probe()?.cells_slot != Probe::UNPUBLISHED)
+    }
+
+    pub fn stats(&self, policy: &Policy) -> Result<Stats> {
+        self.counters.read(policy)
+    }
+
+    /// Sets a [`Clock::Manual`].
+    pub fn set_clock(&mut self, now: Duration) -> Result<()> {
+        let mut clock = Array::<_, u64>::try_from(self.map_mut("CLOCK")?)?;
+        Ok(clock.set(0, now.as_nanos() as u64, 0)?)
+    }
+
+    /// Returns a function that puts an entry's expiry on the kernel's clock.
+    fn timer(&self) -> Result<impl Fn(Listed) -> Timed + use<>> {
+        let (kernel_now, now) = (self.probe()?.now_ns, SystemTime::now());
+        Ok(move |entry: Listed| {
+            let left =
+                |end: SystemTime| end.duration_since(now).unwrap_or_default().as_nanos() as u64;
+            let until =
+                entry.expires_at.map_or(FOREVER, |end| kernel_now.saturating_add(left(end)));
+            Timed { list: entry.list, span: entry.range.span(), until }
+        })
+    }
+
+    fn map_mut(&mut self, name: &str) -> Result<&mut Map> {
+        self.ebpf.map_mut(name).with_context(|| format!("the kernel object has no map {name}"))
+    }
+
+    fn array(&self, name: &str) -> Result<&MapData> {
+        match self.ebpf.map(name) {
+            Some(Map::Array(map)) => Ok(map),
+            _ => anyhow::bail!("the kernel object has no array {name}"),
+        }
+    }
+}
+
+fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    ebpf.take_map(name).with_context(|| format!("the kernel object has no map {name}"))
+}
+
+/// The key of all hashes. It lasts as long as the tables that it has filled.
+fn secret(maps: Option<&pins::MapPins>) -> Result<u64> {
+    let map = memory::open_array::<u64>(maps.map(|maps| maps.path(pins::SECRET)), 1)?;
+    let mut secret = memory::Mapped::<u64>::new(&map)?;
+    if secret[0] == 0 {
+        secret[0] = getrandom::u64()? | 1;
+    }
+    Ok(secret[0])
+}

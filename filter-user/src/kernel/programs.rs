@@ -1,0 +1,100 @@
+//! Loads each program when it is first needed, and runs it on a frame of the caller's.
+
+use anyhow::{Context, Result};
+use aya::programs::{Program, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp};
+use filter_common::generation::Probe;
+
+use super::Filter;
+use crate::host::Framing;
+
+pub const PROBE: &str = "floodwall_probe";
+const XDP_DROP: u32 = 1;
+
+pub fn ingress_name(framing: Framing) -> &'static str {
+    match framing {
+        Framing::Ethernet => "floodwall",
+        Framing::Ip => "floodwall_ip",
+    }
+}
+
+pub fn egress_name(framing: Framing) -> &'static str {
+    match framing {
+        Framing::Ethernet => "floodwall_tx",
+        Framing::Ip => "floodwall_ip_tx",
+    }
+}
+
+impl Filter {
+    /// Has the kernel verify both programs for a kind of link.
+    pub fn load(&mut self, framing: Framing) -> Result<()> {
+        self.xdp(ingress_name(framing))?;
+        self.classifier(egress_name(framing))?;
+        Ok(())
+    }
+
+    /// Whether the filter, once [loaded](Self::load), lets a frame in. The frame is counted and
+    /// charged like any other.
+    pub fn passes(&self, framing: Framing, frame: &[u8]) -> Result<bool> {
+        let program: &Xdp = self.program(ingress_name(framing))?.try_into()?;
+        let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::default() };
+        Ok(program.test_run(options)?.return_value != XDP_DROP)
+    }
+
+    /// Shows the [loaded](Self::load) egress program an Ethernet frame as if the host had sent it.
+    pub fn note_sent(&self, frame: &[u8]) -> Result<()> {
+        let program: &SchedClassifier = self.program(egress_name(Framing::Ethernet))?.try_into()?;
+        program.test_run(TestRunOptions { data_in: Some(frame), ..TestRunOptions::default() })?;
+        Ok(())
+    }
+
+    /// The [loaded](Self::load) filter, for a benchmark to call.
+    pub fn ingress_fd(&self, framing: Framing) -> Result<&ProgramFd> {
+        Ok(self.program(ingress_name(framing))?.fd()?)
+    }
+
+    /// The [loaded](Self::load) egress program, for a benchmark to call.
+    pub fn egress_fd(&self, framing: Framing) -> Result<&ProgramFd> {
+        Ok(self.program(egress_name(framing))?.fd()?)
+    }
+
+    pub(super) fn probe(&self) -> Result<Probe> {
+        let program: &Xdp = self.program(PROBE)?.try_into()?;
+        let mut frame = [0; size_of::<Probe>()];
+        program.test_run(TestRunOptions {
+            data_in: Some(&frame.clone()),
+            data_out: Some(&mut frame),
+            ..TestRunOptions::default()
+        })?;
+        Ok(bytemuck::pod_read_unaligned(&frame))
+    }
+
+    pub(super) fn xdp(&mut self, name: &str) -> Result<&mut Xdp> {
+        let program: &mut Xdp =
+            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        if program.fd().is_err() {
+            program.load().with_context(|| refused(name))?;
+        }
+        Ok(program)
+    }
+
+    pub(super) fn classifier(&mut self, name: &str) -> Result<&mut SchedClassifier> {
+        let program: &mut SchedClassifier =
+            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        if program.fd().is_err() {
+            program.load().with_context(|| refused(name))?;
+        }
+        Ok(program)
+    }
+
+    fn program(&self, name: &str) -> Result<&Program> {
+        self.ebpf.program(name).with_context(|| missing(name))
+    }
+}
+
+fn missing(name: &str) -> String {
+    format!("the kernel object has no program {name}")
+}
+
+fn refused(name: &str) -> String {
+    format!("the kernel refused the program {name}")
+}

@@ -1,0 +1,154 @@
+//! Puts policies and list changes in force.
+
+use anyhow::{Context, Result};
+use aya::maps::{ArrayOfMaps, MapData};
+use filter_common::{
+    BPF_F_INNER_MAP,
+    generation::{BudgetState, Generation},
+    lists::{Cell, Link},
+};
+
+use super::{
+    Filter,
+    memory::{self, Mapped, create_array},
+};
+use crate::{
+    lists::Listed,
+    policy::{Budgets, Policy},
+    range::AddressRange,
+    tables::{self, Ground, Place, Timed},
+};
+
+/// Room for changes in place: 1 MB, or a quarter of the lists if that is more.
+const LEAST_SPARE_CELLS: usize = 16_384;
+/// With more ranges than this in one change, building the lists anew is quicker.
+const MAX_RANGES_IN_PLACE: usize = 256;
+
+/// The list entries that commands have made.
+pub trait EntrySource {
+    /// Calls `visit` with each entry that overlaps `range` and has not expired.
+    fn overlapping(&self, range: AddressRange, visit: &mut dyn FnMut(Listed)) -> Result<()>;
+}
+
+impl<T: AsRef<[Listed]>> EntrySource for T {
+    fn overlapping(&self, range: AddressRange, visit: &mut dyn FnMut(Listed)) -> Result<()> {
+        self.as_ref().iter().filter(|entry| entry.range.overlaps(range)).copied().for_each(visit);
+        Ok(())
+    }
+}
+
+/// The generation in force.
+pub(super) struct Published {
+    generation: MapData,
+    cells: MapData,
+    cells_used: usize,
+    ground: Ground,
+    budgets: Budgets,
+}
+
+impl Filter {
+    /// Builds a new generation and swaps it in. On an error the previous one stays in force.
+    pub fn publish(&mut self, policy: &Policy, entries: &dyn EntrySource) -> Result<()> {
+        let slot = u32::from(self.probe()?.cells_slot == 0);
+        let built = self.build(policy, entries, slot);
+        memory::release_unused();
+        let built = built?;
+
+        // Each of these writes returns only once no packet can be using what it replaced.
+        self.set_inner("CELLS", slot, &built.cells)?;
+        self.set_inner("GENERATION", 0, &built.generation)?;
+        let previous = self.published.replace(built);
+        // A debt run up under one budget means nothing under another.
+        if previous.is_none_or(|previous| previous.budgets != policy.budgets) {
+            Mapped::<BudgetState>::new(self.array("BUDGETS")?)?.fill(BudgetState::default());
+        }
+        self.set_inner("CELLS", 1 - slot, &create_array::<Cell>(1, BPF_F_INNER_MAP)?)?;
+        self.counters.retire_all_but(policy)
+    }
+
+    /// Brings the lists up to date after the entries within `changed` have changed. `policy` is
+    /// the one in force.
+    pub fn update(
+        &mut self,
+        policy: &Policy,
+        entries: &dyn EntrySource,
+        changed: &[AddressRange],
+    ) -> Result<()> {
+        if changed.len() <= MAX_RANGES_IN_PLACE && self.update_in_place(entries, changed)? {
+            return Ok(());
+        }
+        self.publish(policy, entries)
+    }
+
+    fn build(
+        &mut self,
+        policy: &Policy,
+        entries: &dyn EntrySource,
+        slot: u32,
+    ) -> Result<Published> {
+        let timed = self.timed(entries)?;
+        let generation = create_array::<Generation>(1, 0)?;
+        let tables = &mut Mapped::<Generation>::new(&generation)?[0];
+        tables.cells_slot = slot.into();
+        let ground =
+            tables::compile_policy(tables, policy, self.secret, |name| self.counters.index(name))?;
+        let used = tables::compile_lists(tables, &ground, timed)?;
+
+        let spare = LEAST_SPARE_CELLS.max(used.len() / 4);
+        let cells = create_array::<Cell>(used.len() + spare, BPF_F_INNER_MAP)?;
+        Mapped::new(&cells)?[..used.len()].copy_from_slice(&used);
+        Ok(Published { generation, cells, cells_used: used.len(), ground, budgets: policy.budgets })
+    }
+
+    /// Returns false if a change does not fit.
+    fn update_in_place(
+        &mut self,
+        entries: &dyn EntrySource,
+        changed: &[AddressRange],
+    ) -> Result<bool> {
+        let timed = self.timed(entries)?;
+        let Some(live) = &mut self.published else { return Ok(false) };
+        let generation = &mut Mapped::<Generation>::new(&live.generation)?[0];
+        let mut cells = Mapped::<Cell>::new(&live.cells)?;
+
+        for &range in changed {
+            let (used, spare) = cells.split_at_mut(live.cells_used);
+            let patch = tables::patch_lists(generation, used, &live.ground, range, &timed)?;
+            let Some(patch) = patch.filter(|patch| patch.cells.len() <= spare.len()) else {
+                return Ok(false);
+            };
+            spare[..patch.cells.len()].copy_from_slice(&patch.cells);
+            live.cells_used += patch.cells.len();
+            for (place, link) in patch.switches {
+                let place = match place {
+                    Place::Index { slot } => {
+                        &mut generation.lists[range.family() as usize].index[slot]
+                    }
+                    Place::Child { cell, child } => {
+                        &mut bytemuck::cast_slice_mut::<_, Link>(&mut used[cell])[child]
+                    }
+                };
+                memory::switch(place, link);
+            }
+        }
+        Ok(true)
+    }
+
+    fn timed<'a>(
+        &self,
+        entries: &'a dyn EntrySource,
+    ) -> Result<impl Fn(AddressRange) -> Result<Vec<Timed>> + use<'a>> {
+        let timer = self.timer()?;
+        Ok(move |range| {
+            let mut found = Vec::new();
+            entries.overlapping(range, &mut |entry| found.push(timer(entry)))?;
+            Ok(found)
+        })
+    }
+
+    fn set_inner(&mut self, outer: &str, slot: u32, inner: &MapData) -> Result<()> {
+        ArrayOfMaps::<_, MapData>::try_from(self.map_mut(outer)?)?
+            .set(slot, inner, 0)
+            .context("the kernel refused the new tables")
+    }
+}

@@ -1,0 +1,25 @@
+//! floodwall's agent and commands.
+//!
+//! Imports point down this list:
+//!
+//! - [`cli`], [`demo`]: what users run.
+//! - [`agent`]: keeps the kernel in step with the policy and the database.
+//! - [`control`]: the messages between the commands and the agent.
+//! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
+//! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
+//! - [`policy`], [`lists`], [`range`], [`text`]: what users write, parsed and checked.
+
+pub mod agent;
+pub mod cli;
+pub mod control;
+pub mod demo;
+pub mod home;
+pub mod host;
+pub mod kernel;
+pub mod lists;
+pub mod policy;
+pub mod range;
+pub mod stats;
+pub mod store;
+pub mod tables;
+pub mod text;

@@ -1,0 +1,87 @@
+//! Finds rules that can never match.
+
+use filter_common::address::Family;
+
+use super::{PortRange, Rule, or_all};
+use crate::{
+    range::{AddressRange, AddressSet, Union},
+    text::quoted,
+};
+
+/// The index of each rule that no packet can reach and match, with the cause. `listed` holds the
+/// addresses that the policy allows or blocks.
+pub fn unreachable_rules(rules: &[Rule], listed: &AddressSet) -> Vec<(usize, String)> {
+    let reaches: Vec<_> = rules.iter().map(Reach::of).collect();
+    let cause = |index: usize| {
+        let own = &reaches[index];
+        let has = |set: &AddressSet, family| !set.family(family).spans().is_empty();
+        if !Family::ALL.iter().any(|&family| has(&own.from, family) && has(&own.to, family)) {
+            return Some("`from` and `to` are in different families".to_owned());
+        }
+        if !own.rule.from.is_empty() && covers(listed, &own.from) {
+            return Some("`allow` or `block` decides first for all of its `from`".to_owned());
+        }
+        let first = own.shadowed_by(&reaches[..index])?;
+        Some(format!(
+            "earlier rules, from {} on, take all its packets; move it up",
+            quoted(&first.name)
+        ))
+    };
+    (0..rules.len()).filter_map(|index| Some((index, cause(index)?))).collect()
+}
+
+/// Everything that a rule matches.
+struct Reach<'a> {
+    rule: &'a Rule,
+    protocols: Vec<u8>,
+    ports: Union,
+    source_ports: Union,
+    from: AddressSet,
+    to: AddressSet,
+}
+
+impl<'a> Reach<'a> {
+    fn of(rule: &'a Rule) -> Self {
+        let ports = |ports: &[PortRange]| or_all(ports).iter().map(|it| it.span()).collect();
+        let everyone = Family::ALL.map(AddressRange::all);
+        let addresses = |ranges: &[AddressRange]| {
+            AddressSet::new(if ranges.is_empty() { &everyone } else { ranges })
+        };
+        Self {
+            rule,
+            protocols: (0..=u8::MAX).filter(|&number| rule.matches_protocol(number)).collect(),
+            ports: ports(&rule.ports),
+            source_ports: ports(&rule.source_ports),
+            from: addresses(&rule.from),
+            to: addresses(&rule.to),
+        }
+    }
+
+    /// The first of the earlier rules that between them take every port of this one.
+    fn shadowed_by<'b>(&self, earlier: &[Reach<'b>]) -> Option<&'b Rule> {
+        let wider: Vec<_> = earlier.iter().filter(|other| other.is_wider_somewhere(self)).collect();
+        let shadowed = self.protocols.iter().all(|&protocol| {
+            let others = wider.iter().filter(|other| other.rule.matches_protocol(protocol));
+            let taken: Union = others.flat_map(|other| other.ports.spans()).copied().collect();
+            union_covers(&taken, &self.ports)
+        });
+        wider.first().filter(|_| shadowed).map(|first| first.rule)
+    }
+
+    /// Whether this takes all of `other`'s packets on at least one protocol and port.
+    fn is_wider_somewhere(&self, other: &Reach) -> bool {
+        other.ports.spans().iter().any(|&span| self.ports.overlaps(span))
+            && other.protocols.iter().any(|&protocol| self.rule.matches_protocol(protocol))
+            && union_covers(&self.source_ports, &other.source_ports)
+            && covers(&self.from, &other.from)
+            && covers(&self.to, &other.to)
+    }
+}
+
+fn union_covers(outer: &Union, inner: &Union) -> bool {
+    inner.spans().iter().all(|&span| outer.covers(span))
+}
+
+fn covers(outer: &AddressSet, inner: &AddressSet) -> bool {
+    Family::ALL.iter().all(|&family| union_covers(outer.family(family), inner.family(family)))
+}

@@ -1,0 +1,150 @@
+//! The policy: what a user asks of the filter, checked and complete.
+
+mod file;
+mod limit;
+mod lint;
+mod rule;
+mod values;
+
+use std::{fs::File, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use filter_common::protocol::UDP;
+use serde::Serialize;
+
+pub use self::{
+    limit::{Limit, Unit},
+    rule::{Action, Inbound, Limits, PrefixLengths, Rule, Treatment, or_all},
+    values::{Attach, InterfaceName, Mode, PortRange, Protocol},
+};
+use crate::{
+    lists::{List, Listed},
+    range::AddressRange,
+    text,
+};
+
+pub const DEFAULT_PATH: &str = "/etc/floodwall/policy.toml";
+/// Room for 400,000 addresses.
+const MAX_FILE_BYTES: u64 = 8_000_000;
+
+/// A policy's text, and where it came from. An empty text is the built-in policy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    /// The chosen file, else the default file if there is one, else the built-in policy.
+    pub fn find(chosen: Option<&Path>) -> Result<Self> {
+        let default = Path::new(DEFAULT_PATH);
+        let Some(path) = chosen.or_else(|| default.exists().then_some(default)) else {
+            return Ok(Self { name: "built-in".to_owned(), text: String::new() });
+        };
+        let name = path.display().to_string();
+        let text = File::open(path)
+            .map_err(Into::into)
+            .and_then(|file| text::read(file, MAX_FILE_BYTES))
+            .with_context(|| format!("cannot read the policy {name}"))?;
+        Ok(Self { name, text })
+    }
+}
+
+/// Serialises to a policy file with the same meaning.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Policy {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub interfaces: Vec<InterfaceName>,
+    pub mode: Mode,
+    pub attach: Attach,
+    /// Always false: `rules` already holds them, if they were asked for.
+    builtin_rules: bool,
+    /// Both lists are sorted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<AddressRange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub block: Vec<AddressRange>,
+    #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
+    pub budgets: Budgets,
+    pub tables: TableSizes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Budgets {
+    pub neighbour_discovery: Limit,
+    pub multicast: Limit,
+    pub dhcp: Limit,
+    pub icmp_errors: Limit,
+    pub flow_errors: Limit,
+    pub orphan_fragments: Limit,
+    pub orphan_fragments_per_source: Limit,
+}
+
+/// Entries in each table; powers of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct TableSizes {
+    pub buckets: u32,
+    pub opened_flows: u32,
+    pub heard_flows: u32,
+}
+
+/// A policy, and what its author should know about it.
+#[derive(Debug)]
+pub struct Checked {
+    pub policy: Policy,
+    pub warnings: Vec<String>,
+}
+
+impl Policy {
+    /// `tick` is the step of the kernel's clock, which sets the smallest useful burst.
+    pub fn parse(source: &Source, tick: Duration) -> Result<Checked> {
+        file::parse(source, tick)
+    }
+
+    pub fn to_toml(&self) -> Result<String> {
+        Ok(toml::to_string(self)?)
+    }
+
+    /// The same for two files that differ only in comments and layout.
+    pub fn digest(&self) -> Result<String> {
+        Ok(format!("{:016x}", text::digest(&self.to_toml()?)))
+    }
+
+    pub fn list(&self, list: List) -> &[AddressRange] {
+        match list {
+            List::Allow => &self.allow,
+            List::Block => &self.block,
+        }
+    }
+
+    /// The entries of both lists.
+    pub fn listed(&self) -> impl Iterator<Item = Listed> {
+        [List::Allow, List::Block].into_iter().flat_map(|list| {
+            self.list(list).iter().map(move |&range| Listed { list, range, expires_at: None })
+        })
+    }
+
+    /// The first rule that matches, found the slow and obvious way.
+    pub fn rule_for(&self, packet: &Inbound) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.matches(packet))
+    }
+
+    /// The UDP ports that rules name as services. A wide range, such as "1024-65535", names none.
+    pub fn named_udp_ports(&self) -> impl Iterator<Item = PortRange> {
+        const WIDEST: u16 = 1024;
+        let udp_rules = self.rules.iter().filter(|rule| rule.matches_protocol(UDP));
+        udp_rules.flat_map(|rule| &rule.ports).copied().filter(|it| it.last - it.first < WIDEST)
+    }
+
+    /// Whether a refusal by this rule, or else by a step before the rules, drops the packet.
+    pub fn enforces(&self, rule: Option<&Rule>) -> bool {
+        self.mode == Mode::Enforce && rule.is_none_or(|rule| rule.mode == Mode::Enforce)
+    }
+}
+
+#[cfg(test)]
+mod tests;

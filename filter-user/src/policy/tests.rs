@@ -1,0 +1,149 @@
+use super::*;
+
+fn parse(text: &str) -> Result<Checked> {
+    Policy::parse(
+        &Source { name: "p.toml".to_owned(), text: text.to_owned() },
+        Duration::from_millis(4),
+    )
+}
+
+fn rule(keys: &str) -> String {
+    format!("[[rule]]\nname = \"a\"\n{keys}\n")
+}
+
+const EVERY_KEY: &str = r#"
+interfaces = ["eth0", "7"]
+mode = "Observe"
+attach = "generic"
+allow = ["192.0.2.0/24"]
+block = "2001:db8:bad::/48"
+budgets = { dhcp = "5/s" }
+tables = { buckets = 1000 }
+
+[[rule]]
+name = "ssh"
+protocol = "TCP"
+ports = 22
+source-ports = ["1024-65535"]
+from = ["198.51.100.0/24"]
+to = ["10.0.0.1-10.0.0.9"]
+mode = "observe"
+action = "pass"
+
+[[rule]]
+name = "web"
+ports = [80, "8000-8099"]
+source-prefix = { ipv6 = 56 }
+per-source = { connections = "600/min burst 100", packets = "50000/s", bytes = "200Mbit/s burst 10MB" }
+"#;
+
+#[test]
+fn a_printed_policy_reads_back_the_same() {
+    for text in ["", EVERY_KEY] {
+        let Checked { policy, warnings } = parse(text).unwrap();
+        assert_eq!(warnings, [""; 0]);
+        assert_eq!(parse(&policy.to_toml().unwrap()).unwrap().policy, policy);
+    }
+}
+
+#[test]
+fn built_in_rules_follow_the_users_unless_switched_off() {
+    let names = |text: &str| -> Vec<_> {
+        parse(text).unwrap().policy.rules.into_iter().map(|rule| rule.name).collect()
+    };
+    let own = rule("action = \"pass\"");
+    assert_eq!(names(&own), ["a", "builtin-tcp", "builtin-udp", "builtin-icmp", "builtin-other"]);
+    assert_eq!(names(&format!("builtin-rules = false\n{own}")), ["a"]);
+}
+
+#[test]
+fn the_digest_follows_meaning_not_layout() {
+    let digest = |text: &str| parse(text).unwrap().policy.digest().unwrap();
+    assert_eq!(digest(EVERY_KEY), digest(&format!("# note\n{EVERY_KEY}").replace('\n', "\r\n")));
+    assert_ne!(digest(EVERY_KEY), digest(&EVERY_KEY.replace("600/min", "601/min")));
+}
+
+#[test]
+fn errors_name_the_file_line_key_and_remedy() {
+    let twice = rule("action = \"drop\"").repeat(2);
+    for (text, place, remedy) in [
+        ("\nmode = \"on\"", "2: mode:", "\"enforce\" or \"observe\""),
+        ("mode = enforce", "1: `mode = enforce`:", "not TOML"),
+        ("interface = \"eth0\"", "1: interface:", "expected one of `interfaces`"),
+        ("block = [\n\"10.0.0.1\",\n\"10.0.0.0/40\"]", "3: block:", "0 to 32"),
+        ("[rule]\nname = \"a\"", "1: rule:", "[[rule]]"),
+        ("[tables]\nbuckets = 1", "2: tables.buckets:", "from 64"),
+        ("[[rule]]\naction = \"drop\"", "1: rule.name:", "add one"),
+        (&twice, "5: rule.name:", "rename one"),
+        (&twice.replace("\"a\"", "\"builtin-tcp\""), "2: rule.name:", "builtin-rules = false"),
+        (&rule(""), "1: rule `a`:", "add an `action`"),
+        (&rule("per_source = {}"), "3: rule.per_source:", "`per-source`"),
+        (&rule("per-source = {}"), "3: rule.per-source:", "add `packets`"),
+        (&rule("per-source = \"5/s\""), "3: rule.per-source:", "{ packets ="),
+        (&rule("per-source = { packets = 5 }"), "3: rule.per-source.packets:", "\"100/s\""),
+        (&rule("[rule.per-source]\n\nbytes = \"5/s\""), "5: rule.per-source.bytes:", "unit"),
+        (&rule("per-source.packets = \"5\""), "3: rule.per-source.packets:", "\"100/s\""),
+        (&rule("ports = [70000]"), "3: rule.ports:", "up to 65535"),
+        (&rule("ports = []\naction = \"drop\""), "3: rule.ports:", "remove the key"),
+        (&rule("protocol = \"icmp\"\nports = [1]"), "4: rule.ports:", "tcp or udp"),
+        (
+            &rule("action = \"drop\"\nper-source = { packets = \"1/s\" }"),
+            "3: rule.action:",
+            "not both",
+        ),
+        (
+            &rule("action = \"drop\"\nsource-prefix = { ipv4 = 24 }"),
+            "4: rule.source-prefix:",
+            "no effect",
+        ),
+        (
+            &rule("protocol = \"udp\"\nper-source = { connections = \"1/s\" }"),
+            "4: rule.per-source.connections:",
+            "`packets` instead",
+        ),
+    ] {
+        let error = parse(text).unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("p.toml:{place}")) && error.contains(remedy),
+            "{text}\n{error}"
+        );
+    }
+}
+
+#[test]
+fn rules_that_cannot_match_are_warned_of() {
+    let warnings = |rules: &[&str]| {
+        let numbered = rules.iter().enumerate();
+        let rules = numbered
+            .map(|(i, keys)| format!("[[rule]]\nname = \"r{i}\"\naction = \"drop\"\n{keys}\n"));
+        parse(&format!("allow = [\"10.0.0.0/8\"]\n{}", rules.collect::<String>())).unwrap().warnings
+    };
+    for dead in [
+        &["protocol = \"tcp\"", "protocol = \"tcp\"\nports = [22]"][..],
+        &["ports = [80]", "ports = [81]", "protocol = \"udp\"\nports = [\"80-81\"]"],
+        &["from = \"192.0.2.0/24\"", "from = \"192.0.2.7\"\nports = [1]"],
+        &["from = \"192.0.2.1\"\nto = \"2001:db8::1\""],
+        &["from = \"10.1.0.0/16\""],
+    ] {
+        let warnings = warnings(dead);
+        let expected = format!("rule `r{}`: it can never match", dead.len() - 1);
+        assert!(warnings.len() == 1 && warnings[0].contains(&expected), "{dead:?}: {warnings:?}");
+    }
+    for alive in [
+        &["protocol = \"tcp\"", "ports = [22]"][..],
+        &["ports = [\"0-65535\"]", ""],
+        &["from = \"192.0.2.7\"", "from = \"192.0.2.0/24\""],
+        &["source-ports = [53]", "protocol = \"udp\""],
+    ] {
+        assert_eq!(warnings(alive), [""; 0], "{alive:?}");
+    }
+}
+
+#[test]
+fn too_many_rules_are_refused() {
+    let rules =
+        (0..2001).map(|i| format!("[[rule]]\nname = \"r{i}\"\nports = {i}\naction = \"drop\"\n"));
+    assert!(
+        parse(&rules.collect::<String>()).unwrap_err().to_string().contains("the most is 2000")
+    );
+}

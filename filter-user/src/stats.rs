@@ -1,0 +1,85 @@
+//! The kernel's counters, summed for people and scripts.
+
+use std::{collections::BTreeMap, ops::AddAssign};
+
+use filter_common::verdict::{Count, Reason, Verdict};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl Traffic {
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            packets: self.packets.saturating_sub(earlier.packets),
+            bytes: self.bytes.saturating_sub(earlier.bytes),
+        }
+    }
+}
+
+impl AddAssign<Count> for Traffic {
+    fn add_assign(&mut self, count: Count) {
+        self.packets += count.packets;
+        self.bytes += count.bytes;
+    }
+}
+
+/// Each packet is in exactly one of the three.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdicts {
+    pub passed: Traffic,
+    pub dropped: Traffic,
+    pub would_drop: Traffic,
+}
+
+impl Verdicts {
+    fn add(&mut self, verdict: Verdict, count: Count) {
+        match verdict {
+            Verdict::Passed => self.passed += count,
+            Verdict::Dropped => self.dropped += count,
+            Verdict::WouldDrop => self.would_drop += count,
+        }
+    }
+
+    /// Each verdict under its name for people.
+    pub fn named(&self) -> [(&'static str, Traffic); 3] {
+        [("passed", self.passed), ("dropped", self.dropped), ("would drop", self.would_drop)]
+    }
+}
+
+/// A total, and its parts by reason. Reasons that have counted nothing are left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    #[serde(flatten)]
+    pub total: Verdicts,
+    pub reasons: BTreeMap<String, Verdicts>,
+}
+
+impl Tally {
+    pub fn add(&mut self, reason: Reason, verdict: Verdict, count: Count) {
+        if count.packets > 0 {
+            self.total.add(verdict, count);
+            self.reasons.entry(reason.name().to_owned()).or_default().add(verdict, count);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuleTally {
+    pub name: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stats {
+    /// Everything since the filter was attached, rules that have since been removed included.
+    #[serde(flatten)]
+    pub all: Tally,
+    /// In the policy's order.
+    pub rules: Vec<RuleTally>,
+}

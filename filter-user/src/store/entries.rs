@@ -1,0 +1,293 @@
+//! List entries in the database.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::{Context, Result, ensure};
+use filter_common::address::Family;
+use rusqlite::{Connection, Row, Transaction};
+
+use super::Store;
+use crate::{
+    lists::{Comment, Entry, List, Listed, MAX_ENTRIES, Tag},
+    range::{AddressRange, Span},
+};
+
+/// Entries that differ only in their ranges.
+#[derive(Debug)]
+pub struct NewEntries<'a> {
+    pub list: List,
+    pub ranges: &'a [AddressRange],
+    pub tag: &'a Tag,
+    /// Without one, an entry that exists keeps its comment.
+    pub comment: Option<&'a Comment>,
+    pub expires_at: Option<SystemTime>,
+}
+
+const LISTED_COLUMNS: &str = "list, first, last, expires_at";
+const LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
+
+impl Store {
+    /// Adds or renews entries. With `replace`, the tag's other entries on that list go.
+    /// Returns the ranges that changed.
+    pub fn add(&mut self, new: &NewEntries, replace: bool) -> Result<Vec<AddressRange>> {
+        // In the key's order, each insert lands beside the one before.
+        let mut ranges = new.ranges.to_vec();
+        ranges.sort_unstable_by_key(|&range| (range.family(), width(range), range));
+        ranges.dedup();
+
+        self.write(|db| {
+            remove_expired(db)?;
+            let mut changed = Vec::new();
+            if replace {
+                let is_kept = |old: AddressRange| {
+                    let key = |it: AddressRange| (it.family(), width(it), it);
+                    ranges.binary_search_by_key(&key(old), |&it| key(it)).is_ok()
+                };
+                let query =
+                    format!("SELECT {LISTED_COLUMNS} FROM entries WHERE list = ? AND tag = ?");
+                let mut query = db.prepare(&query)?;
+                for old in query.query_and_then((name(new.list), new.tag.as_str()), listed)? {
+                    changed.extend(Some(old?.range).filter(|&old| !is_kept(old)));
+                }
+                delete(db, new.list, &changed, new.tag)?;
+            }
+
+            let mut insert = db.prepare_cached(
+                "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)
+                 ON CONFLICT DO UPDATE SET
+                     comment = coalesce(excluded.comment, comment),
+                     expires_at = excluded.expires_at, stamp = excluded.stamp, origin = NULL
+                 WHERE expires_at IS NOT excluded.expires_at
+                     OR comment IS NOT coalesce(excluded.comment, comment)",
+            )?;
+            let (comment, expiry, stamp) =
+                (new.comment.map(Comment::as_str), new.expires_at.map(millis), now());
+            for &range in &ranges {
+                let (family, width, first, last) = key(range);
+                if insert.execute((
+                    family,
+                    width,
+                    first,
+                    last,
+                    name(new.list),
+                    new.tag.as_str(),
+                    comment,
+                    expiry,
+                    stamp,
+                ))? > 0
+                {
+                    changed.push(range);
+                }
+            }
+            // Counting takes a scan, which would make a single addition slow.
+            if ranges.len() >= 1000 {
+                let total: u32 =
+                    db.query_row("SELECT count(*) FROM entries", [], |row| row.get(0))?;
+                ensure!(
+                    total as usize <= MAX_ENTRIES,
+                    "it would hold more than {MAX_ENTRIES} entries; remove some first"
+                );
+            }
+            Ok(changed)
+        })
+    }
+
+    /// Returns the ranges that were there.
+    pub fn remove(
+        &mut self,
+        list: List,
+        ranges: &[AddressRange],
+        tag: &Tag,
+    ) -> Result<Vec<AddressRange>> {
+        self.write(|db| {
+            remove_expired(db)?;
+            delete(db, list, ranges, tag)
+        })
+    }
+
+    pub fn count(&self, list: List) -> Result<usize> {
+        let query = format!("SELECT count(*) FROM entries WHERE {LIVE} AND list = ?2");
+        self.read(|db| {
+            Ok(db.query_row(&query, (now(), name(list)), |row| row.get::<_, u32>(0))? as usize)
+        })
+    }
+
+    /// The entries of one list that overlap a range, in no particular order.
+    pub fn entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
+        let mut found = Vec::new();
+        self.read(|db| {
+            scan(db, ", tag, comment", range, |row| {
+                let listed = listed(row)?;
+                if listed.list == list {
+                    found.push(Entry { listed, tag: row.get(4)?, comment: row.get(5)? });
+                }
+                Ok(())
+            })
+        })?;
+        Ok(found)
+    }
+
+    /// Calls `visit` with each entry of either list that overlaps a range.
+    pub fn overlapping(&self, range: AddressRange, mut visit: impl FnMut(Listed)) -> Result<()> {
+        self.read(|db| scan(db, "", range, |row| listed(row).map(&mut visit)))
+    }
+}
+
+/// Visits the live entries that overlap a range.
+fn scan(
+    db: &Connection,
+    more_columns: &str,
+    range: AddressRange,
+    mut visit: impl FnMut(&Row) -> Result<()>,
+) -> Result<()> {
+    let (family, _, first, last) = key(range);
+    let mut next_width =
+        db.prepare_cached("SELECT min(width) FROM entries WHERE family = ? AND width > ?")?;
+    let mut query = db.prepare_cached(&format!(
+        "SELECT {LISTED_COLUMNS}{more_columns} FROM entries
+         WHERE {LIVE} AND family = ?2 AND width = ?3 AND first BETWEEN ?4 AND ?5 AND last >= ?6"
+    ))?;
+    let mut width = -1;
+    while let Some(next) =
+        next_width.query_row((family, width), |row| row.get::<_, Option<u8>>(0))?
+    {
+        width = next.into();
+        // An entry of this width that starts any earlier ends before the range.
+        let reach = Span::prefix(0, range.family().bits().saturating_sub(next.into())).last;
+        let earliest = range.span().first.saturating_sub(reach);
+        let earliest =
+            AddressRange::from_span(range.family(), Span { first: earliest, last: earliest });
+        let mut rows =
+            query.query((now(), family, width, octets(earliest.first()), &last, &first))?;
+        while let Some(row) = rows.next()? {
+            visit(row)?;
+        }
+    }
+    Ok(())
+}
+
+fn delete(
+    db: &Transaction,
+    list: List,
+    ranges: &[AddressRange],
+    tag: &Tag,
+) -> Result<Vec<AddressRange>> {
+    let mut delete = db.prepare_cached(
+        "DELETE FROM entries WHERE family = ? AND width = ? AND first = ? AND last = ? AND list = ? AND tag = ?",
+    )?;
+    let mut deleted = Vec::new();
+    for &range in ranges {
+        let (family, width, first, last) = key(range);
+        if delete.execute((family, width, first, last, name(list), tag.as_str()))? > 0 {
+            deleted.push(range);
+        }
+    }
+    Ok(deleted)
+}
+
+/// The kernel ends an entry by itself, so this changes nothing that is in force.
+fn remove_expired(db: &Transaction) -> Result<()> {
+    db.execute("DELETE FROM entries WHERE expires_at <= ?", [now()])?;
+    Ok(())
+}
+
+fn key(range: AddressRange) -> (u8, u32, Vec<u8>, Vec<u8>) {
+    let family = if range.family() == Family::V4 { 4 } else { 6 };
+    (family, width(range), octets(range.first()), octets(range.last()))
+}
+
+fn width(range: AddressRange) -> u32 {
+    range.family().bits() - (range.span().last - range.span().first).leading_zeros()
+}
+
+fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
+/// Reads [`LISTED_COLUMNS`].
+fn listed(row: &Row) -> Result<Listed> {
+    let address = |column| {
+        let bytes = row.get_ref(column).ok()?.as_blob().ok()?;
+        <[u8; 4]>::try_from(bytes)
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+            .ok()
+    };
+    let range = address(1).zip(address(2)).and_then(|(first, last)| AddressRange::new(first, last));
+    let list = row.get_ref(0)?.as_str()?;
+    Ok(Listed {
+        list: [List::Allow, List::Block]
+            .into_iter()
+            .find(|&it| name(it) == list)
+            .context(super::DAMAGED)?,
+        range: range.context(super::DAMAGED)?,
+        expires_at: row
+            .get::<_, Option<i64>>(3)?
+            .map(|it| UNIX_EPOCH + Duration::from_millis(it.unsigned_abs())),
+    })
+}
+
+fn name(list: List) -> &'static str {
+    match list {
+        List::Allow => "allow",
+        List::Block => "block",
+    }
+}
+
+fn millis(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+fn now() -> i64 {
+    millis(SystemTime::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+
+    use super::*;
+
+    fn range() -> impl Strategy<Value = AddressRange> {
+        (any::<(bool, u128, u128)>(), 0..128_u32, 0..128_u32).prop_map(
+            |((v4, start, size), near, short)| {
+                let first = start >> near;
+                let span = Span { first, last: first.saturating_add(size >> short) };
+                AddressRange::from_span(if v4 { Family::V4 } else { Family::V6 }, span)
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 16, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_scan_by_width_finds_what_a_linear_scan_does(
+            ranges in prop::collection::btree_set(range(), 0..200),
+            probes in prop::collection::vec(range(), 50),
+        ) {
+            let dir = tempfile::tempdir().unwrap();
+            let mut store = Store::open(&dir.path().join("db")).unwrap();
+            let ranges = Vec::from_iter(ranges);
+            let tag = "t".parse().unwrap();
+            store.add(&NewEntries { list: List::Block, ranges: &ranges, tag: &tag, comment: None, expires_at: None }, false).unwrap();
+
+            let ends = ranges.iter().map(|range| range.last().into());
+            for probe in probes.into_iter().chain(ends) {
+                let mut found = Vec::new();
+                store.overlapping(probe, |entry| found.push(entry.range)).unwrap();
+                found.sort_unstable();
+                prop_assert_eq!(found, ranges.iter().copied().filter(|it| it.overlaps(probe)).collect::<Vec<_>>());
+            }
+        }
+    }
+}

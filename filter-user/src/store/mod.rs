@@ -1,0 +1,109 @@
+//! The database: list entries that commands made, and the last good policy.
+//!
+//! It is the only copy of the entries outside the kernel, so the agent's memory does not grow
+//! with them.
+
+mod entries;
+mod policies;
+
+use std::{
+    fs::OpenOptions,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use rusqlite::{Connection, ErrorCode, Transaction};
+
+pub use self::{entries::NewEntries, policies::Role};
+
+/// "flwl", so that another program's database is not taken for ours.
+const APPLICATION_ID: i32 = 0x666c_776c;
+/// Migration `i` takes the schema from version `i` to the next. Only append.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+
+pub struct Store {
+    connection: Connection,
+    path: PathBuf,
+}
+
+impl Store {
+    /// Opens the database, or creates it. A damaged one is left as it is.
+    pub fn open(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+            created.with_context(|| format!("cannot create the database {}", path.display()))?;
+        }
+        let connection = Connection::open(path).map_err(|error| explain(path, error.into()))?;
+        let mut store = Self { connection, path: path.to_owned() };
+        store.prepare().map_err(|error| explain(path, error))?;
+        Ok(store)
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        let db = &mut self.connection;
+        db.busy_timeout(Duration::from_secs(2))?;
+        let number = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
+        let (application, version) = (number("application_id")?, number("user_version")?);
+        if application != APPLICATION_ID && number("schema_version")? != 0 {
+            bail!("it belongs to another program; move it away");
+        }
+        let pending = usize::try_from(version).ok().and_then(|version| MIGRATIONS.get(version..));
+        let pending = pending.with_context(|| {
+            format!("it has version {version}, from a newer floodwall; upgrade floodwall")
+        })?;
+        if db.pragma_query_value(None, "quick_check", |row| row.get::<_, String>(0))? != "ok" {
+            bail!(DAMAGED);
+        }
+
+        // A write-ahead log would need free space even to read, and blocks must come back after
+        // a reboot on a full or read-only disk.
+        db.pragma_update(None, "journal_mode", "TRUNCATE")?;
+        db.pragma_update(None, "synchronous", "FULL")?;
+        if !pending.is_empty() {
+            let transaction = db.transaction()?;
+            pending.iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+            transaction.commit()?;
+        }
+        Ok(())
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        read(&self.connection).map_err(|error| explain(&self.path, error))
+    }
+
+    /// Returns once the change is on the disk. On an error, none of it is.
+    fn write<T>(&mut self, write: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+        let written = (|| {
+            let transaction = self.connection.transaction()?;
+            let value = write(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
+        })();
+        written.map_err(|error| explain(&self.path, error))
+    }
+}
+
+const DAMAGED: &str =
+    "it is corrupt; restore it from a backup or move it away, then restart the agent";
+
+fn explain(path: &Path, error: Error) -> Error {
+    let cause = match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+        Some(ErrorCode::DiskFull) => "its disk is full; free some space and try again".to_owned(),
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
+            "it or its folder is read-only; make them writable, then restart the agent".to_owned()
+        }
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => DAMAGED.to_owned(),
+        Some(ErrorCode::DatabaseBusy) => {
+            "another program has locked it; close that and try again".to_owned()
+        }
+        Some(ErrorCode::SystemIoFailure) => {
+            format!("{error}; check that its disk is writable and has space")
+        }
+        _ => error.to_string(),
+    };
+    anyhow!("cannot use the database {}: {cause}", path.display())
+}

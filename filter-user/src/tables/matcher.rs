@@ -1,0 +1,140 @@
+//! Fills the tables that find a packet's first matching rule.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+use filter_common::{
+    address::Family,
+    generation::{Choice, FIRST_RULE, Matcher, NO_RULE, ROWS, Row},
+    lists::Class,
+    protocol::{TCP, UDP},
+};
+
+use super::flatten::{Steps, memberships, spans};
+use crate::{
+    policy::{PortRange, Rule, or_all},
+    range::{AddressRange, Union},
+};
+
+/// Returns each address's `from` and `to` rows, by family.
+pub fn fill(matcher: &mut Matcher, rules: &[Rule]) -> Result<[Steps<Class>; 2]> {
+    let slotted = || rules.iter().zip(FIRST_RULE..);
+    let (narrow, slots): (Vec<_>, Vec<_>) = slotted().filter(|(rule, _)| rule.is_narrow()).unzip();
+    matcher.narrow_rules[..slots.len()].copy_from_slice(&slots);
+    matcher.row_words = narrow.len().div_ceil(64) as u32;
+    matcher.uses_destination = narrow.iter().any(|rule| !rule.to.is_empty()).into();
+
+    // A narrow rule is a candidate only where it comes before the rule that would apply anyway.
+    let mut candidates = Rows::new(&mut matcher.candidate_rows, Row::default(), "ports");
+    let mut choose = |rule: u16, mut row: Row| -> Result<Choice> {
+        if rule != NO_RULE {
+            let earlier = row_of(slots.iter().map(|&slot| slot < rule));
+            row.iter_mut().zip(earlier).for_each(|(word, mask)| *word &= mask);
+        }
+        Ok(Choice { rule, candidates: candidates.index(&row)? })
+    };
+    let broad = |protocol| {
+        slotted().filter(move |(rule, _)| !rule.is_narrow() && rule.matches_protocol(protocol))
+    };
+
+    for protocol in (0..=u8::MAX).filter(|it| !matches!(*it, TCP | UDP)) {
+        let rule = broad(protocol).next().map_or(NO_RULE, |(_, slot)| slot);
+        let row = row_of(narrow.iter().map(|rule| rule.matches_protocol(protocol)));
+        matcher.by_protocol[usize::from(protocol)] = choose(rule, row)?;
+    }
+    for (protocol, choices) in [TCP, UDP].into_iter().zip(&mut matcher.by_port) {
+        for (rule, slot) in broad(protocol).collect::<Vec<_>>().into_iter().rev() {
+            for ports in union(or_all(&rule.ports)).spans() {
+                choices[ports.first as usize..=ports.last as usize]
+                    .fill(Choice { rule: slot, candidates: 0 });
+            }
+        }
+        let ports = |rule: &&Rule| {
+            union(if rule.matches_protocol(protocol) { or_all(&rule.ports) } else { &[] })
+        };
+        let sets: Vec<_> = narrow.iter().map(ports).collect();
+        for (ports, row) in by_port(&sets) {
+            for run in choices[ports].chunk_by_mut(|a, b| a.rule == b.rule) {
+                run.fill(choose(run[0].rule, row)?);
+            }
+        }
+    }
+
+    let sets: Vec<_> = narrow.iter().map(|rule| union(or_all(&rule.source_ports))).collect();
+    let mut rows = Rows::new(&mut matcher.source_port_rows, Row::default(), "source-ports");
+    for (ports, row) in by_port(&sets) {
+        matcher.source_port_row[ports].fill(rows.index(&row)?);
+    }
+
+    address_rows(matcher, &narrow)
+}
+
+/// Row 0 serves addresses that no rule lists, so they need no place in the lists' trees.
+fn address_rows(matcher: &mut Matcher, narrow: &[&Rule]) -> Result<[Steps<Class>; 2]> {
+    let any_from = row_of(narrow.iter().map(|rule| rule.from.is_empty()));
+    let any_to = row_of(narrow.iter().map(|rule| rule.to.is_empty()));
+    let mut from_rows = Rows::new(&mut matcher.from_rows, any_from, "from");
+    let mut to_rows = Rows::new(&mut matcher.to_rows, any_to, "to");
+    let or = |a: &Row, b: Row| std::array::from_fn(|word| a[word] | b[word]);
+
+    let [v4, v6] = Family::ALL.map(|family| {
+        let sets = |ranges: fn(&Rule) -> &[AddressRange]| -> Vec<Union> {
+            narrow.iter().map(|rule| Union::of_family(ranges(rule), family)).collect()
+        };
+        memberships([&sets(|rule| &rule.from), &sets(|rule| &rule.to)], |[from, to]| {
+            anyhow::Ok(Class {
+                from_row: from_rows.index(&or(from, any_from))?.into(),
+                to_row: to_rows.index(&or(to, any_to))?.into(),
+                ..Class::default()
+            })
+        })
+    });
+    Ok([v4?, v6?])
+}
+
+fn union(ports: &[PortRange]) -> Union {
+    ports.iter().map(|ports| ports.span()).collect()
+}
+
+/// Runs of ports, each with the row of the sets that hold it.
+fn by_port(sets: &[Union]) -> Vec<(std::ops::RangeInclusive<usize>, Row)> {
+    let Ok::<_, std::convert::Infallible>(steps) = memberships([sets], |[row]| Ok(*row));
+    let ports = PortRange::ALL.span();
+    spans(super::flatten::within(&steps, ports), ports.last)
+        .map(|(span, row)| (span.first as usize..=span.last as usize, row))
+        .collect()
+}
+
+fn row_of(bits: impl Iterator<Item = bool>) -> Row {
+    let mut row = Row::default();
+    for (bit, set) in bits.enumerate() {
+        row[bit / 64] |= u64::from(set) << (bit % 64);
+    }
+    row
+}
+
+/// Stores each distinct row once.
+struct Rows<'a> {
+    table: &'a mut [Row; ROWS],
+    indexes: HashMap<Row, u16>,
+    key: &'static str,
+}
+
+impl<'a> Rows<'a> {
+    fn new(table: &'a mut [Row; ROWS], first: Row, key: &'static str) -> Self {
+        table[0] = first;
+        Self { table, indexes: HashMap::from([(first, 0)]), key }
+    }
+
+    fn index(&mut self, row: &Row) -> Result<u16> {
+        let next = self.indexes.len();
+        let index = *self.indexes.entry(*row).or_insert(next as u16);
+        ensure!(
+            usize::from(index) < ROWS,
+            "the rules' `{}` overlap in more than {ROWS} different ways; merge some rules",
+            self.key
+        );
+        self.table[usize::from(index)] = *row;
+        Ok(index)
+    }
+}

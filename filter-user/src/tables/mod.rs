@@ -1,0 +1,110 @@
+//! Compiles a policy and list entries to the tables that the kernel program reads.
+
+mod flatten;
+mod matcher;
+mod rules;
+mod sieve;
+mod tree;
+
+use anyhow::Result;
+use filter_common::{
+    address::Family,
+    generation::Generation,
+    lists::{Cell, Class, FOREVER},
+    verdict::{Outcome, Reason, Verdict},
+};
+
+pub use self::{
+    flatten::{Steps, Timed},
+    tree::{Patch, Place},
+};
+use crate::{
+    policy::Policy,
+    range::{AddressRange, Span},
+};
+
+/// Names a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterName<'a> {
+    /// `None` for the steps that belong to no rule.
+    pub rule: Option<&'a str>,
+    pub reason: Reason,
+    pub verdict: Verdict,
+}
+
+/// What the policy alone says of every address. List entries are laid over it.
+#[derive(Debug)]
+pub struct Ground([Steps<Class>; 2]);
+
+/// Fills a zeroed generation with everything but its lists.
+///
+/// `counter` gives the index of each counter that the policy can move.
+pub fn compile_policy(
+    generation: &mut Generation,
+    policy: &Policy,
+    secret: u64,
+    mut counter: impl FnMut(CounterName) -> Result<u16>,
+) -> Result<Ground> {
+    rules::fill(generation, policy, secret, |name| Ok(Outcome::new(counter(name)?, name.verdict)))?;
+    let rows = matcher::fill(&mut generation.matcher, &policy.rules)?;
+    Ok(Ground(Family::ALL.map(|family| {
+        let own = policy.listed().filter(|it| it.range.family() == family);
+        let own = own.map(|it| Timed { list: it.list, span: it.range.span(), until: FOREVER });
+        flatten::overlay(&rows[family as usize], Span::ALL, own.collect(), |class| class)
+    })))
+}
+
+/// Fails if the policy does not fit the kernel's tables.
+pub fn check_fit(policy: &Policy) -> Result<()> {
+    compile_policy(&mut bytemuck::zeroed_box(), policy, 0, |_| Ok(0)).map(drop)
+}
+
+/// Fills a generation's zeroed directories, and returns the cells that they point into.
+///
+/// `entries` gives those that overlap a range.
+pub fn compile_lists(
+    generation: &mut Generation,
+    ground: &Ground,
+    mut entries: impl FnMut(AddressRange) -> Result<Vec<Timed>>,
+) -> Result<Vec<Cell>> {
+    let mut cells = tree::NewCells::for_empty_array();
+    for family in Family::ALL {
+        let entries = entries(AddressRange::all(family))?;
+        let steps = flatten::overlay(&ground.0[family as usize], Span::ALL, entries, |class| {
+            cells.class(class)
+        });
+        let directory = &mut generation.lists[family as usize];
+        sieve::fill(directory, family, &steps);
+        tree::fill(directory, family, &steps, &mut cells);
+    }
+    Ok(cells.into_vec())
+}
+
+/// Works out how to bring one range of the lists up to date in place, and opens the sieve for it.
+/// Returns `None` if the change is too large for that, or the trees have grown too deep.
+///
+/// `cells` are those in use; the patch's own go after them.
+pub fn patch_lists(
+    generation: &mut Generation,
+    cells: &[Cell],
+    ground: &Ground,
+    changed: AddressRange,
+    entries: impl FnOnce(AddressRange) -> Result<Vec<Timed>>,
+) -> Result<Option<Patch>> {
+    let family = changed.family();
+    let directory = &mut generation.lists[family as usize];
+    let Some(targets) = tree::Targets::find(directory, cells, changed) else { return Ok(None) };
+    if !sieve::admit(directory, changed.span()) {
+        return Ok(None);
+    }
+    let window = targets.span();
+    let entries = entries(AddressRange::from_span(family, window))?;
+    let mut new_cells = tree::NewCells::after(cells);
+    let steps = flatten::overlay(&ground.0[family as usize], window, entries, |class| {
+        new_cells.class(class)
+    });
+    Ok(targets.rebuild(&steps, new_cells))
+}
+
+#[cfg(test)]
+mod tests;

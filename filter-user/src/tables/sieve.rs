@@ -1,0 +1,65 @@
+//! Sizes and fills the bitmap that spares most packets a search.
+
+use filter_common::{
+    address::{Address, Family},
+    lists::{Directory, Link, SIEVE_BITS, Sieve},
+};
+
+use super::flatten::spans;
+use crate::range::Span;
+
+/// 8 KB, which stays in the first-level cache.
+const LEAST_BITS: u32 = 16;
+/// With 2^6 bits for each listed prefix, under 2% of other addresses are searched for in vain.
+const SPARE_BITS: u32 = 6;
+/// Any large odd number; this one is 2^64 divided by the golden ratio.
+const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The most bits that a change in place may set.
+const MAX_ADMITTED: u64 = 1 << 12;
+
+pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
+    let listed = spans(steps, u128::MAX).filter(|it| it.1 != Link::UNLISTED).map(|it| it.0);
+    let ranges = listed.clone().count() as u64;
+    let bits_for =
+        |prefixes: u64| (prefixes.max(1).ilog2() + 1 + SPARE_BITS).clamp(LEAST_BITS, SIEVE_BITS);
+
+    let (length, bits, multiplier) = match family {
+        // A bit for each prefix, which wide ranges cannot crowd.
+        Family::V4 => (bits_for(ranges), bits_for(ranges), 1),
+        // IPv6 is too sparse for that, so hash the longest prefixes of which there are few enough.
+        Family::V6 => {
+            let most = (2 * ranges).max(1 << 16);
+            let count = |length| {
+                listed.clone().fold(0, |sum: u64, span| sum.saturating_add(prefixes(span, length)))
+            };
+            let length =
+                [48, 40, 32, 28, 24, 20].into_iter().find(|&it| count(it) <= most).unwrap_or(16);
+            (length, bits_for(count(length)), SCATTER)
+        }
+    };
+    directory.sieve =
+        Sieve { prefix_mask: Address::mask(length).high, multiplier, shift: (64 - bits).into() };
+    listed.for_each(|span| set_bits(directory, span));
+}
+
+/// Sets the bits of a range, unless there are too many. Bits are cleared only by a rebuild.
+pub fn admit(directory: &mut Directory, span: Span) -> bool {
+    let fits = prefixes(span, directory.sieve.prefix_mask.count_ones()) <= MAX_ADMITTED;
+    if fits {
+        set_bits(directory, span);
+    }
+    fits
+}
+
+/// How many prefixes of `length` bits a span touches.
+fn prefixes(span: Span, length: u32) -> u64 {
+    ((span.last >> (128 - length)) - (span.first >> (128 - length))) as u64 + 1
+}
+
+fn set_bits(directory: &mut Directory, span: Span) {
+    let length = directory.sieve.prefix_mask.count_ones();
+    for prefix in (span.first >> (128 - length)) as u64..=(span.last >> (128 - length)) as u64 {
+        let (word, bit) = directory.sieve.place(prefix << (64 - length));
+        directory.bitmap[word] |= 1 << bit;
+    }
+}

@@ -1,0 +1,144 @@
+//! Checks the lists' search structure against a linear scan, built whole and changed in place.
+
+use std::time::Duration;
+
+use filter_common::{address::Address, lists::Link};
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+use super::*;
+use crate::{lists::List, policy::Source};
+
+struct Lists {
+    generation: Box<Generation>,
+    ground: Ground,
+    cells: Vec<Cell>,
+    entries: Vec<(Family, Timed)>,
+    rebuilds: usize,
+}
+
+fn overlapping(entries: &[(Family, Timed)], range: AddressRange) -> Vec<Timed> {
+    let found =
+        entries.iter().filter(|it| it.0 == range.family() && it.1.span.overlaps(range.span()));
+    found.map(|it| it.1).collect()
+}
+
+impl Lists {
+    fn new(entries: Vec<(Family, Timed)>) -> Self {
+        let source = Source { name: String::new(), text: String::new() };
+        let policy = Policy::parse(&source, Duration::from_millis(4)).unwrap().policy;
+        let mut generation = bytemuck::zeroed_box();
+        let ground = compile_policy(&mut generation, &policy, 0, |_| Ok(0)).unwrap();
+        let cells =
+            compile_lists(&mut generation, &ground, |range| Ok(overlapping(&entries, range)))
+                .unwrap();
+        Self { generation, ground, cells, entries, rebuilds: 0 }
+    }
+
+    fn update(&mut self, (family, changed): (Family, Timed)) {
+        let changed = AddressRange::from_span(family, changed.span);
+        let entries = |range| Ok(overlapping(&self.entries, range));
+        let patch = patch_lists(&mut self.generation, &self.cells, &self.ground, changed, entries);
+        let Some(patch) = patch.unwrap() else {
+            *self = Self { rebuilds: self.rebuilds + 1, ..Self::new(self.entries.clone()) };
+            return;
+        };
+        self.cells.extend(patch.cells);
+        for (place, link) in patch.switches {
+            match place {
+                Place::Index { slot } => self.generation.lists[family as usize].index[slot] = link,
+                Place::Child { cell, child } => {
+                    bytemuck::cast_slice_mut::<_, Link>(&mut self.cells[cell])[child] = link;
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, entry: (Family, Timed)) {
+        self.entries.push(entry);
+        self.update(entry);
+    }
+
+    /// Compares the addresses on both sides of each end of an entry.
+    fn check_around(&self, (family, entry): (Family, Timed)) {
+        let Span { first, last } = entry.span;
+        for number in [first.wrapping_sub(1), first, last, last.wrapping_add(1)] {
+            let probe = AddressRange::from_span(family, Span { first: number, last: number });
+            let covering = overlapping(&self.entries, probe);
+            let until = |list| {
+                covering.iter().filter(|it| it.list == list).map(|it| it.until).max().unwrap_or(0)
+            };
+
+            let (directory, address) =
+                (&self.generation.lists[family as usize], Address::from(probe.first()));
+            let class = directory.search(family, address, |cell| self.cells.get(cell as usize));
+            let class = class.filter(|_| directory.may_hold(address)).copied().unwrap_or_default();
+            assert_eq!(
+                (class.allowed_until, class.blocked_until),
+                (until(List::Allow), until(List::Block)),
+                "{probe}"
+            );
+        }
+    }
+}
+
+/// Entries crowd a few neighbourhoods, both ends of the address space among them.
+fn entry() -> impl Strategy<Value = (Family, Timed)> {
+    let centres = prop::sample::select(vec![0, 0x2001_0db8 << 96, 0x2001_ffff << 96, u128::MAX]);
+    let spread = prop_oneof![8 => 16..32_u32, 4 => 32..128_u32, 1 => 0..16_u32];
+    (any::<(bool, bool, bool, u128)>(), centres, spread, 0..128_u32, 1..5_u64).prop_map(
+        |((v4, allow, is_prefix, noise), centre, spread, width, until)| {
+            let family = if v4 { Family::V4 } else { Family::V6 };
+            let first = centre ^ (noise >> spread);
+            let length = (spread + width).min(128);
+            let span = if is_prefix {
+                Span::prefix(first, length)
+            } else {
+                Span { first, last: first.saturating_add(noise.unbounded_shr(length)) }
+            };
+            let list = if allow { List::Allow } else { List::Block };
+            (family, Timed { list, span: AddressRange::from_span(family, span).span(), until })
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 100, ..Config::default() })]
+
+    #[test]
+    fn lookups_agree_with_a_linear_scan(
+        initial in prop::collection::vec(entry(), 0..800),
+        changes in prop::collection::vec((entry(), any::<Option<prop::sample::Index>>()), 0..60),
+    ) {
+        let mut lists = Lists::new(initial.clone());
+        initial.iter().for_each(|&entry| lists.check_around(entry));
+        for &(entry, removal) in &changes {
+            let changed = match removal.filter(|_| !lists.entries.is_empty()) {
+                Some(index) => lists.entries.swap_remove(index.index(lists.entries.len())),
+                None => {
+                    lists.entries.push(entry);
+                    entry
+                }
+            };
+            lists.update(changed);
+            lists.check_around(changed);
+        }
+        initial.iter().chain(changes.iter().map(|it| &it.0)).for_each(|&entry| lists.check_around(entry));
+    }
+}
+
+#[test]
+fn ascending_additions_stay_searchable_and_seldom_need_a_rebuild() {
+    for family in Family::ALL {
+        let mut lists = Lists::new(Vec::new());
+        for i in 0..3000_u128 {
+            let span =
+                Span::prefix((0x2001 << 112) + ((2 * i) << (128 - family.bits())), family.bits());
+            lists.add((family, Timed { list: List::Block, span, until: 1 }));
+        }
+        lists.entries.iter().for_each(|&entry| lists.check_around(entry));
+        assert!(lists.rebuilds < 10, "{} rebuilds", lists.rebuilds);
+    }
+}

@@ -1,0 +1,77 @@
+//! `cargo xtask`: builds, tests and measures floodwall. Everything compiles as the calling user;
+//! sudo is asked for only to install packages and to run what needs root.
+
+mod host;
+mod object;
+mod test;
+mod toolchain;
+mod vm;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+use crate::toolchain::Toolchain;
+
+/// Builds, tests and measures floodwall.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Flood a server in private namespaces, without and with floodwall
+    Demo,
+    /// Lint everything, check the kernel object, and run all tests, here and on Linux 6.1
+    Test {
+        /// [default: all]
+        stages: Vec<test::Stage>,
+    },
+    /// Measure the cost per packet, throughput and memory
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Regenerate the committed kernel object, and first set up its toolchain
+    BuildEbpf,
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    let sh = &Shell::new()?;
+    sh.change_dir(host::workspace());
+    let (release, root) = (host::target_dir().join("release"), host::as_root());
+    match task {
+        Task::Demo => {
+            cmd!(sh, "cargo build --locked --package floodwall").run()?;
+            let floodwall = host::target_dir().join("debug/floodwall");
+            Ok(cmd!(sh, "{root} {floodwall} demo").quiet().run()?)
+        }
+        Task::Test { stages } => test::run(sh, &stages),
+        Task::Bench { arguments } => {
+            host::install(
+                sh,
+                &[("ip", "iproute2"), ("nft", "nftables"), ("xdp-filter", "xdp-tools")],
+            )?;
+            let object = Toolchain::set_up(sh)?.build("bench-ebpf")?;
+            cmd!(
+                sh,
+                "cargo build --locked --release --package floodwall --package floodwall-bench"
+            )
+            .run()?;
+            Ok(cmd!(sh, "{root} {release}/floodwall-bench --object {object} {arguments...}")
+                .quiet()
+                .run()?)
+        }
+        Task::BuildEbpf => object::regenerate(&Toolchain::set_up(sh)?),
+    }
+}
