@@ -1,12 +1,12 @@
 //! The cost of an incoming packet, beside the baseline and xdp-filter.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rig::{Family, Packet};
 
 use crate::{
     contenders::{self, Floodwall},
     report::{self, Targets, alternate},
-    rotor::{Kind, Rotor},
+    rotor::{Kind, PACKETS, Rotor},
     workloads::{self, SPOOFED},
 };
 
@@ -72,6 +72,11 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             let (passed, dropped) = (
                 after.passed.since(before.passed).packets,
                 after.dropped.since(before.dropped).packets,
+            );
+
+            ensure!(
+                passed + dropped >= rounds as u64 * u64::from(PACKETS),
+                "the filter did not see the packets"
             );
 
             let spread = rest[0].minus(&rest[1]).largest_magnitude();

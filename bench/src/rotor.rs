@@ -1,6 +1,6 @@
 //! Times a program on packets whose address keeps changing.
 
-use std::{net::IpAddr, time::Instant};
+use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -9,8 +9,8 @@ use aya::{
     programs::{Program, ProgramFd, TestRun, TestRunOptions},
 };
 
-/// Twice round the largest table of addresses, after once round to warm up.
-const PACKETS: u32 = 1 << 21;
+/// Once round the largest table of addresses. Half as many go first, to warm the caches.
+pub const PACKETS: u32 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -82,12 +82,10 @@ impl Rotor {
                 _ => anyhow::bail!("no such program"),
             };
             ensure!(result.return_value != 0, "the rotor did not reach the program under test");
-            Ok(())
+            Ok(result.duration.as_nanos() as f64)
         };
         run(PACKETS / 2)?;
-        let start = Instant::now();
-        run(PACKETS)?;
-        Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(PACKETS))
+        run(PACKETS)
     }
 
     pub fn map(&mut self, name: &str) -> Result<&mut aya::maps::Map> {

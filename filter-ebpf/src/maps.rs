@@ -53,5 +53,5 @@ pub static CLOCK: Array<u64, 1> = Array::new();
 
 #[inline(always)]
 pub fn generation() -> Option<&'static Generation> {
-    GENERATION.get_value(0, &0)
+    GENERATION.get(0)?.get(0)
 }

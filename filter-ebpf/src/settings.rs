@@ -1,5 +1,7 @@
 //! Constants that the agent sets at load time. The verifier knows their values, and removes the
 //! branches that they rule out.
+//!
+//! They have their own section, or the compiler would merge them with any other constant 0.
 
 use aya_ebpf::{Global, helpers::generated::bpf_jiffies64};
 
@@ -7,18 +9,23 @@ use crate::maps;
 
 /// The length of a jiffy, or 0 to read the time from [`maps::CLOCK`].
 #[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
 static TICK_NS: Global<u64> = Global::new(0);
 
 /// Keys the hashes of flows and fragments.
 #[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
 pub static SECRET: Global<u64> = Global::new(0);
 
 /// The number of sets, less one, in each table of that name.
 #[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
 pub static BUCKETS_MASK: Global<u32> = Global::new(0);
 #[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
 pub static OPENED_MASK: Global<u32> = Global::new(0);
 #[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
 pub static HEARD_MASK: Global<u32> = Global::new(0);
 
 /// The time. Jiffies are one load, where every other clock is a call.

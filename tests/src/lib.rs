@@ -44,3 +44,13 @@ pub fn pin_to_cpu(nth: usize) {
     one.set(cpus[nth % cpus.len()]).unwrap();
     sched_setaffinity(Pid::from_raw(0), &one).unwrap();
 }
+
+/// A file in the folder of real lists and captures, which is `shared/data` beside the checkout.
+pub fn real_data(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name)
+}
+
+/// A `[[rule]]` section.
+pub fn rule(name: &str, keys: &str) -> String {
+    format!("[[rule]]\nname = \"{name}\"\n{keys}\n")
+}

@@ -20,7 +20,7 @@ const BURST: u64 = 10 * COST;
 #[map]
 static BLOCKED_V4: LpmTrie<[u8; 4], u8> = LpmTrie::with_max_entries(1 << 17, 0);
 #[map]
-static BLOCKED_V6: LpmTrie<[u8; 16], u8> = LpmTrie::with_max_entries(1 << 17, 0);
+static BLOCKED_V6: LpmTrie<[u32; 4], u8> = LpmTrie::with_max_entries(1 << 17, 0);
 /// Tokens, and when they were counted. As many as floodwall's table holds by default.
 #[map]
 static TOKENS: LruHashMap<u64, [u64; 2]> = LruHashMap::with_max_entries(1 << 18, 0);
@@ -46,10 +46,15 @@ fn admits(ctx: &XdpContext) -> Option<bool> {
         let source = header::<Ipv4Hdr>(ctx, EthHdr::LEN)?.src_addr;
         (BLOCKED_V4.get(Key::new(32, source)).is_some(), u32::from_ne_bytes(source).into())
     } else if ether_type == EtherType::Ipv6 as u16 {
-        let source = header::<Ipv6Hdr>(ctx, EthHdr::LEN)?.src_addr;
+        let source = &header::<Ipv6Hdr>(ctx, EthHdr::LEN)?.src_addr;
+        // A word at a time, because the key's address is not aligned for more.
+        // SAFETY: the four words are the source's, and BPF loads from a frame need no alignment.
+        let word =
+            |i| unsafe { source.as_ptr().cast::<[u8; 4]>().add(i).cast::<u32>().read_volatile() };
+        let words = [word(0), word(1), word(2), word(3)];
         (
-            BLOCKED_V6.get(Key::new(128, source)).is_some(),
-            u64::from_ne_bytes(*source.first_chunk()?),
+            BLOCKED_V6.get(Key::new(128, words)).is_some(),
+            u64::from(words[0]) << 32 | u64::from(words[1]),
         )
     } else {
         return None;

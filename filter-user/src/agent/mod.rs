@@ -10,7 +10,7 @@ mod status;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use log::{error, info, warn};
 
 pub use self::service::run;
@@ -101,7 +101,7 @@ impl Agent {
             }
             Err(error)
         })?;
-        let published = publish_at_start(&mut filter, &active, &database);
+        let published = publish_at_start(&mut filter, &active, &database, &pins);
         let mut warnings = Vec::new();
         if published.is_ok() && database.0.is_ok() {
             warnings.extend(active.remember(&mut database));
@@ -150,13 +150,22 @@ impl Agent {
     }
 }
 
-fn publish_at_start(filter: &mut Filter, active: &Active, database: &Database) -> Result<()> {
+fn publish_at_start(
+    filter: &mut Filter,
+    active: &Active,
+    database: &Database,
+    pins: &Pins,
+) -> Result<()> {
     let Err(why) = &database.0 else { return filter.publish(&active.policy, database) };
     if filter.holds_a_policy()? {
         // The kernel has the only good copy of the entries.
         error!("{why}. The filter keeps the policy and lists that it had");
         return Ok(());
     }
+    ensure!(
+        pins.linked_interfaces()?.is_empty(),
+        "{why}. The filter of the previous version stays on, because replacing it would lose its lists"
+    );
     error!("{why}. The policy applies, but stored blocks and allows do not");
     filter.publish(&active.policy, &[])
 }

@@ -1,0 +1,90 @@
+//! Later fragments follow their first.
+
+use rig::{Family, Offline, Packet, address, rule};
+
+use crate::seconds;
+
+fn datagram(family: Family, n: u32, port: u16, id: u16) -> Vec<Vec<u8>> {
+    Packet::udp(address(family, n), 1, port).carrying(vec![0; 3992]).fragments(id, 1000)
+}
+
+fn filter(more: &str) -> Offline {
+    let open = rule("open", "ports = 53\nper-source.packets = \"10/s\"");
+    Offline::new(&format!("{more}\n{open}{}", rule("rest", "action = \"drop\"")))
+}
+
+mod every_kernel {
+    use super::*;
+
+    #[test]
+    fn all_fragments_share_the_verdict_and_the_rule() {
+        let filter =
+            filter(&format!("block = {:?}", Family::ALL.map(|it| address(it, 4).to_string())));
+        for family in Family::ALL {
+            for (n, port, verdict) in [
+                (2, 53, "passed: within-limits of open"),
+                (2, 54, "dropped: rule-drop of rest"),
+                (4, 53, "dropped: block-list"),
+            ] {
+                for frame in datagram(family, n, port, port) {
+                    assert_eq!(filter.verdict(&frame), verdict);
+                }
+            }
+            assert_eq!(filter.verdict(&datagram(family, 4, 53, 9)[2]), "dropped: block-list");
+        }
+    }
+}
+
+#[test]
+fn they_are_charged_to_the_rule_and_no_datagram_is_cut() {
+    let mut filter = filter("");
+    for family in Family::ALL {
+        let mut passed = 0;
+        for id in 0..1000 {
+            let verdicts: Vec<_> =
+                datagram(family, 2, 53, id).iter().map(|frame| filter.passes(frame)).collect();
+            assert!(verdicts.iter().all(|&it| it == verdicts[0]), "datagram {id}: {verdicts:?}");
+            passed += 4 * usize::from(verdicts[0]);
+            filter.advance(seconds(1) / 10);
+        }
+        assert!((1008..=1012).contains(&passed), "{passed} packets in 100 s at 10/s");
+    }
+}
+
+#[test]
+fn one_first_fragment_vouches_for_only_so_many_and_so_long() {
+    let mut filter = filter("budgets.orphan-fragments = \"1/h burst 1\"");
+    let frames = datagram(Family::V4, 2, 53, 1);
+    assert!(filter.passes(&frames[0]));
+    assert_eq!(filter.admitted(&frames[1], 1000), 127 + 1);
+
+    filter.advance(seconds(60));
+    assert!(filter.passes(&frames[0]));
+    filter.advance(seconds(4));
+    assert_eq!(filter.verdict(&frames[1]), "dropped: orphan-fragment-budget");
+}
+
+#[test]
+fn orphans_have_a_budget_for_each_source_and_one_for_all() {
+    for family in Family::ALL {
+        let filter = filter("");
+        assert_eq!(filter.verdict(&datagram(family, 2, 53, 1)[1]), "passed: orphan-fragment");
+        assert_eq!(filter.admitted(&datagram(family, 2, 53, 1)[1], 1000), 49);
+        assert_eq!(
+            (3..1000).filter(|&n| filter.passes(&datagram(family, n, 53, 1)[1])).count(),
+            150
+        );
+        assert!(datagram(family, 2, 53, 2).iter().all(|frame| filter.passes(frame)));
+    }
+}
+
+#[test]
+fn a_fragmented_reply_passes_whole() {
+    let filter = filter("");
+    for family in Family::ALL {
+        filter.send(&Packet::udp(address(family, 2), 1, 5000).reversed().frame());
+        for frame in datagram(family, 2, 5000, 1) {
+            assert_eq!(filter.verdict(&frame), "passed: reply");
+        }
+    }
+}

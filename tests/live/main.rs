@@ -1,0 +1,45 @@
+//! The real binary, real sockets and veth links, in namespaces that each test makes.
+//!
+//! Tests in a module called `every_kernel` also run on the oldest supported kernel.
+
+mod bad_input;
+mod built_in;
+mod commands;
+mod database;
+mod devices;
+mod filtering;
+mod guard;
+mod own_traffic;
+mod reloads;
+mod restarts;
+
+use std::net::SocketAddr;
+
+use rig::{
+    Family, Network, address,
+    traffic::{self, PATIENCE, SILENCE},
+};
+
+const ECHO: u16 = 7;
+
+fn server(family: Family, port: u16) -> SocketAddr {
+    (address(family, 1), port).into()
+}
+
+/// Checks whether a client's datagram is echoed by the server.
+#[track_caller]
+fn assert_reaches(network: &Network, from: std::net::IpAddr, expected: bool) {
+    let socket = traffic::udp_socket(&network.clients, from, 0);
+    let echoed = traffic::echoes(
+        &socket,
+        server(Family::of(from), ECHO),
+        8,
+        if expected { PATIENCE } else { SILENCE },
+    );
+    assert_eq!(echoed, expected, "from {from}");
+}
+
+/// Client `n` in both families, for a command line.
+fn both(n: u32) -> String {
+    format!("{} {}", address(Family::V4, n), address(Family::V6, n))
+}
