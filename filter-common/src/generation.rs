@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     address::Address,
+    branchless::at,
     limit::Rate,
     lists::Directory,
     verdict::{Decision, Outcome, REASON_SLOTS},
@@ -121,12 +122,12 @@ pub struct Generation {
 impl Generation {
     #[inline(always)]
     pub fn rule(&self, slot: u16) -> &Rule {
-        &self.rules[slot as usize % RULE_SLOTS]
+        at(&self.rules, slot.into())
     }
 
     #[inline(always)]
     pub fn outcome(&self, decision: Decision) -> Outcome {
-        self.rule(decision.rule()).outcomes[decision.reason()]
+        *at(&self.rule(decision.rule()).outcomes, decision.reason())
     }
 }
 

@@ -1,23 +1,19 @@
 //! Watches what leaves, after NAT, and notes the flows that this host opens. It never drops.
 
 use aya_ebpf::programs::TcContext;
-use filter_common::flow::{
-    Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE, flow_time,
-};
+use filter_common::{branchless::at, flow::{Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE, flow_time}};
 
 use crate::{
     flows::{self, Place},
     maps,
-    parse::{self, Cursor, Framing, Packet, Role},
+    parse::{Framing, Packet, Role},
     settings,
 };
 
 #[inline(always)]
 pub fn note(ctx: &TcContext, framing: Framing) {
     let mut packet = Packet::EMPTY;
-    let mut cursor = Cursor::new(ctx);
-    let Ok(family) = parse::link(&mut cursor, framing, &mut packet) else { return };
-    if packet.parse(ctx, cursor, family).is_err() || packet.fault.is_some() {
+    if packet.parse(ctx, framing).is_err() || packet.fault.is_some() {
         return;
     }
     let flow = packet.outbound_flow();
@@ -61,7 +57,7 @@ fn opens(ctx: &TcContext, role: Role, flow: &Flow, now: u32) -> bool {
 fn answers(flow: &Flow, from_this_host: bool, now: u32) -> bool {
     let Some(place) = Place::in_heard(flow) else { return false };
     let named =
-        || maps::generation().is_some_and(|it| it.named_udp_ports[flow.local_port as usize] != 0);
+        || maps::generation().is_some_and(|it| *at(&it.named_udp_ports, flow.local_port.into()) != 0);
     if let Some(found) = place.find(now) {
         // A datagram that found no socket was not read by this host, so this is no answer to it.
         // Otherwise a flood across the ports would spoil them for the host's own queries.

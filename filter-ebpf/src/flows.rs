@@ -1,6 +1,6 @@
 //! The flow tables, which both directions use. See [`filter_common::flow`].
 
-use filter_common::flow::{Flow, Note, WAYS};
+use filter_common::{branchless::wrapped, flow::{Flow, Note, WAYS}};
 
 use crate::{
     maps,
@@ -86,7 +86,7 @@ impl Found {
 pub fn opened(flow: &Flow, now: u32) -> Option<Found> {
     let ports = maps::PORTS.get_ptr(0)?;
     // SAFETY: the pointer is to a live map value, and a byte is read whole.
-    if unsafe { (&raw const (*ports).opened[flow.local_port as usize]).read_volatile() } == 0 {
+    if unsafe { (&raw const (*ports).opened[index(flow.local_port)]).read_volatile() } == 0 {
         return None;
     }
     Place::in_opened(flow)?.find(now)
@@ -96,7 +96,7 @@ pub fn opened(flow: &Flow, now: u32) -> Option<Found> {
 pub fn open(flow: &Flow, expiry: u32) {
     if let (Some(ports), Some(place)) = (maps::PORTS.get_ptr_mut(0), Place::in_opened(flow)) {
         // SAFETY: the pointer is to a live map value, and a byte is written whole.
-        unsafe { (&raw mut (*ports).opened[flow.local_port as usize]).write_volatile(1) };
+        unsafe { (&raw mut (*ports).opened[index(flow.local_port)]).write_volatile(1) };
         place.insert(false, expiry);
     }
 }
@@ -106,7 +106,7 @@ pub fn open(flow: &Flow, expiry: u32) {
 pub fn serving_until(port: u16) -> u32 {
     // SAFETY: the pointer is to a live map value, and an aligned 32-bit load is atomic.
     maps::PORTS.get_ptr(0).map_or(0, |ports| unsafe {
-        (&raw const (*ports).serving_until[port as usize]).read_volatile()
+        (&raw const (*ports).serving_until[index(port)]).read_volatile()
     })
 }
 
@@ -116,6 +116,11 @@ pub fn set_serving_until(port: u16, until: u32) {
         && let Some(ports) = maps::PORTS.get_ptr_mut(0)
     {
         // SAFETY: the pointer is to a live map value, and an aligned 32-bit store is atomic.
-        unsafe { (&raw mut (*ports).serving_until[port as usize]).write_volatile(until) };
+        unsafe { (&raw mut (*ports).serving_until[index(port)]).write_volatile(until) };
     }
+}
+
+#[inline(always)]
+fn index(port: u16) -> usize {
+    wrapped::<{ 1 << 16 }>(port.into())
 }

@@ -101,8 +101,8 @@ fn a_driver_without_native_xdp_falls_back_and_status_says_why() {
     let _agent = home.start_with(&mut home.command("run br0 --policy policy.toml"));
     home.cli("status").says("br0, generic mode: the driver offers no native XDP; for more speed");
     home.write_policy("attach = \"native\"");
-    home.cli("reload").says("no native XDP");
-    home.cli("status").says("br0, generic mode");
+    home.cli("reload");
+    home.cli("status").says("br0, generic mode: the driver offers no native XDP");
     assert!(host.xdp_program("br0").is_some());
 }
 

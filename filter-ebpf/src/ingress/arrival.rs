@@ -1,15 +1,25 @@
 //! What every step works with, and how a rare step is kept out of the common path.
 
 use aya_ebpf::bindings::xdp_md;
-use filter_common::generation::Generation;
+use filter_common::{address::Family, flow::Flow, generation::Generation};
 
 use crate::parse::Packet;
 
+#[derive(Clone, Copy)]
 pub struct Arrival<'a> {
     pub ctx: *mut xdp_md,
     pub generation: &'a Generation,
     pub now_ns: u64,
     pub packet: &'a Packet,
+    /// The packet's. Where this is a constant, the code for the other family falls away.
+    pub family: Family,
+}
+
+impl Arrival<'_> {
+    #[inline(always)]
+    pub fn flow(&self) -> Flow {
+        Flow { family: self.family, ..self.packet.inbound_flow() }
+    }
 }
 
 /// Defines a step as a *global* BPF function, from an arrival and one number to a number.
@@ -45,7 +55,7 @@ macro_rules! out_of_line {
                     $crate::ingress::arrival::keep(value);
                 }
                 let $argument = argument;
-                let $arrival = &Arrival { ctx, generation, now_ns, packet };
+                let $arrival = &Arrival { ctx, generation, now_ns, packet, family: packet.family };
                 $body
             }
 

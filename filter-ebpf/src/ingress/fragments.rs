@@ -8,67 +8,72 @@ use filter_common::{
     verdict::{Decision, Reason},
 };
 
-use super::{Arrival, limits, out_of_line};
+use super::{Arrival, out_of_line};
 use crate::{
     maps, meter,
+    parse::Fragment,
     settings::SECRET,
     word::{Word, words},
 };
 
+pub enum Fate {
+    Decided(Decision),
+    /// It meets the limits of the rule in this slot.
+    Charged { slot: u16, overdraft: u64 },
+}
+
+/// What becomes of a later fragment.
+#[inline(always)]
+pub fn follow(arrival: &Arrival) -> Fate {
+    let decision = Decision(first_decision(arrival, 0));
+    if decision.is(Reason::WithinLimits) {
+        // Refusing part of an admitted datagram would waste the rest, so the source goes into
+        // debt instead, and its next datagram waits.
+        Fate::Charged { slot: decision.rule(), overdraft: OVERDRAFT }
+    } else if decision == ORPHAN {
+        Fate::Charged { slot: ORPHAN_RULE, overdraft: 0 }
+    } else {
+        Fate::Decided(decision)
+    }
+}
+
+/// Records what became of any fragment.
 #[inline(always)]
 pub fn remember(arrival: &Arrival, decision: Decision) {
     note_fragment(arrival, decision.0.into());
 }
 
-#[inline(always)]
-pub fn follow(arrival: &Arrival) -> Decision {
-    Decision(later_fragment(arrival, 0))
+const ORPHAN: Decision = Decision::new(ORPHAN_RULE, Reason::OrphanFragment);
+const ORPHAN_BUDGET: u32 = Budget::OrphanFragments as u32;
+
+out_of_line! {
+    fn first_decision(arrival, _) -> u32 {
+        if let Some((place, hash)) = place(arrival)
+            && let Some((decision, left)) = Note(place.load()).follow(hash, arrival.now_ns)
+        {
+            place.store(left.0);
+            return decision.0;
+        }
+        // The shared budget is spent only once the source's own has admitted the orphan too.
+        match meter::budget(arrival.generation, ORPHAN_BUDGET, arrival.now_ns) {
+            Some((meter, charge)) if meter.admits(charge) => ORPHAN.0,
+            _ => Decision::from(Reason::OrphanBudget).0,
+        }
+    }
 }
 
 out_of_line! {
     fn note_fragment(arrival, decision) -> u32 {
-        if let Some((place, hash)) = place(arrival) {
-            place.store(Note::new(hash, arrival.now_ns, Decision(decision as u32)).0);
+        let decision = Decision(decision as u32);
+        if decision == ORPHAN {
+            meter::spend(arrival.generation, ORPHAN_BUDGET, arrival.now_ns);
+        } else if arrival.packet.fragment == Fragment::First
+            && let Some((place, hash)) = place(arrival)
+        {
+            place.store(Note::new(hash, arrival.now_ns, decision).0);
         }
         0
     }
-}
-
-out_of_line! {
-    fn later_fragment(arrival, _) -> u32 {
-        decide(arrival).0
-    }
-}
-
-#[inline(always)]
-fn decide(arrival: &Arrival) -> Decision {
-    let first = place(arrival).and_then(|(place, hash)| {
-        let (decision, left) = Note(place.load()).follow(hash, arrival.now_ns)?;
-        place.store(left.0);
-        Some(decision)
-    });
-    let (slot, overdraft) = match first {
-        // Refusing part of an admitted datagram would waste the rest, so the source goes into
-        // debt instead, and its next datagram waits.
-        Some(decision) if decision.is(Reason::WithinLimits) => (decision.rule(), OVERDRAFT),
-        Some(decision) => return decision,
-        None if !orphans_have_room(arrival) => return Reason::OrphanBudget.into(),
-        None => (ORPHAN_RULE, 0),
-    };
-    let rule = arrival.generation.rule(slot);
-    if let Some(refusal) = limits::charge(arrival, rule, overdraft) {
-        return refusal;
-    }
-    first.unwrap_or_else(|| {
-        meter::spend(arrival.generation, Budget::OrphanFragments as u32, arrival.now_ns);
-        rule.decision
-    })
-}
-
-#[inline(always)]
-fn orphans_have_room(arrival: &Arrival) -> bool {
-    meter::budget(arrival.generation, Budget::OrphanFragments as u32, arrival.now_ns)
-        .is_some_and(|(meter, charge)| meter.admits(charge))
 }
 
 /// Where the datagram's note is, and the hash that identifies it.
@@ -80,7 +85,7 @@ fn place(arrival: &Arrival) -> Option<(&'static Word, u64)> {
         protocol: 0,
         local_port: (id >> 16) as u16,
         peer_port: id as u16,
-        ..arrival.packet.inbound_flow()
+        ..arrival.flow()
     };
     let hash = datagram.hash(SECRET.load());
     let [place] = words(&maps::FRAGMENTS, hash as u32 % NOTES as u32)?;

@@ -1,9 +1,10 @@
 //! Step 6, second half: the rule's per-source buckets. See [`filter_common::bucket`].
 
 use filter_common::{
+    address::Family,
     branchless::{at, min, opaque},
     bucket::{self, REFUSED, WAYS, Way},
-    generation::{Limit, MAX_LIMITS, Rule},
+    generation::{Limit, Rule},
     hash::{absorb, mix},
     limit::{EPOCH_MASK, bucket_time, era},
     verdict::Decision,
@@ -22,29 +23,28 @@ use crate::{
 #[inline(always)]
 pub fn charge(arrival: &Arrival, rule: &Rule, overdraft: u64) -> Option<Decision> {
     let is_syn = arrival.packet.role == Role::Syn;
-    let in_use = usize::from(rule.limits_in_use[usize::from(is_syn)]);
+    let in_use = usize::from(*at(&rule.limits_in_use, is_syn.into()));
+
+    // The loops stay loops: unrolled, they would not fit the stack.
+    let limit = |index: usize| rule.limits.get(opaque(index as u64) as usize).filter(|_| index < in_use);
 
     // The first bucket needs no pass of its own, since `take` looks before it charges.
-    for index in 1..MAX_LIMITS {
-        if index >= in_use {
-            break;
-        }
-        let limit = &rule.limits[index];
+    let mut index = 1;
+    while let Some(limit) = limit(index) {
         if !Bucket::of(arrival, rule, limit, overdraft)?.admits() {
             return Some(limit.refusal);
         }
+        index += 1;
     }
-    for index in 0..MAX_LIMITS {
-        if index >= in_use {
-            break;
-        }
-        let limit = &rule.limits[index];
+    index = 0;
+    while let Some(limit) = limit(index) {
         if !Bucket::of(arrival, rule, limit, overdraft)?.take(arrival.now_ns) {
             if index > 0 {
                 refund(arrival, limit.refusal.0.into());
             }
             return Some(limit.refusal);
         }
+        index += 1;
     }
     None
 }
@@ -94,8 +94,8 @@ impl Bucket {
     #[inline(always)]
     fn of(arrival: &Arrival, rule: &Rule, limit: &Limit, overdraft: u64) -> Option<Self> {
         let packet = &arrival.packet;
-        let source = packet.source.masked(*at(&rule.source_mask, packet.family as usize));
-        let hash = mix(absorb(limit.salt ^ era(arrival.now_ns), packet.family, source));
+        let source = packet.source.masked(if arrival.family == Family::V4 { rule.source_mask[0] } else { rule.source_mask[1] });
+        let hash = mix(absorb(limit.salt ^ era(arrival.now_ns), arrival.family, source));
         let length = packet.length.min(u16::MAX.into()) as u16;
         Some(Self {
             set: words(&maps::BUCKETS, hash as u32 & BUCKETS_MASK.load())?,

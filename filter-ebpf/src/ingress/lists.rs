@@ -2,7 +2,6 @@
 
 use filter_common::{
     address::{Address, Family},
-    branchless::at,
     generation::Generation,
     lists::Class,
 };
@@ -12,8 +11,9 @@ use crate::maps;
 
 #[inline(always)]
 pub fn look_up(arrival: &Arrival, address: Address) -> Class {
-    let family = arrival.packet.family;
-    if !at(&arrival.generation.lists, family as usize).may_hold(address) {
+    let family = arrival.family;
+    let [v4, v6] = &arrival.generation.lists;
+    if !if family == Family::V4 { v4 } else { v6 }.may_hold(address) {
         return Class::default();
     }
     let mut found = Class::default();

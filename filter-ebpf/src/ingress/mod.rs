@@ -17,50 +17,38 @@ use aya_ebpf::{
 };
 use filter_common::{
     address::Family,
-    generation::Generation,
     verdict::{Decision, Outcome, Reason},
 };
 
-use self::arrival::{Arrival, out_of_line};
+use self::{arrival::{Arrival, out_of_line}, fragments::Fate};
 use crate::{
     maps,
-    parse::{self, Cursor, Fault, Fragment, Frame, Framing, NoSource, Packet},
+    parse::{self, Fragment, Frame, Framing, Packet},
     settings,
 };
 
 #[inline(always)]
 pub fn filter(ctx: &XdpContext, framing: Framing) -> u32 {
     let Some(generation) = maps::generation() else { return XDP_PASS };
-    let (mut cursor, mut packet) = (Cursor::new(ctx), Packet::EMPTY);
+    let mut packet = Packet::EMPTY;
+    if let Err(reason) = parse::ingress(ctx, framing, &mut packet) {
+        return count(generation.outcome(reason), ctx.whole_length().unwrap_or(0));
+    }
     // Each family gets its own copy of the steps, in which it is a constant.
-    let judged = match parse::link(&mut cursor, framing, &mut packet) {
-        Ok(Family::V4) => judge(ctx, generation, cursor, &mut packet, Family::V4),
-        Ok(Family::V6) => judge(ctx, generation, cursor, &mut packet, Family::V6),
-        Err(why) => Err(why),
-    };
-    judged.unwrap_or_else(|why| {
-        let decision = match why {
-            NoSource::NotIp => Reason::NotIp.into(),
-            NoSource::Fault(fault) => refusal(fault),
-        };
-        count(generation.outcome(decision), ctx.whole_length())
-    })
+    let (ctx, now_ns, packet) = (ctx.ctx, settings::now_ns(), &packet);
+    match packet.family {
+        Family::V4 => judge(&Arrival { ctx, generation, now_ns, packet, family: Family::V4 }),
+        Family::V6 => judge(&Arrival { ctx, generation, now_ns, packet, family: Family::V6 }),
+    }
 }
 
 #[inline(always)]
-fn judge(
-    ctx: &XdpContext,
-    generation: &Generation,
-    cursor: Cursor,
-    packet: &mut Packet,
-    family: Family,
-) -> Result<u32, NoSource> {
-    packet.parse(ctx, cursor, family)?;
-    let arrival = &Arrival { ctx: ctx.ctx, generation, now_ns: settings::now_ns(), packet };
+fn judge(arrival: &Arrival) -> u32 {
+    let Arrival { generation, packet, .. } = *arrival;
     let decision = decide(arrival);
     let outcome = generation.outcome(decision);
 
-    if packet.fragment == Fragment::First {
+    if packet.fragment != Fragment::Whole {
         fragments::remember(arrival, decision);
     }
     if outcome.drops() {
@@ -68,7 +56,7 @@ fn judge(
     } else {
         replies::note_passed(arrival, decision);
     }
-    Ok(count(outcome, packet.length))
+    count(outcome, packet.length)
 }
 
 #[inline(always)]
@@ -79,7 +67,7 @@ fn decide(arrival: &Arrival) -> Decision {
         return Reason::AllowList.into();
     }
     if let Some(fault) = packet.fault {
-        return refusal(fault);
+        return fault.reason().into();
     }
     if upkeep::passes(arrival) {
         return Reason::Upkeep.into();
@@ -87,22 +75,19 @@ fn decide(arrival: &Arrival) -> Decision {
     if source.blocked_until > arrival.now_ns {
         return Reason::BlockList.into();
     }
-    if packet.fragment == Fragment::Later {
-        return fragments::follow(arrival);
-    }
-    if replies::is_reply(arrival) {
-        return Reason::Reply.into();
-    }
-    let rule = arrival.generation.rule(rules::first_match(arrival, source.from_row));
-    limits::charge(arrival, rule, 0).unwrap_or(rule.decision)
-}
 
-#[inline(always)]
-fn refusal(fault: Fault) -> Decision {
-    match fault {
-        Fault::Malformed => Reason::Malformed.into(),
-        Fault::TooManyHeaders => Reason::TooManyHeaders.into(),
-    }
+    let (slot, overdraft) = if packet.fragment == Fragment::Later {
+        match fragments::follow(arrival) {
+            Fate::Decided(decision) => return decision,
+            Fate::Charged { slot, overdraft } => (slot, overdraft),
+        }
+    } else if replies::is_reply(arrival) {
+        return Reason::Reply.into();
+    } else {
+        (rules::first_match(arrival, source.from_row), 0)
+    };
+    let rule = arrival.generation.rule(slot);
+    limits::charge(arrival, rule, overdraft).unwrap_or(rule.decision)
 }
 
 /// Counts a packet, and returns the action for it.

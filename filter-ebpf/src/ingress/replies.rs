@@ -21,7 +21,7 @@ pub fn is_reply(arrival: &Arrival) -> bool {
         return false;
     }
     let now = flow_time(arrival.now_ns);
-    let Some(found) = flows::opened(&packet.inbound_flow(), now) else { return false };
+    let Some(found) = flows::opened(&arrival.flow(), now) else { return false };
     // A UDP stream may need no word from this side for as long as it runs.
     if packet.role == Role::Datagram {
         found.renew(false, now + UDP_IDLE);
@@ -46,7 +46,7 @@ out_of_line! {
 
 #[inline(always)]
 fn hear(arrival: &Arrival) {
-    let flow = arrival.packet.inbound_flow();
+    let flow = arrival.flow();
     let now = flow_time(arrival.now_ns);
     let Some(place) = Place::in_heard(&flow) else { return };
     let unread = || {

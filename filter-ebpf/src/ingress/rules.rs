@@ -13,9 +13,9 @@ use super::{Arrival, lists, out_of_line};
 pub fn first_match(arrival: &Arrival, from_row: u32) -> u16 {
     let (matcher, packet) = (&arrival.generation.matcher, &arrival.packet);
     let choice = match packet.protocol {
-        TCP => matcher.by_port[0][packet.destination_port as usize],
-        UDP => matcher.by_port[1][packet.destination_port as usize],
-        other => matcher.by_protocol[other as usize],
+        TCP => *at(&matcher.by_port[0], packet.destination_port.into()),
+        UDP => *at(&matcher.by_port[1], packet.destination_port.into()),
+        other => *at(&matcher.by_protocol, other.into()),
     };
     if choice.candidates == 0 {
         return choice.rule;
@@ -39,7 +39,7 @@ fn first_narrow_match(arrival: &Arrival, candidates: u16, from_row: u32) -> u16 
         0 => 0,
         _ => lists::look_up(arrival, packet.destination).to_row,
     };
-    let source_port_row = matcher.source_port_row[packet.source_port as usize];
+    let source_port_row = *at(&matcher.source_port_row, packet.source_port.into());
 
     let candidates = &matcher.candidate_rows[candidates as usize % ROWS];
     let source_port = &matcher.source_port_rows[source_port_row as usize % ROWS];

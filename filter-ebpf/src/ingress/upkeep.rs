@@ -18,7 +18,7 @@ use crate::{
 #[inline(always)]
 pub fn passes(arrival: &Arrival) -> bool {
     let packet = &arrival.packet;
-    let budget = match (packet.role, packet.source_port, packet.destination_port, packet.family) {
+    let budget = match (packet.role, packet.source_port, packet.destination_port, arrival.family) {
         (Role::Datagram, 67, 68, Family::V4) | (Role::Datagram, 547, 546, Family::V6) => {
             Budget::Dhcp
         }
@@ -52,7 +52,7 @@ fn quotes_known_flow(arrival: &Arrival) -> bool {
 #[inline(always)]
 fn quoted_flow(arrival: &Arrival) -> Option<Flow> {
     const ICMP_HEADER: u32 = 8;
-    let family = arrival.packet.family;
+    let family = arrival.family;
     let ip = arrival.packet.transport_offset + ICMP_HEADER;
     let (protocol, local, peer, header_length) = match family {
         Family::V4 => {

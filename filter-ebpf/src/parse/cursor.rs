@@ -10,8 +10,8 @@ use filter_common::branchless::opaque;
 pub trait Frame {
     fn start(&self) -> usize;
     fn end(&self) -> usize;
-    /// The length of all its buffers. At XDP this is a call, so ask only when the first is short.
-    fn whole_length(&self) -> u32;
+    /// The length of all its buffers, if known. At XDP this is a call, so ask only when the first is short.
+    fn whole_length(&self) -> Option<u32>;
 }
 
 impl Frame for XdpContext {
@@ -26,9 +26,9 @@ impl Frame for XdpContext {
     }
 
     #[inline(always)]
-    fn whole_length(&self) -> u32 {
+    fn whole_length(&self) -> Option<u32> {
         // SAFETY: the pointer is the context that the kernel passed to this program.
-        unsafe { bpf_xdp_get_buff_len(self.ctx) as u32 }
+        Some(unsafe { bpf_xdp_get_buff_len(self.ctx) } as u32)
     }
 }
 
@@ -44,8 +44,8 @@ impl Frame for TcContext {
     }
 
     #[inline(always)]
-    fn whole_length(&self) -> u32 {
-        self.len()
+    fn whole_length(&self) -> Option<u32> {
+        Some(self.len())
     }
 }
 

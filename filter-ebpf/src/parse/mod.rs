@@ -1,16 +1,21 @@
 //! Step 1: from a frame to the few fields that the other steps use.
 
+mod arriving;
 mod cursor;
 mod link;
 mod network;
 mod transport;
 
-pub use cursor::{Cursor, Frame, header_mut};
+pub use arriving::ingress;
+pub use cursor::{Frame, header_mut};
 use filter_common::{
     address::{Address, Family},
     flow::Flow,
+    verdict::Reason,
 };
-pub use link::{Framing, link};
+pub use link::Framing;
+
+use self::cursor::Cursor;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fragment {
@@ -45,10 +50,14 @@ pub enum Fault {
     TooManyHeaders,
 }
 
-/// Why a frame has no source address to judge it by.
-pub enum NoSource {
-    NotIp,
-    Fault(Fault),
+impl Fault {
+    #[inline(always)]
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Malformed => Reason::Malformed,
+            Self::TooManyHeaders => Reason::TooManyHeaders,
+        }
+    }
 }
 
 pub struct Packet {
@@ -89,20 +98,23 @@ impl Packet {
         fault: None,
     };
 
-    /// Fills in a packet that starts out [`Self::EMPTY`], from where [`link`] left the cursor.
+    /// Fills in a packet that starts out [`Self::EMPTY`]. Fails for a frame that has no source
+    /// address to judge it by.
     #[inline(always)]
-    pub fn parse(
-        &mut self,
-        frame: &impl Frame,
-        mut cursor: Cursor,
-        family: Family,
-    ) -> Result<(), NoSource> {
+    pub fn parse(&mut self, frame: &impl Frame, framing: Framing) -> Result<(), Reason> {
+        let mut cursor = Cursor::new(frame);
+        let family = link::parse(&mut cursor, framing, self)?;
+        self.parse_ip(frame, cursor, family)
+    }
+
+    #[inline(always)]
+    fn parse_ip(&mut self, frame: &impl Frame, mut cursor: Cursor, family: Family) -> Result<(), Reason> {
         self.family = family;
         let payload = match family {
             Family::V4 => network::ipv4(&mut cursor, frame, self),
             Family::V6 => network::ipv6(&mut cursor, frame, self),
         };
-        let parsed = match payload.ok_or(NoSource::Fault(Fault::Malformed))? {
+        let parsed = match payload.ok_or(Reason::Malformed)? {
             Ok(_) if self.fragment == Fragment::Later => Ok(()),
             Ok(length) => {
                 self.transport_offset = cursor.offset(frame);

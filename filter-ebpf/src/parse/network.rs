@@ -87,7 +87,8 @@ fn measure(
     if stated <= cursor.remaining() && !left_blank {
         return true;
     }
-    let present = frame.whole_length().wrapping_sub(cursor.offset(frame));
+    let Some(whole) = frame.whole_length() else { return false };
+    let present = whole.wrapping_sub(cursor.offset(frame));
     // Offload that merges TCP segments past 64 KB ("BIG TCP") leaves the length field at 0.
     if stated > present || (left_blank && present > MAX_DATAGRAM) {
         packet.length = present;

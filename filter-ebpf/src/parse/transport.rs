@@ -8,6 +8,11 @@ use network_types::{tcp::TcpHdr, udp::UdpHdr};
 
 use super::{Cursor, Fragment, Packet, Role};
 
+const FIN: u8 = 0x01;
+const SYN: u8 = 0x02;
+const RST: u8 = 0x04;
+const ACK: u8 = 0x10;
+
 /// Returns `None` for a header that is cut short, or at odds with the `length` that IP gives it.
 #[inline(always)]
 pub fn parse(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<()> {
@@ -24,14 +29,16 @@ pub fn parse(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<()> {
 #[inline(always)]
 fn tcp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     let header = cursor.peek::<TcpHdr>()?;
-    let header_length = u32::from(header.doff()) * 4;
+    // The header's own accessors for these assemble them a bit at a time.
+    let &[.., data_offset, flags] = cursor.peek::<[u8; 14]>()?;
+    let header_length = u32::from(data_offset >> 4) * 4;
     if header_length < TcpHdr::LEN as u32 || header_length > length {
         return None;
     }
     packet.source_port = u16::from_be_bytes(header.source);
     packet.destination_port = u16::from_be_bytes(header.dest);
-    Some(match (header.syn(), header.ack()) {
-        (0, _) if header.fin() | header.rst() != 0 => Role::Close,
+    Some(match (flags & SYN, flags & ACK) {
+        (0, _) if flags & (FIN | RST) != 0 => Role::Close,
         (0, _) => Role::Segment,
         (_, 0) => Role::Syn,
         _ => Role::SynAck,

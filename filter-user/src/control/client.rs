@@ -60,8 +60,11 @@ fn exchange<T: DeserializeOwned>(
     stream.set_read_timeout(Some(patience))?;
     stream.set_write_timeout(Some(patience))?;
     let mut writer = BufWriter::new(stream);
-    serde_json::to_writer(&mut writer, request)?;
-    writer.write_all(b"\n")?;
-    writer.flush()?;
-    Ok(serde_json::from_reader(BufReader::new(stream))?)
+    let sent = serde_json::to_writer(&mut writer, request).map_err(io::Error::from);
+    match sent.and_then(|()| writer.write_all(b"\n")).and_then(|()| writer.flush()) {
+        // An agent that refuses a request early has still said why.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error),
+        _ => {}
+    }
+    Ok(T::deserialize(&mut serde_json::Deserializer::from_reader(BufReader::new(stream)))?)
 }

@@ -1,7 +1,7 @@
 //! Loads each program when it is first needed, and runs it on a frame of the caller's.
 
-use anyhow::{Context, Result};
-use aya::programs::{Program, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp};
+use anyhow::{Context, Error, Result, anyhow};
+use aya::programs::{Program, ProgramError, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp};
 use filter_common::generation::Probe;
 
 use super::Filter;
@@ -72,7 +72,7 @@ impl Filter {
         let program: &mut Xdp =
             self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
         if program.fd().is_err() {
-            program.load().with_context(|| refused(name))?;
+            program.load().map_err(|error| refused(name, &error))?;
         }
         Ok(program)
     }
@@ -81,7 +81,7 @@ impl Filter {
         let program: &mut SchedClassifier =
             self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
         if program.fd().is_err() {
-            program.load().with_context(|| refused(name))?;
+            program.load().map_err(|error| refused(name, &error))?;
         }
         Ok(program)
     }
@@ -95,6 +95,11 @@ fn missing(name: &str) -> String {
     format!("the kernel object has no program {name}")
 }
 
-fn refused(name: &str) -> String {
-    format!("the kernel refused the program {name}")
+/// The verifier's log runs to thousands of lines, and the cause is near its end.
+fn refused(name: &str, error: &ProgramError) -> Error {
+    const LAST_LINES: usize = 30;
+    let text = error.to_string();
+    let lines: Vec<_> = text.lines().collect();
+    let cause = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n");
+    anyhow!("the kernel refused the program {name}: {cause}")
 }

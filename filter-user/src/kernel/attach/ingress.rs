@@ -23,6 +23,7 @@ impl Filter {
         framing: Framing,
         wanted: Attach,
     ) -> Result<(XdpMode, Option<String>)> {
+        let was_bare = own_link(interface, self.pins.as_ref()).is_none();
         if let (Some(link), Some(xdp), Some(pins)) =
             (own_link(interface, self.pins.as_ref()), interface.xdp, self.pins.clone())
         {
@@ -50,11 +51,8 @@ impl Filter {
             }
         };
         match refusal {
-            Some(why) if wanted == Attach::Native => {
-                // A reload that asks for native mode must not leave the interface bare.
-                if interface.xdp.is_some() {
-                    self.link(interface, framing, programs::XdpMode::Skb)?;
-                }
+            // A reload that asks for native mode must not leave a filtered interface bare.
+            Some(why) if wanted == Attach::Native && was_bare => {
                 Err(anyhow!("{why}; or set attach = \"auto\""))
             }
             fallback => {
