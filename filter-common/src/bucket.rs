@@ -41,10 +41,10 @@ pub const fn key(hash: u64, scale: u32) -> u64 {
     hash & FINGERPRINT_MASK | scale as u64
 }
 
-/// 1 if `stored` is the key `wanted`, with any flag and epoch, else 0.
+/// Whether `stored` is the key `wanted`, with any flag and epoch.
 #[inline(always)]
-pub fn holds(stored: u64, wanted: u64) -> u64 {
-    less((stored ^ wanted) >> SCALE_SHIFT, 1)
+pub const fn is_key(stored: u64, wanted: u64) -> bool {
+    stored ^ wanted < 1 << SCALE_SHIFT
 }
 
 /// The key with which `wanted` takes over a way from `stored`.

@@ -90,16 +90,27 @@ impl Note {
     }
 }
 
-/// What is known of each local port. Traffic cannot push any of it out.
+/// A UDP port on which peers begin this many flows in a second is *crowded*. Its flows are then
+/// not noted one by one, and whatever leaves it counts as an answer.
+pub const CROWD: u32 = 4096;
+/// How long that saves the noting for, before the flows are counted again.
+pub const CROWD_PAUSE: u32 = seconds(5);
+
+/// What is known of a local port. Traffic cannot push any of it out. Times are flow time.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Ports {
+pub struct Port {
     /// 1 once a flow was opened from the port. A flood on a service's port stops here, and never
     /// touches the table.
-    pub opened: [u8; 1 << 16],
-    /// Until when, in flow time, the UDP port counts as a server's.
-    pub serving_until: [u32; 1 << 16],
+    pub opened: u32,
+    /// Until when the UDP port counts as a server's.
+    pub serving_until: u32,
+    pub crowded_until: u32,
+    /// The low half of the time, above the flows that peers have begun at that time.
+    pub newcomers: u32,
 }
+
+pub const PORTS: usize = 1 << 16;
 
 /// The way of a set whose note expires first.
 #[inline(always)]

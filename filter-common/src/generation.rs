@@ -126,6 +126,11 @@ impl Generation {
     }
 
     #[inline(always)]
+    pub fn names_udp_port(&self, port: u16) -> bool {
+        *at(&self.named_udp_ports, port.into()) != 0
+    }
+
+    #[inline(always)]
     pub fn outcome(&self, decision: Decision) -> Outcome {
         *at(&self.rule(decision.rule()).outcomes, decision.reason())
     }

@@ -41,6 +41,13 @@ pub fn debt(full_at: u64, now: u64) -> u64 {
     ahead & opaque(less(ahead >> DEBT_BITS, 1).wrapping_neg())
 }
 
+/// The same as [`debt`], and quicker where the answer is predictable.
+#[inline(always)]
+pub const fn likely_debt(full_at: u64, now: u64) -> u64 {
+    let ahead = (full_at & !EPOCH_MASK).wrapping_sub(now);
+    if ahead >> DEBT_BITS == 0 { ahead } else { 0 }
+}
+
 /// A rate and a burst, in bucket time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]

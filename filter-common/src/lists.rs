@@ -23,6 +23,16 @@ pub const FOREVER: u64 = u64::MAX;
 /// A cache line in the array that holds nodes and classes.
 pub type Cell = [u64; 8];
 
+/// The cells in one element of that array. Finding an element is a call, so they are large: 4 MB,
+/// which holds 100,000 addresses.
+pub const PAGE_CELLS: usize = 1 << 16;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Page {
+    pub cells: [Cell; PAGE_CELLS],
+}
+
 /// Points to a node, to a class, or to nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
@@ -125,8 +135,6 @@ fn child(cell: &Cell, family: Family, address: Address) -> Link {
 pub struct Sieve {
     /// Keeps the prefix whose addresses share a bit.
     pub prefix_mask: u64,
-    /// 1 for a bit per prefix, or a large odd number to hash prefixes onto fewer bits.
-    pub multiplier: u64,
     /// 64 less the logarithm of the bits in use. Short lists use few, which stay in the cache.
     pub shift: u64,
 }
@@ -134,9 +142,16 @@ pub struct Sieve {
 impl Sieve {
     /// The word of the bitmap, and the bit in it, for the top half of an address.
     #[inline(always)]
-    pub fn place(&self, high: u64) -> (usize, u64) {
+    pub fn place(&self, family: Family, high: u64) -> (usize, u64) {
+        /// Any large odd number; this one is 2^64 divided by the golden ratio.
+        const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
         let prefix = high & self.prefix_mask;
-        let bit = (prefix ^ prefix >> 32).wrapping_mul(self.multiplier) >> (self.shift % 64);
+        let bit = match family {
+            // A bit for each prefix, which wide ranges cannot crowd.
+            Family::V4 => high,
+            // IPv6 is too sparse for that, so its prefixes are hashed.
+            Family::V6 => (prefix ^ prefix >> 32).wrapping_mul(SCATTER),
+        } >> (self.shift % 64);
         (bit as usize / 64 % SIEVE_WORDS, bit % 64)
     }
 }
@@ -155,13 +170,14 @@ pub struct Directory {
 impl Directory {
     /// False for nearly every address that is on no list, and never for one that is.
     #[inline(always)]
-    pub fn may_hold(&self, address: Address) -> bool {
-        let (word, bit) = self.sieve.place(address.high);
+    pub fn may_hold(&self, family: Family, address: Address) -> bool {
+        let (word, bit) = self.sieve.place(family, address.high);
         self.bitmap[word] >> bit & 1 != 0
     }
 
     /// The class of an address, or `None` if it is on no list.
     #[inline(always)]
+    #[expect(clippy::range_plus_one, reason = "an inclusive range costs a second test each turn")]
     pub fn search<'a>(
         &self,
         family: Family,
@@ -169,7 +185,7 @@ impl Directory {
         mut cell: impl FnMut(u32) -> Option<&'a Cell>,
     ) -> Option<&'a Class> {
         let mut link = self.index[(address.high >> (64 - INDEX_BITS)) as usize];
-        for _ in 0..=MAX_DEPTH {
+        for _ in 0..MAX_DEPTH + 1 {
             if link == Link::UNLISTED {
                 break;
             }

@@ -1,10 +1,12 @@
 //! Watches what leaves, after NAT, and notes the flows that this host opens. It never drops.
 
 use aya_ebpf::programs::TcContext;
-use filter_common::{branchless::at, flow::{Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE, flow_time}};
+use filter_common::flow::{
+    Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE, flow_time,
+};
 
 use crate::{
-    flows::{self, Place},
+    flows::{self, Place, Port},
     maps,
     parse::{Framing, Packet, Role},
     settings,
@@ -28,24 +30,28 @@ pub fn note(ctx: &TcContext, framing: Framing) {
         Role::SynAck => 0,
         _ => return,
     };
-    if let Some(found) = flows::opened(&flow, now) {
+    let Some(port) = flows::port(flow.local_port) else { return };
+    if let Some(found) = flows::opened(&flow, port, now) {
         match packet.role {
             Role::Close => found.renew(true, now + TCP_TRANSIENT),
             Role::Segment if found.note.flag() => found.renew(true, now + TCP_TRANSIENT),
             _ => found.renew(false, now + idle),
         }
-    } else if opens(ctx, packet.role, &flow, now) {
-        flows::open(&flow, now + idle);
+    } else if opens(ctx, packet.role, &flow, port, now)
+        && let Some(place) = Place::in_opened(&flow)
+    {
+        port.opened.set(1);
+        place.insert(false, now + idle);
     }
 }
 
 #[inline(always)]
-fn opens(ctx: &TcContext, role: Role, flow: &Flow, now: u32) -> bool {
+fn opens(ctx: &TcContext, role: Role, flow: &Flow, port: &Port, now: u32) -> bool {
     // SAFETY: the pointer is the context that the kernel passed to this program.
     let arrived_on = unsafe { (*ctx.skb.skb).ingress_ifindex };
     let may_open = match role {
         Role::Syn | Role::EchoRequest => true,
-        Role::Datagram => !answers(flow, arrived_on == 0, now),
+        Role::Datagram => !answers(flow, port, arrived_on == 0, now),
         _ => false,
     };
     // What came in through the filter is a stranger's, even when it leaves again.
@@ -54,22 +60,24 @@ fn opens(ctx: &TcContext, role: Role, flow: &Flow, now: u32) -> bool {
 
 /// Whether a UDP datagram that belongs to no opened flow is an answer to a peer.
 #[inline(always)]
-fn answers(flow: &Flow, from_this_host: bool, now: u32) -> bool {
+fn answers(flow: &Flow, port: &Port, from_this_host: bool, now: u32) -> bool {
+    let serving = port.serving_until.get() > now;
+    let named = maps::generation().is_some_and(|it| it.names_udp_port(flow.local_port));
+    if (serving && named) || port.crowded_until.get() > now {
+        port.serving_until.set(now + SERVING_IDLE);
+        return true;
+    }
     let Some(place) = Place::in_heard(flow) else { return false };
-    let named =
-        || maps::generation().is_some_and(|it| *at(&it.named_udp_ports, flow.local_port.into()) != 0);
     if let Some(found) = place.find(now) {
         // A datagram that found no socket was not read by this host, so this is no answer to it.
         // Otherwise a flood across the ports would spoil them for the host's own queries.
         let unread = found.note.flag() && from_this_host;
         if !unread {
             found.renew(false, now + UDP_IDLE);
-            flows::set_serving_until(flow.local_port, now + SERVING_IDLE);
+            port.serving_until.set(now + SERVING_IDLE);
             return true;
         }
     }
-    // The peer's note may have expired, have been pushed out, or date from before the filter.
-    // Any two of these three signs make the datagram an answer.
-    let serving = flows::serving_until(flow.local_port) > now;
-    if named() { serving || place.is_full(now) } else { serving && place.is_full(now) }
+    // A flood may have pushed the peer's note out.
+    serving && place.is_full(now)
 }

@@ -1,11 +1,11 @@
 //! The flow tables, which both directions use. See [`filter_common::flow`].
 
-use filter_common::{branchless::wrapped, flow::{Flow, Note, WAYS}};
+use filter_common::flow::{Flow, Note, WAYS};
 
 use crate::{
     maps,
     settings::{HEARD_MASK, OPENED_MASK, SECRET},
-    word::{Word, words},
+    word::{Field, Word, words},
 };
 
 /// The set in which a flow's note is, or would be.
@@ -83,44 +83,26 @@ impl Found {
 
 /// The note of a flow that this host opened.
 #[inline(always)]
-pub fn opened(flow: &Flow, now: u32) -> Option<Found> {
-    let ports = maps::PORTS.get_ptr(0)?;
-    // SAFETY: the pointer is to a live map value, and a byte is read whole.
-    if unsafe { (&raw const (*ports).opened[index(flow.local_port)]).read_volatile() } == 0 {
+pub fn opened(flow: &Flow, port: &Port, now: u32) -> Option<Found> {
+    if port.opened.get() == 0 {
         return None;
     }
     Place::in_opened(flow)?.find(now)
 }
 
-#[inline(always)]
-pub fn open(flow: &Flow, expiry: u32) {
-    if let (Some(ports), Some(place)) = (maps::PORTS.get_ptr_mut(0), Place::in_opened(flow)) {
-        // SAFETY: the pointer is to a live map value, and a byte is written whole.
-        unsafe { (&raw mut (*ports).opened[index(flow.local_port)]).write_volatile(1) };
-        place.insert(false, expiry);
-    }
-}
-
-/// Until when a local UDP port counts as a server's.
-#[inline(always)]
-pub fn serving_until(port: u16) -> u32 {
-    // SAFETY: the pointer is to a live map value, and an aligned 32-bit load is atomic.
-    maps::PORTS.get_ptr(0).map_or(0, |ports| unsafe {
-        (&raw const (*ports).serving_until[index(port)]).read_volatile()
-    })
+/// [`filter_common::flow::Port`], as CPUs share it. Each field stands by itself, and losing a
+/// race for one only miscounts a newcomer.
+#[repr(C)]
+pub struct Port {
+    pub opened: Field,
+    pub serving_until: Field,
+    pub crowded_until: Field,
+    pub newcomers: Field,
 }
 
 #[inline(always)]
-pub fn set_serving_until(port: u16, until: u32) {
-    if serving_until(port) != until
-        && let Some(ports) = maps::PORTS.get_ptr_mut(0)
-    {
-        // SAFETY: the pointer is to a live map value, and an aligned 32-bit store is atomic.
-        unsafe { (&raw mut (*ports).serving_until[index(port)]).write_volatile(until) };
-    }
-}
-
-#[inline(always)]
-fn index(port: u16) -> usize {
-    wrapped::<{ 1 << 16 }>(port.into())
+pub fn port(number: u16) -> Option<&'static Port> {
+    const { assert!(size_of::<Port>() == size_of::<filter_common::flow::Port>()) };
+    // SAFETY: the layouts are the same, and the kernel keeps the value as long as the program.
+    maps::PORTS.get_ptr_mut(number.into()).map(|port| unsafe { &*port.cast() })
 }

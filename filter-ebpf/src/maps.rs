@@ -1,26 +1,31 @@
 //! Every map. A length of 1 on a table is replaced by the policy's size at load time.
 
+use core::ptr;
+
 use aya_ebpf::{
+    bindings::bpf_map_type::BPF_MAP_TYPE_ARRAY,
     btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray},
+    helpers::bpf_map_lookup_elem,
     macros::btf_map,
 };
 use filter_common::{
     BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES, bucket, flow, fragment,
     generation::{BUDGET_SLOTS, BudgetState, Generation},
-    lists::Cell,
+    lists::Page,
     verdict::{COUNTERS, Count},
 };
 
 type Table<T, const LENGTH: usize = 1> = Array<T, LENGTH, BPF_F_MMAPABLE>;
-pub type Cells = Array<Cell, 1, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
+type Generations = Inner<{ size_of::<Generation>() }, BPF_F_MMAPABLE>;
+pub type Pages = Inner<{ size_of::<Page>() }, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
 
 /// Generations all have one size, which lets the verifier turn their lookup into plain loads.
 #[btf_map]
-pub static GENERATION: ArrayOfMaps<Table<Generation>, 1> = ArrayOfMaps::new();
+pub static GENERATION: ArrayOfMaps<Generations, 1> = ArrayOfMaps::new();
 
 /// The cells of the current generation's lists, and during a swap those of the next.
 #[btf_map]
-pub static CELLS: ArrayOfMaps<Cells, 2> = ArrayOfMaps::new();
+pub static CELLS: ArrayOfMaps<Pages, 2> = ArrayOfMaps::new();
 
 #[btf_map]
 pub static BUCKETS: Table<bucket::Set> = Table::new();
@@ -35,7 +40,7 @@ pub static OPENED: Table<flow::Set> = Table::new();
 pub static HEARD: Table<flow::Set> = Table::new();
 
 #[btf_map]
-pub static PORTS: Table<flow::Ports> = Table::new();
+pub static PORTS: Table<flow::Port, { flow::PORTS }> = Table::new();
 
 #[btf_map]
 pub static FRAGMENTS: Array<u64, { fragment::NOTES }> = Array::new();
@@ -54,4 +59,26 @@ pub static CLOCK: Array<u64, 1> = Array::new();
 #[inline(always)]
 pub fn generation() -> Option<&'static Generation> {
     GENERATION.get(0)?.get(0)
+}
+
+/// The template of an array in a map of maps. It gives sizes where aya's would give types, because
+/// the agent's arrays have no type information, and Linux 6.1 would not see the two as alike.
+#[repr(C)]
+pub struct Inner<const VALUE_SIZE: usize, const FLAGS: usize> {
+    r#type: *const [i32; BPF_MAP_TYPE_ARRAY as usize],
+    key_size: *const [i32; size_of::<u32>()],
+    value_size: *const [i32; VALUE_SIZE],
+    max_entries: *const [i32; 1],
+    map_flags: *const [i32; FLAGS],
+}
+
+impl<const VALUE_SIZE: usize, const FLAGS: usize> Inner<VALUE_SIZE, FLAGS> {
+    #[inline(always)]
+    pub fn get<T: bytemuck::Pod>(&self, index: u32) -> Option<&T> {
+        const { assert!(size_of::<T>() == VALUE_SIZE) };
+        let map = ptr::from_ref(self).cast_mut().cast();
+        // SAFETY: `self` came from the outer map, so it is a map, and it outlives this run. Its
+        // values are as large as a `T`, of which any bits are valid.
+        unsafe { bpf_map_lookup_elem(map, (&raw const index).cast()).cast::<T>().as_ref() }
+    }
 }

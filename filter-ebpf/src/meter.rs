@@ -3,7 +3,7 @@
 use filter_common::{
     branchless::at,
     generation::Generation,
-    limit::{EPOCH_MASK, Rate, bucket_time, debt},
+    limit::{EPOCH_MASK, Rate, bucket_time, likely_debt},
 };
 
 use crate::{
@@ -37,7 +37,7 @@ pub struct Meter {
 impl Meter {
     #[inline(always)]
     fn debt(self, full_at: u64, charge: Charge) -> u64 {
-        if full_at & EPOCH_MASK == self.epoch { debt(full_at, charge.now) } else { 0 }
+        if full_at & EPOCH_MASK == self.epoch { likely_debt(full_at, charge.now) } else { 0 }
     }
 
     #[inline(always)]

@@ -17,22 +17,26 @@ use crate::{
 const TC_NEXT: i32 = -1;
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn floodwall(ctx: XdpContext) -> u32 {
     ingress::filter(&ctx, Framing::Ethernet)
 }
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn floodwall_ip(ctx: XdpContext) -> u32 {
     ingress::filter(&ctx, Framing::Ip)
 }
 
 #[classifier]
+#[inline(always)]
 pub fn floodwall_tx(ctx: TcContext) -> i32 {
     egress::note(&ctx, Framing::Ethernet);
     TC_NEXT
 }
 
 #[classifier]
+#[inline(always)]
 pub fn floodwall_ip_tx(ctx: TcContext) -> i32 {
     egress::note(&ctx, Framing::Ip);
     TC_NEXT

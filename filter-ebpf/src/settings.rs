@@ -32,7 +32,10 @@ pub static HEARD_MASK: Global<u32> = Global::new(0);
 #[inline(always)]
 pub fn now_ns() -> u64 {
     match TICK_NS.load() {
-        0 => maps::CLOCK.get(0).copied().unwrap_or(0),
+        0 => {
+            core::hint::cold_path();
+            maps::CLOCK.get(0).copied().unwrap_or(0)
+        }
         // SAFETY: the helper takes no arguments and only reads a counter.
         tick_ns => (unsafe { bpf_jiffies64() }).wrapping_mul(tick_ns),
     }

@@ -40,6 +40,27 @@ impl Word {
     }
 }
 
+/// A `u32` that is read and written whole.
+#[repr(transparent)]
+pub struct Field(UnsafeCell<u32>);
+
+impl Field {
+    #[inline(always)]
+    pub fn get(&self) -> u32 {
+        // SAFETY: the pointer comes from a reference, and an aligned 32-bit load is atomic.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    /// Writes only a new value, so that the cache line stays shared.
+    #[inline(always)]
+    pub fn set(&self, value: u32) {
+        if self.get() != value {
+            // SAFETY: as for `get`.
+            unsafe { self.0.get().write_volatile(value) }
+        }
+    }
+}
+
 /// An element of an array, as the `N` words that it is made of.
 #[inline(always)]
 pub fn words<const N: usize, T: Pod, const LENGTH: usize, const FLAGS: usize>(

@@ -136,8 +136,10 @@ fn a_home_may_be_longer_than_a_socket_path() {
     let network = Network::default();
     let home = Home::new(&network.server, "");
     let long = format!("--home {}", "long/".repeat(30));
-    let mut agent =
-        network.server.spawn(home.command(&format!("run eth0 --policy policy.toml {long}")).stderr(std::process::Stdio::null()));
+    let mut agent = network.server.spawn(
+        home.command(&format!("run eth0 --policy policy.toml {long}"))
+            .stderr(std::process::Stdio::null()),
+    );
     rig::eventually("it answers", || home.try_cli(&format!("status {long}")).code == Some(0));
     home.cli(&format!("detach {long}"));
     assert!(agent.wait().unwrap().success());

@@ -68,6 +68,8 @@ impl<'a> Toolchain<'a> {
             "-Clink-arg=--cpu-features=+allows-misaligned-mem-access".to_owned(),
             // With that, merged stores could be misaligned on the stack, which the kernel refuses.
             "-Clink-arg=--llvm-args=--combiner-store-merging=false".to_owned(),
+            // That pass rotates loops, and Linux 6.1 refuses one whose end falls into its head.
+            "-Clink-arg=--llvm-args=--disable-block-placement".to_owned(),
             // Otherwise clearing or copying a few words becomes a call to a loop over bytes.
             "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
             // Only tracing programs depend on this, so the object runs on any little-endian host.

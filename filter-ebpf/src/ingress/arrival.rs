@@ -1,31 +1,21 @@
 //! What every step works with, and how a rare step is kept out of the common path.
 
 use aya_ebpf::bindings::xdp_md;
-use filter_common::{address::Family, flow::Flow, generation::Generation};
+use filter_common::generation::Generation;
 
 use crate::parse::Packet;
 
-#[derive(Clone, Copy)]
 pub struct Arrival<'a> {
     pub ctx: *mut xdp_md,
     pub generation: &'a Generation,
     pub now_ns: u64,
     pub packet: &'a Packet,
-    /// The packet's. Where this is a constant, the code for the other family falls away.
-    pub family: Family,
-}
-
-impl Arrival<'_> {
-    #[inline(always)]
-    pub fn flow(&self) -> Flow {
-        Flow { family: self.family, ..self.packet.inbound_flow() }
-    }
 }
 
 /// Defines a step as a *global* BPF function, from an arrival and one number to a number.
 ///
 /// The verifier checks such a function once, where it checks any other again for each way of
-/// reaching it.
+/// reaching it. The step gets a copy of the packet, so that the original can stay in registers.
 macro_rules! out_of_line {
     ($(#[$doc:meta])* $visibility:vis fn $name:ident($arrival:ident, $argument:tt) -> u32 $body:block) => {
         $(#[$doc])*
@@ -55,12 +45,14 @@ macro_rules! out_of_line {
                     $crate::ingress::arrival::keep(value);
                 }
                 let $argument = argument;
-                let $arrival = &Arrival { ctx, generation, now_ns, packet, family: packet.family };
+                let $arrival = &Arrival { ctx, generation, now_ns, packet };
                 $body
             }
 
+            core::hint::cold_path();
+            let packet = *arrival.packet;
             // SAFETY: both pointers come from references.
-            unsafe { $name(arrival.ctx, arrival.generation, arrival.packet, arrival.now_ns, argument) }
+            unsafe { $name(arrival.ctx, arrival.generation, &raw const packet, arrival.now_ns, argument) }
         }
     };
 }

@@ -19,7 +19,10 @@ use crate::{
 pub enum Fate {
     Decided(Decision),
     /// It meets the limits of the rule in this slot.
-    Charged { slot: u16, overdraft: u64 },
+    Charged {
+        slot: u16,
+        overdraft: u64,
+    },
 }
 
 /// What becomes of a later fragment.
@@ -85,7 +88,7 @@ fn place(arrival: &Arrival) -> Option<(&'static Word, u64)> {
         protocol: 0,
         local_port: (id >> 16) as u16,
         peer_port: id as u16,
-        ..arrival.flow()
+        ..arrival.packet.inbound_flow()
     };
     let hash = datagram.hash(SECRET.load());
     let [place] = words(&maps::FRAGMENTS, hash as u32 % NOTES as u32)?;

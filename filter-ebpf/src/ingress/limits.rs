@@ -2,7 +2,7 @@
 
 use filter_common::{
     address::Family,
-    branchless::{at, min, opaque},
+    branchless::{min, opaque},
     bucket::{self, REFUSED, WAYS, Way},
     generation::{Limit, Rule},
     hash::{absorb, mix},
@@ -23,30 +23,32 @@ use crate::{
 #[inline(always)]
 pub fn charge(arrival: &Arrival, rule: &Rule, overdraft: u64) -> Option<Decision> {
     let is_syn = arrival.packet.role == Role::Syn;
-    let in_use = usize::from(*at(&rule.limits_in_use, is_syn.into()));
+    let in_use = usize::from(if is_syn { rule.limits_in_use[1] } else { rule.limits_in_use[0] });
 
+    if in_use == 0 {
+        return None;
+    }
     // The loops stay loops: unrolled, they would not fit the stack.
-    let limit = |index: usize| rule.limits.get(opaque(index as u64) as usize).filter(|_| index < in_use);
+    let limit = |index: usize| rule.limits.get(opaque(index as u64) as usize);
 
     // The first bucket needs no pass of its own, since `take` looks before it charges.
-    let mut index = 1;
-    while let Some(limit) = limit(index) {
+    for limit in (1..in_use).map_while(limit) {
         if !Bucket::of(arrival, rule, limit, overdraft)?.admits() {
             return Some(limit.refusal);
         }
-        index += 1;
     }
-    index = 0;
-    while let Some(limit) = limit(index) {
-        if !Bucket::of(arrival, rule, limit, overdraft)?.take(arrival.now_ns) {
-            if index > 0 {
-                refund(arrival, limit.refusal.0.into());
-            }
-            return Some(limit.refusal);
+    let (mut next, mut index) = (&rule.limits[0], 0);
+    while Bucket::of(arrival, rule, next, overdraft)?.take(arrival.now_ns) {
+        index += 1;
+        if index >= in_use {
+            return None;
         }
-        index += 1;
+        next = limit(index)?;
     }
-    None
+    if index > 0 {
+        refund(arrival, next.refusal.0.into());
+    }
+    Some(next.refusal)
 }
 
 out_of_line! {
@@ -84,6 +86,7 @@ impl Held {
     #[inline(always)]
     fn note(&self, admitted: bool) -> bool {
         if !admitted && self.seen & REFUSED == 0 {
+            core::hint::cold_path();
             self.key.compare_and_swap(self.seen, self.seen | REFUSED);
         }
         admitted
@@ -94,8 +97,12 @@ impl Bucket {
     #[inline(always)]
     fn of(arrival: &Arrival, rule: &Rule, limit: &Limit, overdraft: u64) -> Option<Self> {
         let packet = &arrival.packet;
-        let source = packet.source.masked(if arrival.family == Family::V4 { rule.source_mask[0] } else { rule.source_mask[1] });
-        let hash = mix(absorb(limit.salt ^ era(arrival.now_ns), arrival.family, source));
+        let source = packet.source.masked(if arrival.packet.family == Family::V4 {
+            rule.source_mask[0]
+        } else {
+            rule.source_mask[1]
+        });
+        let hash = mix(absorb(limit.salt ^ era(arrival.now_ns), arrival.packet.family, source));
         let length = packet.length.min(u16::MAX.into()) as u16;
         Some(Self {
             set: words(&maps::BUCKETS, hash as u32 & BUCKETS_MASK.load())?,
@@ -114,11 +121,18 @@ impl Bucket {
 
     #[inline(always)]
     fn find(&self) -> Option<Held> {
-        let holds = |way: usize| bucket::holds(self.set[way * 2].load(), self.key);
-        // If a race put the key into two ways, the sum is off. The way then fails the check
-        // below, and `claim` settles on one.
-        let way = self.way(holds(1) + holds(2) * 2 + holds(3) * 3);
-        (bucket::holds(way.seen, self.key) != 0).then_some(way)
+        // Jumps beat arithmetic here: a flooder is in the same way every time.
+        for [key, full_at] in self.set.as_chunks().0 {
+            let seen = key.load();
+            if bucket::is_key(seen, self.key) {
+                return Some(Held {
+                    key,
+                    seen,
+                    meter: Meter { full_at, epoch: seen & EPOCH_MASK },
+                });
+            }
+        }
+        None
     }
 
     /// Takes over the way that is worth least, unless the key has turned up meanwhile.
@@ -127,17 +141,21 @@ impl Bucket {
         let rank = |index: usize| {
             let way =
                 Way { key: self.set[index * 2].load(), full_at: self.set[index * 2 + 1].load() };
-            let foreign = opaque(bucket::holds(way.key, self.key).wrapping_sub(1));
-            ((way.worth(bucket_time(now_ns)) + 1) & foreign) * WAYS as u64 + index as u64
+            let worth = if bucket::is_key(way.key, self.key) {
+                0
+            } else {
+                way.worth(bucket_time(now_ns)) + 1
+            };
+            worth * WAYS as u64 + index as u64
         };
         let mut way = self.way(min(min(rank(0), rank(1)), min(rank(2), rank(3))));
-        if bucket::holds(way.seen, self.key) == 0 {
+        if !bucket::is_key(way.seen, self.key) {
             let claimed = bucket::successor(way.seen, self.key);
             let before = way.key.compare_and_swap(way.seen, claimed);
             way.seen = if before == way.seen { claimed } else { before };
             way.meter.epoch = way.seen & EPOCH_MASK;
         }
-        (bucket::holds(way.seen, self.key) != 0).then_some(way)
+        bucket::is_key(way.seen, self.key).then_some(way)
     }
 
     #[inline(always)]

@@ -2,51 +2,30 @@
 
 use filter_common::{
     address::{Address, Family},
-    generation::Generation,
-    lists::Class,
+    branchless::at,
+    lists::{Class, PAGE_CELLS, Page},
 };
 
 use super::Arrival;
 use crate::maps;
 
+/// What the lists say of an address, or `None` if it is on none.
 #[inline(always)]
-pub fn look_up(arrival: &Arrival, address: Address) -> Class {
-    let family = arrival.family;
+pub fn look_up(arrival: &Arrival, address: Address) -> Option<&'static Class> {
     let [v4, v6] = &arrival.generation.lists;
-    if !if family == Family::V4 { v4 } else { v6 }.may_hold(address) {
-        return Class::default();
+    let directory = if arrival.packet.family == Family::V4 { v4 } else { v6 };
+    if !directory.may_hold(arrival.packet.family, address) {
+        return None;
     }
-    let mut found = Class::default();
-    // SAFETY: both pointers come from references.
-    unsafe { search(arrival.generation, family as u32, address.high, address.low, &raw mut found) };
-    found
-}
-
-/// A global function, like those of [`out_of_line`](super::out_of_line).
-///
-/// # Safety
-/// The pointers must be valid or null.
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn search(
-    generation: *const Generation,
-    family: u32,
-    high: u64,
-    low: u64,
-    found: *mut Class,
-) -> u32 {
-    // SAFETY: the caller vouches for the pointers.
-    let (generation, found) = unsafe { (generation.as_ref(), found.as_mut()) };
-    let Some(generation) = generation else { return 0 };
-    let Some(cells) = maps::CELLS.get(generation.cells_slot as u32) else { return 0 };
-    let ([v4, v6], address) = (&generation.lists, Address { high, low });
-    let class = if family == Family::V4 as u32 {
-        v4.search(Family::V4, address, |cell| cells.get(cell))
-    } else {
-        v6.search(Family::V6, address, |cell| cells.get(cell))
-    };
-    let Some(class) = class else { return 0 };
-    let Some(found) = found else { return 0 };
-    *found = *class;
-    1
+    let pages = maps::CELLS.get(arrival.generation.cells_slot as u32)?;
+    let mut last: Option<(u32, &Page)> = None;
+    directory.search(arrival.packet.family, address, |cell| {
+        let number = cell / PAGE_CELLS as u32;
+        let page = match last {
+            Some((known, page)) if known == number => page,
+            _ => pages.get(number)?,
+        };
+        last = Some((number, page));
+        Some(at(&page.cells, cell as usize))
+    })
 }

@@ -11,16 +11,25 @@ mod rules;
 mod sockets;
 mod upkeep;
 
+use core::hint::cold_path;
+
 use aya_ebpf::{
-    bindings::xdp_action::{XDP_DROP, XDP_PASS},
+    bindings::{
+        xdp_action::{XDP_DROP, XDP_PASS},
+        xdp_md,
+    },
     programs::XdpContext,
 };
 use filter_common::{
     address::Family,
+    generation::Generation,
     verdict::{Decision, Outcome, Reason},
 };
 
-use self::{arrival::{Arrival, out_of_line}, fragments::Fate};
+use self::{
+    arrival::{Arrival, out_of_line},
+    fragments::Fate,
+};
 use crate::{
     maps,
     parse::{self, Fragment, Frame, Framing, Packet},
@@ -30,21 +39,47 @@ use crate::{
 #[inline(always)]
 pub fn filter(ctx: &XdpContext, framing: Framing) -> u32 {
     let Some(generation) = maps::generation() else { return XDP_PASS };
-    let mut packet = Packet::EMPTY;
-    if let Err(reason) = parse::ingress(ctx, framing, &mut packet) {
-        return count(generation.outcome(reason), ctx.whole_length().unwrap_or(0));
+    // The usual frames get their own copies of the steps, in which much is constant.
+    if let Framing::Ethernet = framing {
+        if let Some(packet) = parse::usual(ctx, Family::V4) {
+            return judge(ctx.ctx, generation, &packet);
+        }
+        if let Some(packet) = parse::usual(ctx, Family::V6) {
+            return judge(ctx.ctx, generation, &packet);
+        }
     }
-    // Each family gets its own copy of the steps, in which it is a constant.
-    let (ctx, now_ns, packet) = (ctx.ctx, settings::now_ns(), &packet);
-    match packet.family {
-        Family::V4 => judge(&Arrival { ctx, generation, now_ns, packet, family: Family::V4 }),
-        Family::V6 => judge(&Arrival { ctx, generation, now_ns, packet, family: Family::V6 }),
+    cold_path();
+    let mut packet = Packet::EMPTY;
+    // SAFETY: the context is this program's, and the packet is a local.
+    match unsafe { parse_any(ctx.ctx, framing as u32, &raw mut packet) } {
+        PARSED => judge(ctx.ctx, generation, &packet),
+        decision => count(generation.outcome(Decision(decision)), ctx.whole_length().unwrap_or(0)),
+    }
+}
+
+/// No decision has this number.
+const PARSED: u32 = u32::MAX;
+
+/// Returns [`PARSED`], or the decision for a frame that has no source address. It is a global
+/// function, like those of [`out_of_line`].
+///
+/// # Safety
+/// `ctx` must be the program's context, and `packet` valid or null.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn parse_any(ctx: *mut xdp_md, framing: u32, packet: *mut Packet) -> u32 {
+    let framing = if framing == Framing::Ip as u32 { Framing::Ip } else { Framing::Ethernet };
+    // SAFETY: the caller vouches for the pointer.
+    let packet = unsafe { packet.as_mut() }.ok_or(Reason::Malformed);
+    match packet.and_then(|packet| packet.parse(&XdpContext::new(ctx), framing)) {
+        Ok(()) => PARSED,
+        Err(reason) => Decision::from(reason).0,
     }
 }
 
 #[inline(always)]
-fn judge(arrival: &Arrival) -> u32 {
-    let Arrival { generation, packet, .. } = *arrival;
+fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet) -> u32 {
+    let arrival = &Arrival { ctx, generation, now_ns: settings::now_ns(), packet };
     let decision = decide(arrival);
     let outcome = generation.outcome(decision);
 
@@ -62,9 +97,12 @@ fn judge(arrival: &Arrival) -> u32 {
 #[inline(always)]
 fn decide(arrival: &Arrival) -> Decision {
     let packet = arrival.packet;
-    let source = lists::look_up(arrival, packet.source);
-    if source.allowed_until > arrival.now_ns {
-        return Reason::AllowList.into();
+    let (mut blocked, mut from_row) = (false, 0);
+    if let Some(class) = lists::look_up(arrival, packet.source) {
+        if class.allowed_until > arrival.now_ns {
+            return Reason::AllowList.into();
+        }
+        (blocked, from_row) = (class.blocked_until > arrival.now_ns, class.from_row);
     }
     if let Some(fault) = packet.fault {
         return fault.reason().into();
@@ -72,7 +110,7 @@ fn decide(arrival: &Arrival) -> Decision {
     if upkeep::passes(arrival) {
         return Reason::Upkeep.into();
     }
-    if source.blocked_until > arrival.now_ns {
+    if blocked {
         return Reason::BlockList.into();
     }
 
@@ -84,7 +122,7 @@ fn decide(arrival: &Arrival) -> Decision {
     } else if replies::is_reply(arrival) {
         return Reason::Reply.into();
     } else {
-        (rules::first_match(arrival, source.from_row), 0)
+        (rules::first_match(arrival, from_row), 0)
     };
     let rule = arrival.generation.rule(slot);
     limits::charge(arrival, rule, overdraft).unwrap_or(rule.decision)

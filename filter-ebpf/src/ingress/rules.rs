@@ -37,7 +37,7 @@ fn first_narrow_match(arrival: &Arrival, candidates: u16, from_row: u32) -> u16 
     let (matcher, packet) = (&arrival.generation.matcher, &arrival.packet);
     let to_row = match matcher.uses_destination {
         0 => 0,
-        _ => lists::look_up(arrival, packet.destination).to_row,
+        _ => lists::look_up(arrival, packet.destination).map_or(0, |class| class.to_row),
     };
     let source_port_row = *at(&matcher.source_port_row, packet.source_port.into());
 

@@ -18,16 +18,17 @@ use crate::{
 #[inline(always)]
 pub fn passes(arrival: &Arrival) -> bool {
     let packet = &arrival.packet;
-    let budget = match (packet.role, packet.source_port, packet.destination_port, arrival.family) {
-        (Role::Datagram, 67, 68, Family::V4) | (Role::Datagram, 547, 546, Family::V6) => {
-            Budget::Dhcp
-        }
-        // No router forwards a packet without lowering this, so it comes from the link.
-        (Role::NeighbourDiscovery, ..) if packet.hop_limit == 255 => Budget::NeighbourDiscovery,
-        (Role::Multicast, ..) if packet.hop_limit == 1 => Budget::Multicast,
-        (Role::IcmpError, ..) => Budget::IcmpErrors,
-        _ => return false,
-    };
+    let budget =
+        match (packet.role, packet.source_port, packet.destination_port, arrival.packet.family) {
+            (Role::Datagram, 67, 68, Family::V4) | (Role::Datagram, 547, 546, Family::V6) => {
+                Budget::Dhcp
+            }
+            // No router forwards a packet without lowering this, so it comes from the link.
+            (Role::NeighbourDiscovery, ..) if packet.hop_limit == 255 => Budget::NeighbourDiscovery,
+            (Role::Multicast, ..) if packet.hop_limit == 1 => Budget::Multicast,
+            (Role::IcmpError, ..) => Budget::IcmpErrors,
+            _ => return false,
+        };
     packet.fragment == Fragment::Whole && within_budget(arrival, budget as u64) != 0
 }
 
@@ -43,7 +44,8 @@ out_of_line! {
 #[inline(always)]
 fn quotes_known_flow(arrival: &Arrival) -> bool {
     quoted_flow(arrival).is_some_and(|flow| {
-        flows::opened(&flow, flow_time(arrival.now_ns)).is_some()
+        flows::port(flow.local_port)
+            .is_some_and(|port| flows::opened(&flow, port, flow_time(arrival.now_ns)).is_some())
             || (flow.protocol == TCP && sockets::has_tcp_connection(arrival.ctx, &flow))
     })
 }
@@ -52,7 +54,7 @@ fn quotes_known_flow(arrival: &Arrival) -> bool {
 #[inline(always)]
 fn quoted_flow(arrival: &Arrival) -> Option<Flow> {
     const ICMP_HEADER: u32 = 8;
-    let family = arrival.family;
+    let family = arrival.packet.family;
     let ip = arrival.packet.transport_offset + ICMP_HEADER;
     let (protocol, local, peer, header_length) = match family {
         Family::V4 => {

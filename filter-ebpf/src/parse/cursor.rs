@@ -67,6 +67,7 @@ impl Cursor {
         // Without the barrier the compiler may restate the check in a form that the verifier
         // does not take for one.
         if opaque((self.at + size_of::<T>()) as u64) > self.end as u64 {
+            core::hint::cold_path();
             return None;
         }
         // SAFETY: the bytes lie within the frame, which outlives the program's run, and a header

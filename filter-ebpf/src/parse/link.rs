@@ -27,11 +27,7 @@ pub enum Framing {
 
 /// Moves the cursor to the IP header.
 #[inline(always)]
-pub fn parse(
-    cursor: &mut Cursor,
-    framing: Framing,
-    packet: &mut Packet,
-) -> Result<Family, Reason> {
+pub fn parse(cursor: &mut Cursor, framing: Framing, packet: &mut Packet) -> Result<Family, Reason> {
     if let Framing::Ip = framing {
         return match cursor.peek::<u8>().ok_or(Reason::Malformed)? >> 4 {
             4 => Ok(Family::V4),

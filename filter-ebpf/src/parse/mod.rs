@@ -1,12 +1,11 @@
 //! Step 1: from a frame to the few fields that the other steps use.
 
-mod arriving;
 mod cursor;
 mod link;
 mod network;
 mod transport;
+mod usual;
 
-pub use arriving::ingress;
 pub use cursor::{Frame, header_mut};
 use filter_common::{
     address::{Address, Family},
@@ -14,6 +13,7 @@ use filter_common::{
     verdict::Reason,
 };
 pub use link::Framing;
+pub use usual::usual;
 
 use self::cursor::Cursor;
 
@@ -60,6 +60,7 @@ impl Fault {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Packet {
     pub source: Address,
     pub destination: Address,
@@ -108,7 +109,12 @@ impl Packet {
     }
 
     #[inline(always)]
-    fn parse_ip(&mut self, frame: &impl Frame, mut cursor: Cursor, family: Family) -> Result<(), Reason> {
+    fn parse_ip(
+        &mut self,
+        frame: &impl Frame,
+        mut cursor: Cursor,
+        family: Family,
+    ) -> Result<(), Reason> {
         self.family = family;
         let payload = match family {
             Family::V4 => network::ipv4(&mut cursor, frame, self),

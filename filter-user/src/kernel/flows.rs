@@ -6,7 +6,7 @@ use anyhow::Result;
 use aya::maps::HashMap;
 use filter_common::{
     address::Family,
-    flow::{self, Flow, Note, Ports, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
+    flow::{self, Flow, Note, Port, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
     protocol::TCP,
 };
 
@@ -18,7 +18,7 @@ impl Filter {
     pub fn note_opened(&mut self, connections: &[Connection]) -> Result<()> {
         let now = flow_time(self.probe()?.now_ns);
         let mut sets = Mapped::<flow::Set>::new(self.array("OPENED")?)?;
-        let ports = &mut Mapped::<Ports>::new(self.array("PORTS")?)?[0];
+        let mut ports = Mapped::<Port>::new(self.array("PORTS")?)?;
         for &Connection { protocol, local, peer } in connections {
             let flow = Flow {
                 family: Family::of(local.ip()),
@@ -35,7 +35,7 @@ impl Filter {
             let way = known.unwrap_or_else(|| flow::oldest(|way| set[way]));
             set[way] =
                 Note::new(hash, false, now + if protocol == TCP { TCP_IDLE } else { UDP_IDLE });
-            ports.opened[usize::from(local.port())] = 1;
+            ports[usize::from(local.port())].opened = 1;
         }
         Ok(())
     }
@@ -43,8 +43,10 @@ impl Filter {
     /// Notes UDP ports on which peers may have begun flows before the filter could see it.
     pub fn note_serving(&mut self, udp_ports: &[u16]) -> Result<()> {
         let until = flow_time(self.probe()?.now_ns) + SERVING_IDLE;
-        let ports = &mut Mapped::<Ports>::new(self.array("PORTS")?)?[0];
-        udp_ports.iter().for_each(|&port| ports.serving_until[usize::from(port)] = until);
+        let mut ports = Mapped::<Port>::new(self.array("PORTS")?)?;
+        for &port in udp_ports {
+            ports[usize::from(port)].serving_until = until;
+        }
         Ok(())
     }
 

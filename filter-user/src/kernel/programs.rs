@@ -1,7 +1,9 @@
 //! Loads each program when it is first needed, and runs it on a frame of the caller's.
 
 use anyhow::{Context, Error, Result, anyhow};
-use aya::programs::{Program, ProgramError, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp};
+use aya::programs::{
+    Program, ProgramError, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp,
+};
 use filter_common::generation::Probe;
 
 use super::Filter;

@@ -1,11 +1,13 @@
 //! Puts policies and list changes in force.
 
+use std::os::fd::AsFd;
+
 use anyhow::{Context, Result};
 use aya::maps::{ArrayOfMaps, MapData};
 use filter_common::{
     BPF_F_INNER_MAP,
     generation::{BudgetState, Generation},
-    lists::{Cell, Link},
+    lists::{Cell, Link, PAGE_CELLS, Page},
 };
 
 use super::{
@@ -19,8 +21,8 @@ use crate::{
     tables::{self, Ground, Place, Timed},
 };
 
-/// Room for changes in place: 1 MB, or a quarter of the lists if that is more.
-const LEAST_SPARE_CELLS: usize = 16_384;
+/// Room for changes in place: 512 KB, or a quarter of the lists if that is more.
+const LEAST_SPARE_CELLS: usize = 8192;
 /// With more ranges than this in one change, building the lists anew is quicker.
 const MAX_RANGES_IN_PLACE: usize = 256;
 
@@ -57,12 +59,14 @@ impl Filter {
         // Each of these writes returns only once no packet can be using what it replaced.
         self.set_inner("CELLS", slot, &built.cells)?;
         self.set_inner("GENERATION", 0, &built.generation)?;
+        let cells = MapData::from_fd(built.cells.fd().as_fd().try_clone_to_owned()?)?;
         let previous = self.published.replace(built);
         // A debt run up under one budget means nothing under another.
         if previous.is_none_or(|previous| previous.budgets != policy.budgets) {
             Mapped::<BudgetState>::new(self.array("BUDGETS")?)?.fill(BudgetState::default());
         }
-        self.set_inner("CELLS", 1 - slot, &create_array::<Cell>(1, BPF_F_INNER_MAP)?)?;
+        // This frees the previous cells.
+        self.set_inner("CELLS", 1 - slot, &cells)?;
         self.counters.retire_all_but(policy)
     }
 
@@ -95,8 +99,9 @@ impl Filter {
         let used = tables::compile_lists(tables, &ground, timed)?;
 
         let spare = LEAST_SPARE_CELLS.max(used.len() / 4);
-        let cells = create_array::<Cell>(used.len() + spare, BPF_F_INNER_MAP)?;
-        Mapped::new(&cells)?[..used.len()].copy_from_slice(&used);
+        let cells =
+            create_array::<Page>((used.len() + spare).div_ceil(PAGE_CELLS), BPF_F_INNER_MAP)?;
+        as_cells(&mut Mapped::new(&cells)?)[..used.len()].copy_from_slice(&used);
         Ok(Published { generation, cells, cells_used: used.len(), ground, budgets: policy.budgets })
     }
 
@@ -109,10 +114,10 @@ impl Filter {
         let timed = self.timed(entries)?;
         let Some(live) = &mut self.published else { return Ok(false) };
         let generation = &mut Mapped::<Generation>::new(&live.generation)?[0];
-        let mut cells = Mapped::<Cell>::new(&live.cells)?;
+        let mut cells = Mapped::<Page>::new(&live.cells)?;
 
         for &range in changed {
-            let (used, spare) = cells.split_at_mut(live.cells_used);
+            let (used, spare) = as_cells(&mut cells).split_at_mut(live.cells_used);
             let patch = tables::patch_lists(generation, used, &live.ground, range, &timed)?;
             let Some(patch) = patch.filter(|patch| patch.cells.len() <= spare.len()) else {
                 return Ok(false);
@@ -151,4 +156,8 @@ impl Filter {
             .set(slot, inner, 0)
             .context("the kernel refused the new tables")
     }
+}
+
+fn as_cells(pages: &mut Mapped<Page>) -> &mut [Cell] {
+    bytemuck::cast_slice_mut(pages)
 }

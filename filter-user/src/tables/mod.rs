@@ -94,7 +94,7 @@ pub fn patch_lists(
     let family = changed.family();
     let directory = &mut generation.lists[family as usize];
     let Some(targets) = tree::Targets::find(directory, cells, changed) else { return Ok(None) };
-    if !sieve::admit(directory, changed.span()) {
+    if !sieve::admit(directory, family, changed.span()) {
         return Ok(None);
     }
     let window = targets.span();

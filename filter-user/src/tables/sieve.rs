@@ -10,10 +10,9 @@ use crate::range::Span;
 
 /// 8 KB, which stays in the first-level cache.
 const LEAST_BITS: u32 = 16;
-/// With 2^6 bits for each listed prefix, under 2% of other addresses are searched for in vain.
-const SPARE_BITS: u32 = 6;
-/// Any large odd number; this one is 2^64 divided by the golden ratio.
-const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+/// With 2^4 bits or more for each listed prefix, at most 6% of other addresses are searched for in
+/// vain. More bits would cost every packet a cache miss.
+const SPARE_BITS: u32 = 4;
 /// The most bits that a change in place may set.
 const MAX_ADMITTED: u64 = 1 << 12;
 
@@ -23,10 +22,9 @@ pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
     let bits_for =
         |prefixes: u64| (prefixes.max(1).ilog2() + 1 + SPARE_BITS).clamp(LEAST_BITS, SIEVE_BITS);
 
-    let (length, bits, multiplier) = match family {
-        // A bit for each prefix, which wide ranges cannot crowd.
-        Family::V4 => (bits_for(ranges), bits_for(ranges), 1),
-        // IPv6 is too sparse for that, so hash the longest prefixes of which there are few enough.
+    let (length, bits) = match family {
+        Family::V4 => (bits_for(ranges), bits_for(ranges)),
+        // The longest prefixes of which there are few enough.
         Family::V6 => {
             let most = (2 * ranges).max(1 << 16);
             let count = |length| {
@@ -34,19 +32,18 @@ pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
             };
             let length =
                 [48, 40, 32, 28, 24, 20].into_iter().find(|&it| count(it) <= most).unwrap_or(16);
-            (length, bits_for(count(length)), SCATTER)
+            (length, bits_for(count(length)))
         }
     };
-    directory.sieve =
-        Sieve { prefix_mask: Address::mask(length).high, multiplier, shift: (64 - bits).into() };
-    listed.for_each(|span| set_bits(directory, span));
+    directory.sieve = Sieve { prefix_mask: Address::mask(length).high, shift: (64 - bits).into() };
+    listed.for_each(|span| set_bits(directory, family, span));
 }
 
 /// Sets the bits of a range, unless there are too many. Bits are cleared only by a rebuild.
-pub fn admit(directory: &mut Directory, span: Span) -> bool {
+pub fn admit(directory: &mut Directory, family: Family, span: Span) -> bool {
     let fits = prefixes(span, directory.sieve.prefix_mask.count_ones()) <= MAX_ADMITTED;
     if fits {
-        set_bits(directory, span);
+        set_bits(directory, family, span);
     }
     fits
 }
@@ -56,10 +53,10 @@ fn prefixes(span: Span, length: u32) -> u64 {
     ((span.last >> (128 - length)) - (span.first >> (128 - length))) as u64 + 1
 }
 
-fn set_bits(directory: &mut Directory, span: Span) {
+fn set_bits(directory: &mut Directory, family: Family, span: Span) {
     let length = directory.sieve.prefix_mask.count_ones();
     for prefix in (span.first >> (128 - length)) as u64..=(span.last >> (128 - length)) as u64 {
-        let (word, bit) = directory.sieve.place(prefix << (64 - length));
+        let (word, bit) = directory.sieve.place(family, prefix << (64 - length));
         directory.bitmap[word] |= 1 << bit;
     }
 }

@@ -74,7 +74,8 @@ impl Lists {
             let (directory, address) =
                 (&self.generation.lists[family as usize], Address::from(probe.first()));
             let class = directory.search(family, address, |cell| self.cells.get(cell as usize));
-            let class = class.filter(|_| directory.may_hold(address)).copied().unwrap_or_default();
+            let class =
+                class.filter(|_| directory.may_hold(family, address)).copied().unwrap_or_default();
             assert_eq!(
                 (class.allowed_until, class.blocked_until),
                 (until(List::Allow), until(List::Block)),

@@ -1,0 +1,61 @@
+//! A short cut through the parser for the usual frame.
+
+use filter_common::{
+    address::Family,
+    protocol::{TCP, UDP},
+};
+use network_types::{
+    eth::EthHdr,
+    ip::{Ipv4Hdr, Ipv6Hdr},
+};
+
+use super::{
+    Cursor, Fragment, Frame, Packet,
+    link::{IPV4, IPV6},
+};
+
+/// A sound, whole TCP or UDP packet of this family in one Ethernet frame, with no tags, options
+/// or extension headers. These checks let the compiler drop most of the parser.
+#[inline(always)]
+pub fn usual(frame: &impl Frame, family: Family) -> Option<Packet> {
+    const FRAGMENTED: u16 = 0x3fff;
+
+    let frame = &FirstBuffer(frame.start(), frame.end());
+    let (mut cursor, mut packet) = (Cursor::new(frame), Packet::EMPTY);
+    let &[.., first, second] = cursor.peek::<[u8; EthHdr::LEN]>()?;
+    cursor.skip(EthHdr::LEN as u32);
+    let protocol = match (u16::from_ne_bytes([first, second]), family) {
+        (IPV4, Family::V4) => {
+            let plain =
+                |it: &&Ipv4Hdr| it.vihl == 0x45 && u16::from_be_bytes(it.frags) & FRAGMENTED == 0;
+            cursor.peek().filter(plain)?.proto
+        }
+        (IPV6, Family::V6) => cursor.peek::<Ipv6Hdr>()?.next_hdr,
+        _ => return None,
+    };
+    if !matches!(protocol, TCP | UDP) {
+        return None;
+    }
+    packet.parse_ip(frame, cursor, family).ok()?;
+    (packet.fault.is_none() && packet.fragment == Fragment::Whole).then_some(packet)
+}
+
+/// A frame as if it ended with its first buffer.
+struct FirstBuffer(usize, usize);
+
+impl Frame for FirstBuffer {
+    #[inline(always)]
+    fn start(&self) -> usize {
+        self.0
+    }
+
+    #[inline(always)]
+    fn end(&self) -> usize {
+        self.1
+    }
+
+    #[inline(always)]
+    fn whole_length(&self) -> Option<u32> {
+        None
+    }
+}
