@@ -34,3 +34,28 @@ pub const BPF_F_INNER_MAP: usize = 1 << 12;
 
 /// The most interfaces that one agent filters, counting the VLANs and bonds above them.
 pub const MAX_INTERFACES: usize = 4096;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Catches most changes to a pinned layout. If it fails, raise the version with the sizes.
+    #[test]
+    fn the_layout_version_goes_with_these_sizes() {
+        let sizes = [
+            size_of::<generation::Generation>(),
+            size_of::<generation::Rule>(),
+            size_of::<lists::Class>(),
+            size_of::<lists::Page>(),
+            size_of::<bucket::Set>(),
+            size_of::<flow::Set>(),
+            size_of::<flow::Port>(),
+            fragment::NOTES,
+            verdict::COUNTERS,
+        ];
+        assert_eq!(
+            (LAYOUT_VERSION, sizes),
+            (1, [6_950_128, 224, 24, 1 << 22, 64, 64, 16, 65_536, 16_384])
+        );
+    }
+}

@@ -1,5 +1,7 @@
 //! The entry points: one pair for each way in which a link frames its packets.
 
+#![expect(clippy::needless_pass_by_value, reason = "aya's macros fix these signatures")]
+
 use aya_ebpf::{
     bindings::xdp_action::XDP_PASS,
     macros::{classifier, xdp},

@@ -86,7 +86,8 @@ impl Union {
 pub struct AddressSet([Union; 2]);
 
 impl AddressSet {
-    pub fn new<'a>(ranges: impl IntoIterator<Item = &'a AddressRange> + Clone) -> Self {
+    pub fn new<'a>(ranges: impl IntoIterator<Item = &'a AddressRange, IntoIter: Clone>) -> Self {
+        let ranges = ranges.into_iter();
         Self(Family::ALL.map(|family| Union::of_family(ranges.clone(), family)))
     }
 

@@ -23,7 +23,7 @@ fn frames(name: &str) -> Vec<Vec<u8>> {
                 match block {
                     PcapBlockOwned::Legacy(it) => frames.push(it.data.to_vec()),
                     PcapBlockOwned::NG(Block::EnhancedPacket(it)) => {
-                        frames.push(it.data[..it.caplen as usize].to_vec())
+                        frames.push(it.data[..it.caplen as usize].to_vec());
                     }
                     _ => {}
                 }

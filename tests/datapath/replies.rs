@@ -147,3 +147,19 @@ fn no_inbound_flood_spoils_the_hosts_own_queries() {
         });
     }
 }
+
+#[test]
+fn the_first_client_of_a_crowded_port_gains_nothing_and_the_port_recovers() {
+    with_udp_server("", |filter| {
+        let packet = |n| Packet::udp(address(Family::V4, n), 5000, 7);
+        (1000..6000).for_each(|n| assert!(filter.passes(&packet(n).frame())));
+        assert!(filter.passes(&packet(2).frame()));
+        filter.advance(seconds(20));
+        filter.send(&packet(2).reversed().frame());
+        assert_eq!(filter.verdict(&packet(2).frame()), "passed: within-limits of all");
+
+        filter.advance(seconds(60));
+        filter.send(&packet(3).reversed().frame());
+        assert_eq!(filter.verdict(&packet(3).frame()), REPLY);
+    });
+}

@@ -121,7 +121,7 @@ fn clients_that_stall_or_send_garbage_hold_up_nobody() {
     };
 
     let mut stalled: Vec<_> = (0..100).map(|_| send(b"{\"add\":")).collect();
-    let deep = [&b"{\"add\":{\"x\":"[..], &[b'['; 50_000], b"\n"].concat();
+    let deep = [&b"{\"add\":{\"x\":"[..], &vec![b'['; 50_000], b"\n"].concat();
     for garbage in [&b"\xff\x00GET / HTTP/1.0\n"[..], b"{\"add\":{}}\n", b"\"nonsense\"\n", &deep] {
         assert!(answer(send(garbage)).starts_with("{\"Err\":\"the "));
     }

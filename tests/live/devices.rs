@@ -78,7 +78,7 @@ mod every_kernel {
                 let socket = traffic::udp_socket(&network.clients, address(family, 3), 0);
                 assert!(traffic::echoes(&socket, server(family, ECHO), 8900, PATIENCE));
                 (0..15).for_each(|_| {
-                    wire.send(&Packet::udp(address(family, 10 + round), 1, 9).sized(9000).frame())
+                    wire.send(&Packet::udp(address(family, 10 + round), 1, 9).sized(9000).frame());
                 });
             }
             eventually("all are counted", || {

@@ -29,7 +29,7 @@ fn a_flooder_is_held_to_its_rate_while_another_client_is_untouched() {
 
         let start = Instant::now();
         let flood = traffic::Background::repeat(move |_| {
-            drop(socket.send_to(b"flood", server(family, ECHO)))
+            drop(socket.send_to(b"flood", server(family, ECHO)));
         });
         for _ in 0..200 {
             assert!(traffic::echoes(&client, server(family, ECHO), 8, PATIENCE));
@@ -78,7 +78,7 @@ fn a_prefix_blocks_exactly_its_addresses_and_outlasts_a_nested_one() {
             addresses
                 .into_iter()
                 .zip(reaches)
-                .for_each(|(from, it)| assert_reaches(&network, from, it))
+                .for_each(|(from, it)| assert_reaches(&network, from, it));
         };
 
         home.cli(&format!("block add {wide} {nested}"));

@@ -35,7 +35,7 @@ fn downloads_and_queries_get_through(treatment: &str) {
         (&network.server, Family::V6),
     ] {
         let mut stream = traffic::connect(host, any(family), peer(family, 80), PATIENCE).unwrap();
-        traffic::download(&mut stream, 100_000_000).unwrap();
+        traffic::download(&mut stream, 1_000_000_000).unwrap();
         assert!(
             host.sh(&format!("ping -q -f -c 300 {}", address(family, 2))).contains(" 300 received")
         );

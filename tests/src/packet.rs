@@ -7,7 +7,7 @@ use filter_common::address::Family;
 
 use crate::network::{CLIENT_MAC, SERVER_MAC};
 
-/// Test address number `n`: 198.18.0.0 + n, or the first address of the nth /64 in 2001:db8::/32.
+/// Test address number `n`: 198.18.0.0 + n, or the first address of the nth /64 in `2001:db8::/32`.
 /// The server is number 1.
 pub fn address(family: Family, n: u32) -> IpAddr {
     match family {

@@ -48,9 +48,7 @@ fn admits(ctx: &XdpContext) -> Option<bool> {
     } else if ether_type == EtherType::Ipv6 as u16 {
         let source = &header::<Ipv6Hdr>(ctx, EthHdr::LEN)?.src_addr;
         // A word at a time, because the key's address is not aligned for more.
-        // SAFETY: the four words are the source's, and BPF loads from a frame need no alignment.
-        let word =
-            |i| unsafe { source.as_ptr().cast::<[u8; 4]>().add(i).cast::<u32>().read_volatile() };
+        let word = |i: usize| u32::from_ne_bytes(source.as_chunks().0[i]);
         let words = [word(0), word(1), word(2), word(3)];
         (
             BLOCKED_V6.get(Key::new(128, words)).is_some(),

@@ -3,6 +3,7 @@
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 #![cfg_attr(
     target_arch = "bpf",
+    expect(clippy::needless_pass_by_value, reason = "aya's macros fix the programs' signatures"),
     expect(unsafe_code, reason = "packets and maps are raw memory"),
     expect(clippy::inline_always, reason = "the programs under comparison make no calls either")
 )]

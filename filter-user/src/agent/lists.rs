@@ -26,10 +26,10 @@ impl Agent {
         let policy = &self.active.policy;
         match list {
             List::Block if !force => {
-                guard::check_block(ranges, expires_at, policy, &self.database)?
+                guard::check_block(ranges, expires_at, policy, &self.database)?;
             }
             List::Allow if replace && !force => {
-                guard::check_disallow(tag, |_| true, ranges, policy, &self.database)?
+                guard::check_disallow(tag, |_| true, ranges, policy, &self.database)?;
             }
             _ => {}
         }
@@ -148,7 +148,7 @@ impl Agent {
         let everything = Family::ALL.map(AddressRange::all);
         for &range in if blocks.len() <= MAX_NAMED { blocks } else { &everything } {
             self.database.get()?.overlapping(range, |it| {
-                allows.extend((it.list == List::Allow).then_some(it.range))
+                allows.extend((it.list == List::Allow).then_some(it.range));
             })?;
         }
         let allowed = AddressSet::new(&allows);

@@ -141,8 +141,11 @@ pub enum ListCommand {
 
 #[derive(Debug, Args)]
 pub struct Addresses {
-    /// Like 192.0.2.7, 2001:db8::/48 or 192.0.2.1-192.0.2.9
-    #[arg(value_name = "ADDR", required = true)]
+    #[arg(
+        value_name = "ADDR",
+        required = true,
+        help = "Like 192.0.2.7, 2001:db8::/48 or 192.0.2.1-192.0.2.9"
+    )]
     pub ranges: Vec<AddressRange>,
 }
 

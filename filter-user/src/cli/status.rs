@@ -56,5 +56,6 @@ fn describe(status: &Status) -> String {
     );
     lines.extend(status.warnings.iter().map(|warning| ("warning", warning.clone())));
     lines.extend(status.problems.iter().map(|problem| ("problem", problem.clone())));
-    lines.iter().map(|(label, text)| format!("{label:<10} {}\n", printable(text))).collect()
+    let lines = lines.iter().map(|(label, text)| format!("{label:<10} {}\n", printable(text)));
+    lines.collect::<Vec<_>>().concat()
 }

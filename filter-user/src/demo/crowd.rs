@@ -25,7 +25,7 @@ const FLOOD_PAUSE: Duration = Duration::from_micros(100);
 const HEAD_START: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Serialize)]
-pub struct Served {
+pub struct Visits {
     pub requests: usize,
     pub served: usize,
     pub median_ms: Option<f64>,
@@ -33,7 +33,7 @@ pub struct Served {
 }
 
 /// Requests come at a steady rate, whether or not earlier ones were answered.
-pub fn visit(clients: &[IpAddr], server: SocketAddr, duration: Duration) -> Served {
+pub fn visit(clients: &[IpAddr], server: SocketAddr, duration: Duration) -> Visits {
     let requests = duration.as_secs() as usize * REQUESTS_PER_SECOND as usize;
     thread::sleep(HEAD_START);
     let mut times: Vec<_> = thread::scope(|scope| {
@@ -48,7 +48,7 @@ pub fn visit(clients: &[IpAddr], server: SocketAddr, duration: Duration) -> Serv
     let percentile = |percent: usize| {
         times.get(times.len() * percent / 100).map(|time| time.as_secs_f64() * 1e3)
     };
-    Served { requests, served: times.len(), median_ms: percentile(50), p99_ms: percentile(99) }
+    Visits { requests, served: times.len(), median_ms: percentile(50), p99_ms: percentile(99) }
 }
 
 fn request(client: IpAddr, server: SocketAddr) -> io::Result<Duration> {

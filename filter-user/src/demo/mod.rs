@@ -12,7 +12,7 @@ use std::{fmt, net::SocketAddr, sync::atomic::AtomicBool, thread, time::Duration
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use self::{crowd::Served, namespace::Namespace};
+use self::{crowd::Visits, namespace::Namespace};
 use crate::{
     host,
     kernel::{self, Filter},
@@ -43,7 +43,7 @@ pub struct Report {
 #[derive(Debug, Serialize)]
 pub struct Round {
     #[serde(flatten)]
-    pub clients: Served,
+    pub clients: Visits,
     /// Connections that the flooder began.
     pub flood_attempts: u64,
     /// Packets that the filter dropped.

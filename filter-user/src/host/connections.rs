@@ -103,7 +103,7 @@ pub fn tracked_connections(mut visit: impl FnMut(IpAddr, Connection)) -> Result<
                 ConntrackAttribute::CtaTupleOrig(tuple) => original = as_received(tuple),
                 ConntrackAttribute::CtaTupleReply(tuple) => reply = as_received(tuple),
                 ConntrackAttribute::CtaStatus(status) => {
-                    answered = status.contains(Status::SeenReply)
+                    answered = status.contains(Status::SeenReply);
                 }
                 _ => {}
             }

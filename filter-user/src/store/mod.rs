@@ -35,9 +35,9 @@ impl Store {
             let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
             created.with_context(|| format!("cannot create the database {}", path.display()))?;
         }
-        let connection = Connection::open(path).map_err(|error| explain(path, error.into()))?;
+        let connection = Connection::open(path).map_err(|error| explain(path, &error.into()))?;
         let mut store = Self { connection, path: path.to_owned() };
-        store.prepare().map_err(|error| explain(path, error))?;
+        store.prepare().map_err(|error| explain(path, &error))?;
         Ok(store)
     }
 
@@ -72,7 +72,7 @@ impl Store {
     }
 
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        read(&self.connection).map_err(|error| explain(&self.path, error))
+        read(&self.connection).map_err(|error| explain(&self.path, &error))
     }
 
     /// Returns once the change is on the disk. On an error, none of it is.
@@ -83,14 +83,14 @@ impl Store {
             transaction.commit()?;
             Ok(value)
         })();
-        written.map_err(|error| explain(&self.path, error))
+        written.map_err(|error| explain(&self.path, &error))
     }
 }
 
 const DAMAGED: &str =
     "it is corrupt; restore it from a backup or move it away, then restart the agent";
 
-fn explain(path: &Path, error: Error) -> Error {
+fn explain(path: &Path, error: &Error) -> Error {
     let cause = match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
         Some(ErrorCode::DiskFull) => "its disk is full; free some space and try again".to_owned(),
         Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {

@@ -116,12 +116,11 @@ proptest! {
         let mut lists = Lists::new(initial.clone());
         initial.iter().for_each(|&entry| lists.check_around(entry));
         for &(entry, removal) in &changes {
-            let changed = match removal.filter(|_| !lists.entries.is_empty()) {
-                Some(index) => lists.entries.swap_remove(index.index(lists.entries.len())),
-                None => {
-                    lists.entries.push(entry);
-                    entry
-                }
+            let changed = if let Some(index) = removal.filter(|_| !lists.entries.is_empty()) {
+                lists.entries.swap_remove(index.index(lists.entries.len()))
+            } else {
+                lists.entries.push(entry);
+                entry
             };
             lists.update(changed);
             lists.check_around(changed);
