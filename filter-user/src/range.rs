@@ -7,9 +7,9 @@ use std::{
 };
 
 use filter_common::address::{Address, Family};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::text::quoted;
+use crate::text::{quoted, spelling};
 
 /// The numbers `first..=last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -105,8 +105,7 @@ impl AddressSet {
 }
 
 /// One address, a CIDR prefix or an `a-b` range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AddressRange {
     family: Family,
     /// Aligned left, like [`Address`], so an IPv4 address spans 2^96 numbers.
@@ -238,17 +237,15 @@ impl fmt::Display for AddressRange {
     }
 }
 
-impl From<AddressRange> for String {
-    fn from(range: AddressRange) -> Self {
-        range.to_string()
+impl Serialize for AddressRange {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
     }
 }
 
-impl TryFrom<String> for AddressRange {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+impl<'de> Deserialize<'de> for AddressRange {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        spelling(from, "an address, a prefix or a range, in quotes")
     }
 }
 

@@ -1,8 +1,18 @@
 //! Text that comes from users, and text that goes to their terminal.
 
-use std::{borrow::Cow, fmt::Write as _, io::Read};
+use std::{
+    borrow::Cow,
+    fmt::{self, Write as _},
+    io::Read,
+    marker::PhantomData,
+    str::FromStr,
+};
 
 use anyhow::{Result, ensure};
+use serde::{
+    Deserializer,
+    de::{self, Visitor},
+};
 use sha2::{Digest, Sha256};
 
 /// Reads text as editors save it: UTF-8, or whatever its byte order mark says.
@@ -31,6 +41,33 @@ pub fn quoted(text: &str) -> String {
         Some((cut, _)) => format!("`{}…`", printable(&text[..cut])),
         None => format!("`{}`", printable(text)),
     }
+}
+
+/// Deserialises a value from its spelling, or from a number as its digits. Parsing inside the
+/// visitor lets an error keep the place of that very value.
+pub fn spelling<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    from: D,
+    expected: &'static str,
+) -> Result<T, D::Error> {
+    struct Spelling<T>(&'static str, PhantomData<T>);
+
+    impl<T: FromStr<Err = String>> Visitor<'_> for Spelling<T> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(self.0)
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+            text.parse().map_err(E::custom)
+        }
+
+        fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+            self.visit_str(&number.to_string())
+        }
+    }
+
+    from.deserialize_any(Spelling(expected, PhantomData))
 }
 
 /// "1 rule", "2 rules".

@@ -83,9 +83,11 @@ pub fn check_edges(filter: &Offline, probed: &[AddressRange], blocked: &[Address
 fn thousands_of_changes_in_place_match_a_linear_scan() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut range = || -> AddressRange {
-        let text = match random.bool() {
-            true => format!("198.18.{}.{}/{}", random.u8(..), random.u8(..), random.u8(28..=32)),
-            false => format!(
+        let text = match rig::Family::ALL[random.usize(..2)] {
+            rig::Family::V4 => {
+                format!("198.18.{}.{}/{}", random.u8(..), random.u8(..), random.u8(28..=32))
+            }
+            rig::Family::V6 => format!(
                 "2001:db8:{:x}::{:x}/{}",
                 random.u16(..512),
                 random.u16(..),

@@ -84,6 +84,11 @@ fn a_live_ssh_session_is_guarded_and_a_password_guesser_is_not() {
     home.write_policy(&closed);
     home.try_cli("run eth0 --policy policy.toml")
         .fails_with("would cut off the live SSH session from 198.18.0.2");
+    // Having observed with the file is no proof that it is safe.
+    drop(home.start_with(&mut home.command("run eth0 --policy policy.toml --observe")));
+    let agent = home.start();
+    home.cli("status").says("would cut off the live SSH session").says("observe mode");
+    drop(agent);
     home.write_policy("");
     let _agent = home.start();
 

@@ -25,6 +25,7 @@ pub struct Toolchain<'a> {
     prefix: Vec<&'static str>,
     library: PathBuf,
     linker: PathBuf,
+    objcopy: PathBuf,
 }
 
 impl<'a> Toolchain<'a> {
@@ -36,13 +37,14 @@ impl<'a> Toolchain<'a> {
                 .run()?;
             prefix = vec!["rustup", "run", RUST];
         }
-        let sysroot = PathBuf::from(
-            cmd!(sh, "env").args(&prefix).args(["rustc", "--print", "sysroot"]).read()?,
-        );
+        let print = |what| cmd!(sh, "env").args(&prefix).args(["rustc", "--print", what]).read();
+        let sysroot = PathBuf::from(print("sysroot")?);
+        let objcopy = Path::new(&print("target-libdir")?).with_file_name("bin/rust-objcopy");
         let cache = host::cache_dir()?.join(format!("rust-{RUST}"));
         Ok(Self {
             library: library_source(sh, &prefix, &sysroot, &cache)?,
             linker: linker(sh, &prefix, &sysroot, &cache)?,
+            objcopy,
             sh,
             prefix,
         })
@@ -51,7 +53,11 @@ impl<'a> Toolchain<'a> {
     /// Compiles a package and returns its object's path.
     pub fn build(&self, package: &str) -> Result<PathBuf> {
         self.cargo("build", package)?.run()?;
-        Ok(host::target_dir().join(TARGET).join("bpf").join(package))
+        let linked = host::target_dir().join(TARGET).join("bpf").join(package);
+        // The kernel reads BTF, and the DWARF that it was made from is most of the file.
+        let (objcopy, object) = (&self.objcopy, linked.with_extension("o"));
+        cmd!(self.sh, "{objcopy} --strip-debug {linked} {object}").quiet().run()?;
+        Ok(object)
     }
 
     pub fn clippy(&self, package: &str) -> Result<()> {

@@ -42,6 +42,8 @@ impl Active {
         if settings.observe {
             policy.mode = Mode::Observe;
         }
+        // What is stored is what ran. A file that was only observed has not proved itself.
+        let source = Source { text: policy.to_toml()?, ..source };
         Ok(Self { digest: policy.digest()?, source, policy, warnings, instead_of_file: None })
     }
 
@@ -68,7 +70,7 @@ impl Active {
             }
             guard::check_policy(
                 &new.policy,
-                None,
+                last_good.as_ref().map(|good| &good.policy),
                 database,
                 "start with --observe to try it, or with --force",
             )?;

@@ -79,7 +79,7 @@ impl std::str::FromStr for LimitText {
 
 impl<'de> Deserialize<'de> for LimitText {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        super::values::spelling(from, "a rate in quotes, like \"100/s\"")
+        crate::text::spelling(from, "a rate in quotes, like \"100/s\"")
     }
 }
 

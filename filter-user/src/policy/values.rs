@@ -1,6 +1,6 @@
 //! The small values of a policy, each with its spelling.
 
-use std::{fmt, marker::PhantomData, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use filter_common::protocol::{ICMP, ICMPV6, TCP, UDP};
 use serde::{
@@ -15,7 +15,7 @@ macro_rules! spelled {
     ($type:ty, $expected:literal) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                $crate::policy::values::spelling(from, $expected)
+                $crate::text::spelling(from, $expected)
             }
         }
 
@@ -56,31 +56,6 @@ macro_rules! keywords {
 }
 
 pub(super) use {keywords, spelled};
-
-pub(super) fn spelling<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
-    from: D,
-    expected: &'static str,
-) -> Result<T, D::Error> {
-    struct Spelling<T>(&'static str, PhantomData<T>);
-
-    impl<T: FromStr<Err = String>> Visitor<'_> for Spelling<T> {
-        type Value = T;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str(self.0)
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-            text.parse().map_err(E::custom)
-        }
-
-        fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
-            self.visit_str(&number.to_string())
-        }
-    }
-
-    from.deserialize_any(Spelling(expected, PhantomData))
-}
 
 pub(super) fn write_spelling<S: Serializer>(text: &str, to: S) -> Result<S::Ok, S::Error> {
     match text.parse::<u16>() {
