@@ -20,6 +20,11 @@ impl Samples {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a - b).collect())
     }
 
+    /// Round by round.
+    pub fn over(&self, other: &Self) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(a, b)| a / b).collect())
+    }
+
     pub fn largest_magnitude(&self) -> f64 {
         self.0.iter().fold(0.0, |most, sample| sample.abs().max(most))
     }

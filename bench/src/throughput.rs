@@ -27,6 +27,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             "Empty program",
             "100 packets/s on everything",
             "Drop everything",
+            "The slower ÷ empty",
         ],
     );
     let mut programs = Rotor::load(object)?;
@@ -35,7 +36,11 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             let speeds = alternate::<4>(rounds, |which| {
                 let network = Network::default();
                 let container = (who == "Container").then(|| network.add_container());
-                let _origin = traffic::file_server(&network.clients, 80);
+                // Each end keeps to its own CPU, or where they happen to run decides the figure.
+                let _origin = network.clients.run(|| {
+                    rig::pin_to_cpu(0);
+                    traffic::file_server(&network.clients, 80)
+                });
                 if which == 1 {
                     let empty: &mut Xdp =
                         programs.0.program_mut("empty").context("no such program")?.try_into()?;
@@ -51,7 +56,10 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
                 let mut stream =
                     traffic::connect(downloader, traffic::any(Family::V4), origin, PATIENCE)?;
                 let start = Instant::now();
-                traffic::download(&mut stream, BYTES)?;
+                downloader.run(|| {
+                    rig::pin_to_cpu(1);
+                    traffic::download(&mut stream, BYTES)
+                })?;
                 let speed = BYTES as f64 * 8.0 / 1e9 / start.elapsed().as_secs_f64();
                 // The peer's router solicitations are ICMP, and are rightly dropped.
                 ensure!(
@@ -59,10 +67,12 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
                     "replies were dropped"
                 );
                 Ok(speed)
-            })?
-            .map(|it| it.median());
-            report::row(&format!("{who}, {name}"), &speeds.map(|it| format!("{it:.2}")));
-            let share = speeds[2].min(speeds[3]) / speeds[1];
+            })?;
+            let [_, empty, limit, drop] = &speeds;
+            let share = limit.over(empty).median().min(drop.over(empty).median());
+            let mut cells = speeds.map(|it| format!("{:.2}", it.median())).to_vec();
+            cells.push(format!("{:.0}%", share * 100.0));
+            report::row(&format!("{who}, {name}"), &cells);
             targets.at_least(
                 &format!("{who}, {name}: share of the empty program's speed"),
                 share,

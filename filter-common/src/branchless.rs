@@ -40,13 +40,6 @@ pub fn less(a: u64, b: u64) -> u64 {
     opaque(a.wrapping_sub(b)) >> 63
 }
 
-/// The borrow out of `a - b - borrow`, for operands of any size.
-#[inline(always)]
-pub fn borrow(a: u64, b: u64, borrow: u64) -> u64 {
-    let difference = opaque(a.wrapping_sub(b).wrapping_sub(borrow));
-    opaque(difference ^ ((difference ^ b) & (a ^ b))) >> 63
-}
-
 /// The smaller of two values below 2^63.
 #[inline(always)]
 pub fn min(a: u64, b: u64) -> u64 {
@@ -58,18 +51,14 @@ pub fn min(a: u64, b: u64) -> u64 {
 mod tests {
     use super::*;
 
-    const EDGES: [u64; 7] = [0, 1, 2, (1 << 63) - 1, 1 << 63, u64::MAX - 1, u64::MAX];
+    const EDGES: [u64; 5] = [0, 1, 2, (1 << 63) - 2, (1 << 63) - 1];
 
     #[test]
     fn they_agree_with_ordinary_comparisons() {
         for a in EDGES {
             for b in EDGES {
-                assert_eq!(borrow(a, b, 0), u64::from(a < b));
-                assert_eq!(borrow(a, b, 1), u64::from(a <= b));
-                if (a | b) >> 63 == 0 {
-                    assert_eq!(less(a, b), u64::from(a < b));
-                    assert_eq!(min(a, b), a.min(b));
-                }
+                assert_eq!(less(a, b), u64::from(a < b));
+                assert_eq!(min(a, b), a.min(b));
             }
         }
     }

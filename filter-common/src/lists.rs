@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     address::{Address, Family},
-    branchless::{at, borrow, less},
+    branchless::{at, less, opaque},
 };
 
 pub const INDEX_BITS: u32 = 16;
@@ -24,7 +24,7 @@ pub const FOREVER: u64 = u64::MAX;
 pub type Cell = [u64; 8];
 
 /// The cells in one element of that array. Finding an element is a call, so they are large: 4 MB,
-/// which holds 100,000 addresses.
+/// which holds over 100,000 IPv4 addresses.
 pub const PAGE_CELLS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -33,7 +33,8 @@ pub struct Page {
     pub cells: [Cell; PAGE_CELLS],
 }
 
-/// Points to a node, to a class, or to nothing.
+/// Points to a node, a class, a [`Runs`], or nothing. From the top: the cell, two bits for the
+/// quarter of it, and two for the kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Link(pub u32);
@@ -42,22 +43,53 @@ impl Link {
     /// The address is on no list. Cell 0 is never used.
     pub const UNLISTED: Self = Self(0);
 
+    const NODE: u32 = 1;
+    const RUNS: u32 = 2;
+
     pub const fn to_node(cell: u32) -> Self {
-        Self(cell << 1 | 1)
+        Self(cell << 4 | Self::NODE)
     }
 
     pub const fn to_class(cell: u32) -> Self {
-        Self(cell << 1)
+        Self(cell << 4)
+    }
+
+    pub const fn to_runs(cell: u32, quarter: u32) -> Self {
+        Self(cell << 4 | quarter << 2 | Self::RUNS)
     }
 
     #[inline(always)]
     pub const fn is_node(self) -> bool {
-        self.0 & 1 != 0
+        self.0 & Self::NODE != 0
     }
 
     #[inline(always)]
     pub const fn cell(self) -> u32 {
-        self.0 >> 1
+        self.0 >> 4
+    }
+}
+
+/// Up to three IPv4 ranges of one class within a /16, with nothing listed between them. Most of a
+/// list of single addresses fits these, at a quarter of a node's size and so of its cache misses.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Runs {
+    pub class: Link,
+    /// The low halves of the first and last address. Unused places repeat a used one.
+    pub ranges: [[u16; 2]; 3],
+}
+
+impl Runs {
+    #[inline(always)]
+    fn link(&self, address: Address) -> Link {
+        let low = address.high >> 32 & 0xffff;
+        // Negative if the address is outside the range.
+        let outside = |[first, last]: [u16; 2]| {
+            opaque(low.wrapping_sub(first.into()) | u64::from(last).wrapping_sub(low))
+        };
+        let [a, b, c] = self.ranges;
+        let in_none = opaque(outside(a) & outside(b) & outside(c)) >> 63 != 0;
+        if in_none { Link::UNLISTED } else { self.class }
     }
 }
 
@@ -120,11 +152,14 @@ fn child(cell: &Cell, family: Family, address: Address) -> Link {
         }
         Family::V6 => {
             let node: &NodeV6 = bytemuck::must_cast_ref(cell);
+            // Wide keys make arithmetic slow, and a jump lets the next node's load start early.
             let before = |i: usize| {
-                let last = node.last[i];
-                borrow(last.high, address.high, borrow(last.low, address.low, 0))
+                let last = &node.last[i];
+                last.high < address.high || (last.high == address.high && last.low < address.low)
             };
-            *at(&node.children, (before(0) + before(1) + before(2)) as usize)
+            let skipped =
+                if before(1) { 2 + usize::from(before(2)) } else { usize::from(before(0)) };
+            *at(&node.children, skipped)
         }
     }
 }
@@ -190,10 +225,14 @@ impl Directory {
                 break;
             }
             let cell = cell(link.cell())?;
-            if !link.is_node() {
+            link = if link.is_node() {
+                child(cell, family, address)
+            } else if family == Family::V4 && link.0 & Link::RUNS != 0 {
+                let quarters: &[Runs; 4] = bytemuck::must_cast_ref(cell);
+                at(quarters, (link.0 >> 2) as usize).link(address)
+            } else {
                 return Some(Class::in_cell(cell));
-            }
-            link = child(cell, family, address);
+            };
         }
         None
     }

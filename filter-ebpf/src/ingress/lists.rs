@@ -18,14 +18,13 @@ pub fn look_up(arrival: &Arrival, address: Address) -> Option<&'static Class> {
         return None;
     }
     let pages = maps::CELLS.get(arrival.generation.cells_slot as u32)?;
-    let mut last: Option<(u32, &Page)> = None;
+    // Both halves are always set, because the verifier refuses to move an unset register.
+    let (mut known, mut page) = (u32::MAX, None::<&Page>);
     directory.search(arrival.packet.family, address, |cell| {
         let number = cell / PAGE_CELLS as u32;
-        let page = match last {
-            Some((known, page)) if known == number => page,
-            _ => pages.get(number)?,
-        };
-        last = Some((number, page));
-        Some(at(&page.cells, cell as usize))
+        if number != known {
+            (known, page) = (number, pages.get(number));
+        }
+        Some(at(&page?.cells, cell as usize))
     })
 }

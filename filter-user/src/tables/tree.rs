@@ -8,10 +8,10 @@ use std::collections::HashMap;
 use bytemuck::must_cast;
 use filter_common::{
     address::{Address, Family},
-    lists::{Cell, Class, Directory, INDEX_BITS, Link, MAX_DEPTH, NodeV4, NodeV6},
+    lists::{Cell, Class, Directory, INDEX_BITS, Link, MAX_DEPTH, NodeV4, NodeV6, Runs},
 };
 
-use super::flatten::within;
+use super::flatten::{spans, within};
 use crate::range::{AddressRange, Span};
 
 /// A subtree with at most this many leaves is rebuilt whole, which keeps it balanced.
@@ -46,6 +46,8 @@ pub struct NewCells {
     classes: HashMap<Class, Link>,
     /// Neighbours mostly share a class, so this saves hashing.
     last_class: (Class, Link),
+    /// The cell that [`Runs`] are being packed into, and how many it has.
+    packing: Option<(u32, u32)>,
 }
 
 impl NewCells {
@@ -58,7 +60,13 @@ impl NewCells {
 
     pub fn after(used: &[Cell]) -> Self {
         let last_class = (Class::default(), Link::UNLISTED);
-        Self { start: used.len(), cells: Vec::new(), classes: HashMap::new(), last_class }
+        Self {
+            start: used.len(),
+            cells: Vec::new(),
+            classes: HashMap::new(),
+            last_class,
+            packing: None,
+        }
     }
 
     pub fn into_vec(self) -> Vec<Cell> {
@@ -83,9 +91,21 @@ impl NewCells {
         self.last_class.1
     }
 
+    fn pack(&mut self, runs: Runs) -> Link {
+        let room = self.packing.filter(|&(_, used)| used < 4);
+        let (cell, quarter) = room.unwrap_or_else(|| (self.push(Cell::default()), 0));
+        bytemuck::cast_slice_mut(&mut self.cells[cell as usize - self.start])[quarter as usize] =
+            runs;
+        self.packing = Some((cell, quarter + 1));
+        Link::to_runs(cell, quarter)
+    }
+
     /// Builds the lowest tree that holds `steps`, with its nodes as full as they can be.
     fn tree(&mut self, family: Family, steps: &[(u128, Link)]) -> Link {
         let Some(height) = height(family, steps.len()).checked_sub(1) else { return steps[0].1 };
+        if let Some(runs) = as_runs(family, steps) {
+            return self.pack(runs);
+        }
         let (mut children, mut last) = ([Link::UNLISTED; 8], [u128::MAX; 8]);
         for (i, part) in steps.chunks(fan_out(family).pow(height)).enumerate() {
             children[i] = self.tree(family, part);
@@ -101,6 +121,24 @@ impl NewCells {
             }),
         }))
     }
+}
+
+/// The steps of one index slot, or of part of it, in the compact form if they fit that.
+fn as_runs(family: Family, steps: &[(u128, Link)]) -> Option<Runs> {
+    if family != Family::V4 || steps.len() > 7 {
+        return None;
+    }
+    // The first step may begin in an earlier slot.
+    let start = steps[0].0.max(slot_span(slot_of(steps[1].0)).first);
+    let low_half = |number: u128| (number.max(start) >> 96) as u16;
+    let mut listed = spans(steps, u128::MAX).filter(|step| step.1 != Link::UNLISTED).peekable();
+    let &(first, class) = listed.peek()?;
+    let range = |span: Span| [span.first, span.last].map(low_half);
+    let mut ranges = [range(first); 3];
+    for (index, (span, link)) in listed.enumerate() {
+        *ranges.get_mut(index).filter(|_| link == class)? = range(span);
+    }
+    Some(Runs { class, ranges })
 }
 
 fn fan_out(family: Family) -> usize {
