@@ -28,7 +28,11 @@ pub fn run_tests(sh: &Shell, tests: &[PathBuf]) -> Result<()> {
     );
     host::install(
         sh,
-        &[("qemu-system-x86_64", "qemu-system-x86"), ("busybox", "busybox"), ("cpio", "cpio")],
+        &[
+            ("qemu-system-x86_64", "qemu-system-x86"),
+            ("busybox", "busybox-static"),
+            ("cpio", "cpio"),
+        ],
     )?;
     let kernel = kernel_package(sh)?;
     let scratch = tempfile::tempdir()?;
