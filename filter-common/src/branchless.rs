@@ -20,18 +20,12 @@ pub fn opaque(value: u64) -> u64 {
     value
 }
 
-/// An index into an array whose length `N` is a power of two. It wraps, and the verifier sees that
-/// it does even where the compiler knows that it need not.
-#[inline(always)]
-pub fn wrapped<const N: usize>(index: usize) -> usize {
-    const { assert!(N.is_power_of_two()) };
-    opaque(index as u64) as usize % N
-}
-
-/// The element at a [`wrapped`] index.
+/// An element of an array whose length is a power of two. The index wraps, and the verifier sees
+/// that it does even where the compiler knows that it need not.
 #[inline(always)]
 pub fn at<T, const N: usize>(array: &[T; N], index: usize) -> &T {
-    &array[wrapped::<N>(index)]
+    const { assert!(N.is_power_of_two()) };
+    &array[opaque(index as u64) as usize % N]
 }
 
 /// 1 if `a < b`, else 0. Both must be below 2^63.

@@ -31,7 +31,7 @@ out_of_line! {
 #[inline(always)]
 fn write(arrival: &Arrival, decision: Decision) {
     let packet = arrival.packet;
-    let source = match arrival.packet.family {
+    let source = match packet.family {
         Family::V4 => Ipv4Addr::from_bits((packet.source.high >> 32) as u32).to_ipv6_mapped(),
         Family::V6 => Ipv6Addr::from_bits(packet.source.to_bits()),
     };

@@ -97,12 +97,12 @@ impl Bucket {
     #[inline(always)]
     fn of(arrival: &Arrival, rule: &Rule, limit: &Limit, overdraft: u64) -> Option<Self> {
         let packet = &arrival.packet;
-        let source = packet.source.masked(if arrival.packet.family == Family::V4 {
+        let source = packet.source.masked(if packet.family == Family::V4 {
             rule.source_mask[0]
         } else {
             rule.source_mask[1]
         });
-        let hash = mix(absorb(limit.salt ^ era(arrival.now_ns), arrival.packet.family, source));
+        let hash = mix(absorb(limit.salt ^ era(arrival.now_ns), packet.family, source));
         let length = packet.length.min(u16::MAX.into()) as u16;
         Some(Self {
             set: words(&maps::BUCKETS, hash as u32 & BUCKETS_MASK.load())?,

@@ -18,17 +18,16 @@ use crate::{
 #[inline(always)]
 pub fn passes(arrival: &Arrival) -> bool {
     let packet = &arrival.packet;
-    let budget =
-        match (packet.role, packet.source_port, packet.destination_port, arrival.packet.family) {
-            (Role::Datagram, 67, 68, Family::V4) | (Role::Datagram, 547, 546, Family::V6) => {
-                Budget::Dhcp
-            }
-            // No router forwards a packet without lowering this, so it comes from the link.
-            (Role::NeighbourDiscovery, ..) if packet.hop_limit == 255 => Budget::NeighbourDiscovery,
-            (Role::Multicast, ..) if packet.hop_limit == 1 => Budget::Multicast,
-            (Role::IcmpError, ..) => Budget::IcmpErrors,
-            _ => return false,
-        };
+    let budget = match (packet.role, packet.source_port, packet.destination_port, packet.family) {
+        (Role::Datagram, 67, 68, Family::V4) | (Role::Datagram, 547, 546, Family::V6) => {
+            Budget::Dhcp
+        }
+        // No router forwards a packet without lowering this, so it comes from the link.
+        (Role::NeighbourDiscovery, ..) if packet.hop_limit == 255 => Budget::NeighbourDiscovery,
+        (Role::Multicast, ..) if packet.hop_limit == 1 => Budget::Multicast,
+        (Role::IcmpError, ..) => Budget::IcmpErrors,
+        _ => return false,
+    };
     packet.fragment == Fragment::Whole && within_budget(arrival, budget as u64) != 0
 }
 

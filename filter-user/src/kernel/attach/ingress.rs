@@ -23,10 +23,9 @@ impl Filter {
         framing: Framing,
         wanted: Attach,
     ) -> Result<(XdpMode, Option<String>)> {
-        let was_bare = own_link(interface, self.pins.as_ref()).is_none();
-        if let (Some(link), Some(xdp), Some(pins)) =
-            (own_link(interface, self.pins.as_ref()), interface.xdp, self.pins.clone())
-        {
+        let own = own_link(interface, self.pins.as_ref());
+        let was_bare = own.is_none();
+        if let (Some(link), Some(xdp), Some(pins)) = (own, interface.xdp, self.pins.clone()) {
             if wanted == Attach::Auto || (wanted == Attach::Native) == (xdp.mode == XdpMode::Native)
             {
                 let program = self.xdp(ingress_name(framing))?;
