@@ -106,6 +106,8 @@ impl AddressSet {
 
 /// One address, a CIDR prefix or an `a-b` range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// Lists hold millions of these, and padding would take 15 bytes of 48.
+#[repr(Rust, packed)]
 pub struct AddressRange {
     family: Family,
     /// Aligned left, like [`Address`], so an IPv4 address spans 2^96 numbers.
@@ -118,6 +120,24 @@ impl AddressRange {
         let (first, last) = (Self::from(first), Self::from(last));
         let span = Span { first: first.span.first, last: last.span.last };
         (first.family == last.family && first <= last).then_some(Self { span, ..first })
+    }
+
+    /// Reads `a.b.c.d` or `a.b.c.d/n` in one pass, as most lines of large lists are. For any other
+    /// text, valid or not, it returns `None`.
+    pub fn from_plain_v4(text: &str) -> Option<Self> {
+        let mut rest = text.as_bytes();
+        let mut bits = take_octet(&mut rest)?;
+        for _ in 0..3 {
+            rest = rest.strip_prefix(b".")?;
+            bits = bits << 8 | take_octet(&mut rest)?;
+        }
+        let mut length = 32;
+        if let Some(after) = rest.strip_prefix(b"/") {
+            rest = after;
+            length = take_octet(&mut rest).filter(|&length| length <= 32)?;
+        }
+        let span = Span::prefix(u128::from(bits) << 96, length);
+        rest.is_empty().then_some(Self { family: Family::V4, span })
     }
 
     /// Widens `span` to whole addresses of the family.
@@ -184,6 +204,9 @@ impl FromStr for AddressRange {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(range) = Self::from_plain_v4(text) {
+            return Ok(range);
+        }
         let range = if let Some((first, last)) = text.split_once(['-', '–']) {
             Self::new(address(first, text)?, address(last, text)?).ok_or_else(|| {
                 format!(
@@ -209,10 +232,25 @@ impl FromStr for AddressRange {
     }
 }
 
+/// Takes a number up to 255 with no leading zero.
+fn take_octet(rest: &mut &[u8]) -> Option<u32> {
+    let digit = |byte: u8| u32::from(byte - b'0');
+    let (number, after) = match **rest {
+        [a @ b'1'..=b'2', b @ b'0'..=b'9', c @ b'0'..=b'9', ref after @ ..] => {
+            (digit(a) * 100 + digit(b) * 10 + digit(c), after)
+        }
+        [a @ b'1'..=b'9', b @ b'0'..=b'9', ref after @ ..] => (digit(a) * 10 + digit(b), after),
+        [a @ b'0'..=b'9', ref after @ ..] => (digit(a), after),
+        _ => return None,
+    };
+    *rest = after;
+    (number <= 255).then_some(number)
+}
+
 fn address(part: &str, whole: &str) -> Result<IpAddr, String> {
     let part = part.trim();
     part.parse().map_err(|_| {
-        let octets: Vec<_> = part.split('.').map(str::parse::<u8>).collect();
+        let octets: Vec<_> = part.splitn(5, '.').map(str::parse::<u8>).collect();
         if octets.len() == 4 && octets.iter().all(Result::is_ok) {
             format!("{} has leading zeros, which some tools read as octal; remove them", quoted(whole))
         } else {
@@ -229,7 +267,7 @@ impl fmt::Display for AddressRange {
         let length = (self.span.first ^ self.span.last).leading_zeros();
         if length == self.family.bits() {
             write!(f, "{}", self.first())
-        } else if Span::prefix(self.span.first, length) == self.span {
+        } else if Span::prefix(self.span.first, length) == self.span() {
             write!(f, "{}/{length}", self.first())
         } else {
             write!(f, "{}-{}", self.first(), self.last())

@@ -56,6 +56,9 @@ pub enum Command {
     /// Pass everything from some addresses, whatever the blocks and limits say
     #[command(subcommand)]
     Allow(ListCommand),
+    /// Work with published lists
+    #[command(subcommand)]
+    Feed(FeedCommand),
     /// Check a policy; needs no root and no agent
     Check {
         /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
@@ -125,7 +128,7 @@ pub enum ListCommand {
     },
     /// Show the entries, those of the policy file included
     List,
-    /// Add a file with one address, prefix or range a line; #, ; and // start comments
+    /// Add a list: plain text, CSV, JSON, `ipset save` output or nginx rules
     Import {
         /// The file, or - for standard input
         file: PathBuf,
@@ -137,6 +140,23 @@ pub enum ListCommand {
         #[command(flatten)]
         change: Tagged,
     },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum FeedCommand {
+    /// Read a list and count what it covers; needs no root and no agent
+    Check {
+        /// The file, or - for standard input
+        file: PathBuf,
+        /// Keep the JSON records with this value; repeat it for more values or more fields
+        #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+        select: Vec<(String, String)>,
+    },
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it like service=CLOUDFRONT")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 #[derive(Debug, Args)]

@@ -8,13 +8,14 @@ use serde::Serialize;
 use super::{
     args::{Details, ListCommand, Tagged},
     output::{self, Output},
+    progress::Progress,
 };
 use crate::{
     control::{Addition, Change, Entries, Removal, Request, client},
     home::Home,
     lists::{
         List,
-        reader::{self, BadLine, MAX_FILE_BYTES, Reading},
+        reader::{self, BadLine, MAX_FILE_BYTES, Reading, Select},
     },
     text::{self, counted},
 };
@@ -47,9 +48,13 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
             output.show(&entries, || table(list, &entries))
         }
         ListCommand::Import { file, replace, details, change } => {
-            let Reading { ranges, skipped, bad_lines } = read(&file)?;
+            let progress = Progress::new();
+            let Reading { ranges, skipped, bad_lines, .. } =
+                read_for(list, &file, &progress).context("nothing was changed")?;
             let entries = ranges.len();
+            progress.step(format!("storing and applying {}", counted(entries, "entry", "entries")));
             let mut change = add(ranges, details, change, replace)?;
+            drop(progress);
             if skipped > 0 {
                 change.notes.push(format!("skipped {}", counted(skipped, "bad line", "bad lines")));
             }
@@ -59,24 +64,39 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
     }
 }
 
-fn read(file: &Path) -> Result<Reading> {
-    let is_stdin = file == Path::new("-");
-    let name = if is_stdin { "standard input".to_owned() } else { file.display().to_string() };
-    let text = if is_stdin {
-        text::read(io::stdin(), MAX_FILE_BYTES)
+/// Reads a list and warns of its bad lines. It fails if there are only those.
+pub fn read(file: &Path, select: &Select, progress: &Progress) -> Result<Reading> {
+    let name = name(file);
+    let text = if file == Path::new("-") {
+        text::read(progress.reading(io::stdin()), MAX_FILE_BYTES)
     } else {
-        File::open(file).map_err(Into::into).and_then(|file| text::read(file, MAX_FILE_BYTES))
+        let file = File::open(file).map_err(Into::into);
+        file.and_then(|file| text::read(progress.reading(file), MAX_FILE_BYTES))
     };
-    let reading =
-        text.and_then(|text| reader::read(&text)).with_context(|| format!("cannot read {name}"))?;
-    for BadLine { line, error } in &reading.bad_lines {
-        output::warn(&format!("{name}, line {line}: {error}"));
-    }
+    progress.step("finding the entries".to_owned());
+    let reading = text
+        .and_then(|text| reader::read(&text, select))
+        .with_context(|| format!("cannot read {name}"))?;
+    progress.aside(|| {
+        for BadLine { line, error } in &reading.bad_lines {
+            output::warn(&format!("{name}, line {line}: {error}"));
+        }
+    });
     ensure!(
         !reading.ranges.is_empty() || reading.skipped == 0,
-        "{name} has no line that is an address, a prefix or a range, so nothing was changed"
+        "{name} has no line that is an address, a prefix or a range"
     );
     Ok(reading)
+}
+
+fn read_for(list: List, file: &Path, progress: &Progress) -> Result<Reading> {
+    let reading = read(file, &Select::default(), progress)?;
+    reading.check_suits(list).with_context(|| format!("cannot import {}", name(file)))?;
+    Ok(reading)
+}
+
+fn name(file: &Path) -> String {
+    if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() }
 }
 
 fn table(list: List, Entries { entries }: &Entries) -> String {

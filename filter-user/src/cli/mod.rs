@@ -2,8 +2,10 @@
 
 mod args;
 mod check;
+mod feed_check;
 mod lists;
 mod output;
+mod progress;
 mod stats;
 mod status;
 
@@ -14,7 +16,7 @@ use clap::Parser;
 use log::{Level, LevelFilter};
 
 use self::{
-    args::{Cli, Command, Run},
+    args::{Cli, Command, FeedCommand, Run},
     output::Output,
 };
 use crate::{
@@ -41,6 +43,9 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Stats { watch } => stats::show(&home, watch, output),
         Command::Block(command) => lists::run(&home, List::Block, command, output),
         Command::Allow(command) => lists::run(&home, List::Allow, command, output),
+        Command::Feed(FeedCommand::Check { file, select }) => {
+            feed_check::run(&file, select, output)
+        }
         Command::Check { file, print } => check::run(file.as_deref(), print, output),
         Command::Reload { revert_after, force } => output
             .change(&client::call(&home, &Request::Reload { revert_after, force: force.force })?),

@@ -1,0 +1,60 @@
+//! Tells from the start of a text how to read it.
+
+use anyhow::{Result, bail, ensure};
+
+use super::{entry, lines};
+
+pub enum Kind {
+    Lines,
+    /// `start` is the offset past any comments.
+    Json {
+        start: usize,
+    },
+}
+
+/// Enough of a file to tell what it is.
+const HEAD_BYTES: usize = 1024;
+
+impl Kind {
+    pub fn of(text: &str) -> Result<Self> {
+        let head = &text[..text.floor_char_boundary(HEAD_BYTES)];
+        refuse_binary(head)?;
+        let Some(first) = lines::split(text).find(|line| !lines::is_remark(line.text)) else {
+            return Ok(Self::Lines);
+        };
+        let content = text[first.offset..].trim_start_matches(entry::is_blank);
+        let opens_page = |line: &str| {
+            let line = line.trim_start().to_ascii_lowercase();
+            line.starts_with("<html") || line.starts_with("<!doctype")
+        };
+        ensure!(
+            !content.starts_with('<') && !head.lines().any(opens_page),
+            "it is an HTML or XML page, not a list; download the raw file"
+        );
+        // `[2001:db8::1]:443` and `[a title]` start with a bracket too.
+        let opens_array = content.strip_prefix('[').is_some_and(|rest| {
+            rest.trim_start().chars().next().is_none_or(|next| "\"{[]".contains(next))
+        });
+        Ok(if opens_array || content.starts_with('{') {
+            Self::Json { start: text.len() - content.len() }
+        } else {
+            Self::Lines
+        })
+    }
+}
+
+fn refuse_binary(head: &str) -> Result<()> {
+    // Decoding has replaced the bytes of these signatures that are not UTF-8.
+    const PACKED: [&str; 5] =
+        ["\x1f\u{fffd}", "PK\x03\x04", "BZh91AY", "\u{fffd}7zXZ", "(\u{fffd}/\u{fffd}"];
+    if PACKED.iter().any(|signature| head.starts_with(signature)) {
+        bail!("it is compressed; unpack it, or if it is a spreadsheet, save it as CSV");
+    }
+    // A stray control character only spoils its own line.
+    let controls = head.bytes().filter(|byte| matches!(byte, 0..=8 | 14..=25)).count();
+    ensure!(
+        controls * 50 <= head.len() || controls < 2,
+        "it is binary, or UTF-16 without a byte order mark; save the list as UTF-8 text"
+    );
+    Ok(())
+}
