@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{entry, lines};
+use crate::text::quoted;
 
 pub enum Kind {
     Lines,
@@ -14,6 +15,8 @@ pub enum Kind {
 
 /// Enough of a file to tell what it is.
 const HEAD_BYTES: usize = 1024;
+/// Room for the headers of an HTTP response.
+const MAX_TITLE_LINES: usize = 50;
 
 impl Kind {
     pub fn of(text: &str) -> Result<Self> {
@@ -35,12 +38,30 @@ impl Kind {
         let opens_array = content.strip_prefix('[').is_some_and(|rest| {
             rest.trim_start().chars().next().is_none_or(|next| "\"{[]".contains(next))
         });
-        Ok(if opens_array || content.starts_with('{') {
-            Self::Json { start: text.len() - content.len() }
-        } else {
-            Self::Lines
-        })
+        if opens_array || content.starts_with('{') {
+            return Ok(Self::Json { start: text.len() - content.len() });
+        }
+        refuse_titled_json(text)?;
+        Ok(Self::Lines)
     }
+}
+
+/// Read line by line, JSON would lose the names that tell its entries from other addresses.
+fn refuse_titled_json(text: &str) -> Result<()> {
+    let opens_json = |line: &str| {
+        let line = line.trim_matches(entry::is_blank);
+        matches!(line, "{" | "[") || ["{\"", "[{", "[\""].iter().any(|it| line.starts_with(it))
+    };
+    let lines = lines::split(text).map(|line| line.text).filter(|line| !lines::is_remark(line));
+    let mut lines = lines.take(MAX_TITLE_LINES).peekable();
+    let Some(title) = lines.peek().copied() else { return Ok(()) };
+    let past_titles = lines.find(|line| opens_json(line) || lines::has_address(line));
+    ensure!(
+        !past_titles.is_some_and(opens_json),
+        "it has {} before its JSON; remove all that is not JSON",
+        quoted(title)
+    );
+    Ok(())
 }
 
 fn refuse_binary(head: &str) -> Result<()> {

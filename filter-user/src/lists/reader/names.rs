@@ -13,7 +13,7 @@ pub enum Role {
     /// A prefix length or a netmask.
     Length,
     Count,
-    /// Never an entry, though it may look like one.
+    /// Never an entry or its size, though it may look like one.
     Unrelated,
     Unknown,
 }
@@ -40,7 +40,7 @@ impl Role {
     /// Letter case, punctuation and plurals make no difference.
     pub fn of(name: &str) -> Self {
         let letters = letters(name);
-        if letters.contains("version") {
+        if letters.contains("version") || letters.contains("score") {
             return Self::Unrelated;
         }
         let (mut role, mut rest) = (Self::Unknown, letters.as_str());
@@ -95,7 +95,7 @@ pub fn group(name: &str) -> Option<List> {
 /// Whether a word takes addresses out of a list.
 pub fn excludes(word: &str) -> bool {
     let starts = |stem: &&str| word.get(..stem.len()).is_some_and(|it| is_one_of(it, &[stem]));
-    is_one_of(word, &["!", "no", "not", "del", "nomatch"])
+    is_one_of(word, &["!", "not", "del", "nomatch"])
         || ["exclu", "except", "ignore", "remove", "delete", "unblock", "unban"].iter().any(starts)
 }
 

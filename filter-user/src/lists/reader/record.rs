@@ -4,7 +4,7 @@ use std::{borrow::Cow, net::IpAddr};
 
 use super::{
     entry::{self, Parsed},
-    names::Role,
+    names::{self, Role},
 };
 use crate::{range::AddressRange, text::quoted};
 
@@ -77,29 +77,28 @@ fn sized(field: &Field, fields: &[Field]) -> Parsed {
     let unclear = |size: &Field| {
         format!(
             "it is unclear whether {} {} is the size of {address}; write a prefix like \
-             192.0.2.0/24, or rename the field",
+             192.0.2.0/24, or name the field `length`, `end` or `score`",
             quoted(&size.name),
             quoted(&size.value)
         )
     };
-    for other in fields {
-        match (other.role, other.value.trim_start_matches('/').parse::<u64>()) {
-            (Role::Length | Role::Address, Ok(length))
-                if other.role == Role::Length || length <= 128 =>
-            {
-                return entry::prefix_at(address, length).ok_or_else(|| unclear(other));
-            }
-            (Role::Length, _) if !other.value.is_empty() => {
-                let mask = entry::parse(&other.value).ok();
-                return mask
-                    .and_then(|it| entry::masked(address, it))
-                    .ok_or_else(|| unclear(other));
-            }
-            _ => {}
-        }
+    if let Some(size) = fields.iter().find(|it| it.value != field.value && gives_length(it)) {
+        let prefix = match whole_number(&size.value) {
+            Some(length) => entry::prefix_at(address, length),
+            // A gap is harmless beside an address at which no network can start.
+            None if size.value.is_empty() => Some(address).filter(|_| {
+                !entry::suggests_length(address, u64::from(address.family().bits()) - 2)
+            }),
+            None => entry::parse(&size.value).ok().and_then(|mask| entry::masked(address, mask)),
+        };
+        return prefix.ok_or_else(|| unclear(size));
+    }
+    let mut others = fields.iter().filter(|it| matches!(it.role, Role::Unknown | Role::Address));
+    if let Some(size) = others.find(|it| suggests_extent(address, &it.value)) {
+        return Err(unclear(size));
     }
     let count = fields.iter().find(|it| it.role == Role::Count);
-    match (field.role, count.and_then(|it| Some((it, it.value.parse::<u64>().ok()?)))) {
+    match (field.role, count.and_then(|it| Some((it, whole_number(&it.value)?)))) {
         (Role::First, Some((size, count))) => counted(address, count).ok_or_else(|| unclear(size)),
         (Role::First | Role::Last, _) => {
             Err(format!("{} is one end of a range; give both ends", quoted(&field.name)))
@@ -107,6 +106,29 @@ fn sized(field: &Field, fields: &[Field]) -> Parsed {
         (_, Some((size, count))) if entry::suggests_count(address, count) => Err(unclear(size)),
         _ => Ok(address),
     }
+}
+
+fn gives_length(field: &Field) -> bool {
+    // These two names are used for a whole prefix and for its length alike.
+    field.role == Role::Length
+        || (names::is_one_of(&field.name, &["prefix", "cidr"]) && !entry::resembles(&field.value))
+}
+
+/// Spreadsheets may write 24 as `24.0`.
+fn whole_number(text: &str) -> Option<u64> {
+    let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text, ""));
+    whole.trim_start_matches('/').parse().ok().filter(|_| fraction.bytes().all(|it| it == b'0'))
+}
+
+/// Whether a value could well be the length, the mask or the end of a network at `address`.
+pub fn suggests_extent(address: AddressRange, value: &str) -> bool {
+    if !entry::resembles(value) {
+        return whole_number(value).is_some_and(|number| entry::suggests_length(address, number));
+    }
+    entry::parse(value).is_ok_and(|other| {
+        entry::masked(address, other).is_some_and(|prefix| prefix != address)
+            || entry::between(address, other).is_some_and(entry::has_network_edges)
+    })
 }
 
 /// In IPv6, such a number is as often a prefix length.

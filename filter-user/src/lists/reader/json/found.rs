@@ -24,11 +24,13 @@ pub struct Found<'a> {
     pub selector: Selector<'a>,
     /// One for each of the tally's ranges.
     marks: Vec<Mark>,
+    /// How many were ever found, those that were ruled out included.
+    pub total: usize,
 }
 
 impl<'a> Found<'a> {
     pub fn new(selector: Selector<'a>) -> Self {
-        Self { tally: Tally::default(), selector, marks: Vec::new() }
+        Self { tally: Tally::default(), selector, marks: Vec::new(), total: 0 }
     }
 
     pub fn count(&self) -> usize {
@@ -36,6 +38,7 @@ impl<'a> Found<'a> {
     }
 
     pub fn push(&mut self, range: AddressRange, named: bool) {
+        self.total += 1;
         self.tally.ranges.push(range);
         self.marks.push(Mark { named, meant_for: None, undecided: self.selector.all() });
     }

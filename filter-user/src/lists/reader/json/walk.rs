@@ -193,7 +193,7 @@ impl<'a> Walker<'a> {
 
     pub fn object<A: MapAccess<'a>>(&mut self, mut map: A, inside: Inside) -> Result<(), A::Error> {
         self.descend()?;
-        let (start, first_field) = (self.found.count(), self.fields.len());
+        let (start, total, first_field) = (self.found.count(), self.found.total, self.fields.len());
         let (mut held, mut meant_for, mut offset) = (Held::default(), None, None);
         while let Some(name) = map.next_key_seed(Value {
             walker: self,
@@ -235,7 +235,7 @@ impl<'a> Walker<'a> {
             self.found.tally.check_limits().map_err(A::Error::custom)?;
         }
         self.offset = offset.unwrap_or(self.offset);
-        self.close_record(start, first_field, inside);
+        self.close_record(start, first_field, inside, self.found.total > total);
         // An address that is a key is described by the object that is its value.
         let start = start - usize::from(matches!(inside, Inside::Entry(_)));
         self.found.mean_for(start, meant_for);
@@ -255,10 +255,9 @@ impl<'a> Walker<'a> {
     }
 
     /// Adds an object's own entry, given that those from `start` on lie deeper within it.
-    fn close_record(&mut self, start: usize, first_field: usize, inside: Inside) {
+    fn close_record(&mut self, start: usize, first_field: usize, inside: Inside, has_deeper: bool) {
         let fields = &self.fields[first_field..];
         let is_listed = matches!(inside, Inside::Array | Inside::Nothing);
-        let has_deeper = self.found.count() > start;
         let record = record::read(fields).and_then(|record| {
             let promised =
                 fields.iter().find(|it| it.role == Role::Address && !it.value.is_empty());

@@ -30,29 +30,43 @@ impl<'a> Header<'a> {
         if separator.is_none() && rows.first().is_some_and(|row| row.len() == 1) {
             names = vec![entry::trim(text)];
         }
-        if names.iter().any(|name| name.starts_with(|c: char| c.is_ascii_digit())) {
+        if names.iter().any(|name| is_data(name)) {
             return None;
         }
         let roles: Vec<_> = names.iter().map(|name| Role::of(name)).collect();
         let holds_addresses = |column: usize| {
-            rows.is_empty()
-                || rows.iter().any(|row| row.get(column).is_some_and(|it| entry::resembles(it)))
+            rows.iter().any(|row| row.get(column).is_some_and(|it| entry::resembles(it)))
         };
-        let is_named = (0..roles.len()).any(|at| roles[at].is_address() && holds_addresses(at));
+        if rows.is_empty() {
+            // An error message such as "Invalid IP address" must not pass for an empty table.
+            let is_table = separator.is_some() || roles.len() == 1;
+            header.columns = names.into_iter().zip(roles).collect();
+            return (is_table && header.names_address()).then_some(header);
+        }
+        let named = (0..roles.len()).find(|&at| roles[at].is_address() && holds_addresses(at));
         let fits = rows.iter().any(|row| row.len() == names.len());
-        let mut words = names.iter().flat_map(|name| name.split([' ', '_', '-']));
-        let is_header = if is_remark(line) {
-            is_named && fits
-        } else {
-            is_named || (fits && (separator.is_some() || words.any(|it| Role::of(it).is_address())))
+        let is_header = match (named, separator) {
+            (Some(_), Some(_)) => fits || !is_remark(line),
+            (Some(_), None) => fits,
+            (None, Some(_)) => fits && !is_remark(line) && (0..names.len()).any(holds_addresses),
+            (None, None) => false,
         };
 
-        if is_named || roles.contains(&Role::Length) || roles.contains(&Role::Address) {
-            let role =
-                |role| if is_named && role == Role::Unknown { Role::Unrelated } else { role };
-            header.columns = names.into_iter().zip(roles.into_iter().map(role)).collect();
+        // Beside a named address, other columns only matter if they look like its extent.
+        let role = |(column, &role): (usize, &Role)| match named {
+            Some(named) if role == Role::Unknown && !gives_extents(&rows, named, column) => {
+                Role::Unrelated
+            }
+            _ => role,
+        };
+        if named.is_some() || roles.contains(&Role::Length) || roles.contains(&Role::Address) {
+            header.columns = names.into_iter().zip(roles.iter().enumerate().map(role)).collect();
         }
         is_header.then_some(header)
+    }
+
+    pub fn names_address(&self) -> bool {
+        self.columns.iter().any(|(_, role)| role.is_address())
     }
 
     /// Files that were joined repeat their header.
@@ -63,6 +77,8 @@ impl<'a> Header<'a> {
     /// Whether a line that starts with `;` is a row whose first cell is empty, and no comment.
     pub fn starts_empty(&self, line: &str) -> bool {
         self.separator == Some(';')
+            && !self.line.starts_with(['#', '/'])
+            && !self.line.starts_with("; ")
             && line.starts_with(';')
             && line.contains(|c| c != ';')
             && self.cells(line).len() == self.columns.len()
@@ -70,11 +86,18 @@ impl<'a> Header<'a> {
 
     /// Whether the names apply to this line.
     pub fn describes(&self, line: &str) -> bool {
-        self.columns.len() > 1
-            && match self.separator {
-                Some(separator) => line.contains(separator),
-                None => self.cells(line).len() == self.columns.len(),
-            }
+        if self.columns.len() < 2 {
+            return false;
+        }
+        if let Some(separator) = self.separator {
+            return line.contains(separator);
+        }
+        // Blanks also stand around a comment's `;` and within a range.
+        let cells = self.cells(line);
+        let continues = |pair: &[&str]| {
+            entry::resembles(pair[0]) && (pair[1].starts_with(['/', '-', '–']) || pair[1] == "to")
+        };
+        cells.len() == self.columns.len() && !line.contains(';') && !cells.windows(2).any(continues)
     }
 
     pub fn read(&self, line: &str) -> Result<impl Iterator<Item = AddressRange>, String> {
@@ -102,4 +125,20 @@ impl<'a> Header<'a> {
                 .collect(),
         }
     }
+}
+
+/// Whether a cell is a number or a faulty address, and so no column's name.
+fn is_data(cell: &str) -> bool {
+    cell.starts_with(|c: char| c.is_ascii_digit())
+        || cell.contains("::")
+        || (cell.contains('.') && cell.contains(|c: char| c.is_ascii_digit()))
+}
+
+/// Whether in most rows a column could be the length, mask or end of the address in another.
+fn gives_extents(rows: &[Vec<&str>], addresses: usize, column: usize) -> bool {
+    let gives_extent = |row: &&Vec<&str>| {
+        let address = row.get(addresses).and_then(|cell| entry::parse(cell).ok());
+        address.zip(row.get(column)).is_some_and(|(it, cell)| record::suggests_extent(it, cell))
+    };
+    2 * rows.iter().filter(gives_extent).count() > rows.len()
 }

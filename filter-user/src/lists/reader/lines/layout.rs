@@ -1,7 +1,7 @@
 //! What the first rows of a file say about how to read each row.
 
 use super::{
-    MAX_ROW_BYTES, entry,
+    MAX_ROW_BYTES, entry, has_address,
     header::Header,
     is_remark,
     row::{self, Lead, Row},
@@ -39,26 +39,22 @@ impl<'a> Layout<'a> {
     pub fn survey(text: &'a str) -> Self {
         let mut lines =
             split(text).map(|line| line.text).filter(|line| line.len() <= MAX_ROW_BYTES).peekable();
-        let has_address = |line: &str| {
-            let mut words = line.split(|c| entry::is_blank(c) || split::is_separator(c));
-            !is_remark(line) && words.any(|word| entry::resembles(entry::trim(word)))
-        };
-        let (mut last_text, mut last_comment) = (None, None);
-        let mut titles = 0;
-        while titles < SAMPLE_LINES
-            && let Some(line) = lines.next_if(|line| !has_address(line))
+        let (mut titles, mut last_comment) = (Vec::new(), None);
+        while titles.len() < SAMPLE_LINES
+            && let Some(line) = lines.next_if(|line| is_remark(line) || !has_address(line))
         {
             if !is_remark(line) {
-                (last_text, titles) = (Some(line), titles + 1);
-            }
-            if is_remark(line) && line.contains(char::is_alphabetic) {
+                titles.push(line);
+            } else if line.contains(char::is_alphabetic) {
                 last_comment = Some(line);
             }
         }
         let sample: Vec<_> = lines.filter(|line| !is_remark(line)).take(SAMPLE_LINES).collect();
 
-        let mut header = [last_text, last_comment].into_iter().flatten();
-        let header = header.find_map(|line| Header::new(line, &sample));
+        // A row of units or of dashes may stand between the header and the entries.
+        let candidates = titles.into_iter().rev().take(3).chain(last_comment);
+        let headers = candidates.filter_map(|line| Header::new(line, &sample));
+        let header = headers.min_by_key(|header| !header.names_address());
         let mut layout = Self { header, ..Self::default() };
         for row in sample.iter().filter_map(|line| Row::parse(line).ok()) {
             layout.labelled.cast(row.lead == Lead::Words);

@@ -24,7 +24,8 @@ pub fn read(text: &str) -> Result<Reading> {
     let mut statements = Statements::default();
     let mut tally = Tally::default();
     for line in split(text) {
-        if let Some(range) = AddressRange::from_plain_v4(line.text) {
+        let annotated = || layout.header.is_none().then(|| annotated_v4(line.text))?;
+        if let Some(range) = AddressRange::from_plain_v4(line.text).or_else(annotated) {
             tally.ranges.push(range);
             tally.mark(None);
         } else if split::is_unclosed_comment(line.text) {
@@ -76,6 +77,29 @@ fn read_line<'a>(
     let cells = split::cells(split::before_comment(line), split::is_separator);
     tally.mark(cells.map(entry::trim).find_map(names::verb));
     Ok(())
+}
+
+/// A short cut for the largest lists, which follow an IPv4 entry with a comment or a score.
+/// Whatever it is unsure of goes the long way.
+fn annotated_v4(line: &str) -> Option<AddressRange> {
+    let (text, note) = line.split_at(line.bytes().position(|byte| b" \t,".contains(&byte))?);
+    let (range, note) = (AddressRange::from_plain_v4(text)?, note[1..].trim_ascii());
+    let is_harmless = match note.as_bytes() {
+        [b'#', ..] => true,
+        [b';', b' ', next, ..] => next.is_ascii_alphabetic() && !next.is_ascii_hexdigit(),
+        _ => note.parse().is_ok_and(|number| {
+            !entry::suggests_length(range, number) && !entry::suggests_count(range, number)
+        }),
+    };
+    is_harmless.then_some(range)
+}
+
+/// Whether anything in a line looks like an address.
+pub fn has_address(line: &str) -> bool {
+    let words = line.split(|c| entry::is_blank(c) || split::is_separator(c) || c == '=');
+    words.map(entry::trim).any(|word| {
+        entry::resembles(word) || word.split_once(':').is_some_and(|it| entry::resembles(it.1))
+    })
 }
 
 /// An entry with at most a comment after it.

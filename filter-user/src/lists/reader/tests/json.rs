@@ -27,6 +27,7 @@ fn faulty_and_ambiguous_records_are_reported_by_line() {
         (r#""nonsense""#, "not an address"),
         (r#"{"ip": 3221225985}"#, "not an address"),
         (r#"{"src": "192.0.2.1", "dst": "192.0.2.9"}"#, "either could be"),
+        (r#"{"ip": "192.0.2.0", "prefix": null}"#, "unclear"),
         (r#"{"start": "192.0.2.0"}"#, "one end"),
         (r#"["192.0.2.0", "192.0.2.255"]"#, "one network or separate"),
         (r#"{"192.0.2.0": "192.0.2.255"}"#, "maps one address"),
@@ -56,6 +57,7 @@ fn json_that_is_cut_off_anywhere_is_refused() {
 #[test]
 fn json_that_is_no_list_is_refused() {
     assert_refused("# c\n[\"::1\",\n]", "broken at line 3");
+    assert_refused("```json\n[\"::1\"]\n```", "before its JSON");
     assert_refused(r#"{"error": "slow down"}"#, "slow down");
     assert_refused(&"[".repeat(100_000), "deeper than 64");
     assert_reads(&format!("{}\"::1\"{}", "[".repeat(64), "]".repeat(64)), "::1");

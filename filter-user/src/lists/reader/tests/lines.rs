@@ -61,6 +61,9 @@ fn a_header_names_the_columns() {
         "sep=;\nNetwork;Prefix Length\n192.0.2.0;24",
         "name;cidr\n;192.0.2.0/24",
         "ip,cidr\n192.0.2.0,24",
+        "ip,cidr\n192.0.2.0,24.0",
+        "# ip score note\n192.0.2.0 - 192.0.2.255",
+        "; ip ; reason\n;10.0.0.1\n192.0.2.0/24 ; spam",
         "ADDRESS   NETMASK\n192.0.2.0   255.255.255.0",
         "end_ip,start_ip\n192.0.2.255,192.0.2.0",
         "start,count\n192.0.2.0,256",
@@ -74,6 +77,7 @@ fn a_header_names_the_columns() {
     ] {
         assert_reads(text, "192.0.2.0/24");
     }
+    assert_reads("ip,mask\n192.0.2.1,", "192.0.2.1");
     assert_reads("ip,score\n192.0.2.0,24", "192.0.2.0");
     assert_reads("ipv4,ipv6\n192.0.2.1,2001:db8::1\n,::2", "192.0.2.1 2001:db8::1 ::2");
 }
@@ -82,6 +86,7 @@ fn a_header_names_the_columns() {
 fn the_rows_together_settle_what_one_leaves_open() {
     assert_reads("192.0.2.1\t9\n192.0.2.7\t8\n10.0.0.0\t8", "192.0.2.1 192.0.2.7 10.0.0.0");
     assert_reads("NZ 192.0.2.0/24\nAU 10.0.0.0/8", "192.0.2.0/24 10.0.0.0/8");
+    assert_reads("spam:192.0.2.0/24\nscans:10.0.0.0/8", "192.0.2.0/24 10.0.0.0/8");
     assert_reads("  12 192.0.2.1\n   3 192.0.2.2", "192.0.2.1 192.0.2.2");
     assert_reads(
         "1.0.0.0,1.0.0.255\n1.0.1.0,1.0.3.255\n1.0.4.1,1.0.4.9\n224.0.0.0,255.255.255.255",
@@ -120,9 +125,28 @@ fn what_could_be_read_in_two_ways_is_reported() {
         assert_skips(&format!("::1\n{line}"), "::1", 2, cause);
     }
     assert_skips("src_ip,dst_ip\n192.0.2.1,192.0.2.9", "", 2, "several addresses");
+    for table in [
+        "network,length\n192.0.2.0,",
+        "network,length\n192.0.2.0,#N/A",
+        "network,prefix\n192.0.2.0,n/a",
+        "IP;Maske\n192.0.2.0;255.255.255.0",
+        "ip,slash\n192.0.2.0,24",
+        "ip,bis\n192.0.2.0,192.0.2.255",
+    ] {
+        assert_skips(table, "", 2, "unclear");
+    }
     assert_skips("from,to\n10.0.0.1,192.0.2.9", "", 2, "either could be");
     assert_skips("ip,length\n192.0.2.1,20", "", 2, "unclear");
     assert_skips("ip,reporter\n::1,::2\n,::3", "::1", 3, "not an address");
     assert_skips("Our list\n\nip,score\n192.0.2.1,3", "192.0.2.1", 1, "not an address");
     assert_skips(&"192.0.2.1,".repeat(7000), "", 1, "longer than");
+}
+
+#[test]
+fn other_text_is_not_taken_for_a_header() {
+    assert_skips("not-an-ip\n192.0.2.1", "192.0.2.1", 1, "not an address");
+    assert_skips("x192.0.2.9,spam\n192.0.2.1,spam", "192.0.2.1", 1, "not an address");
+    assert_eq!(reading(&"a,b\n".repeat(300)).skipped, 300);
+    assert_skips("Invalid IP address", "", 1, "not an address");
+    assert_skips("net,length\n(text),(bits)\n192.0.2.0,24", "192.0.2.0/24", 2, "not an address");
 }
