@@ -1,6 +1,6 @@
 //! One representation for the addresses of both families.
 
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -65,10 +65,22 @@ impl Address {
         Self::from_bits(!u128::MAX.unbounded_shr(length))
     }
 
+    /// `masks` has one for each family.
     #[inline(always)]
     #[must_use]
-    pub const fn masked(self, mask: Self) -> Self {
+    pub const fn masked(self, family: Family, masks: &[Self; 2]) -> Self {
+        let mask = match family {
+            Family::V4 => masks[0],
+            Family::V6 => masks[1],
+        };
         Self { high: self.high & mask.high, low: self.low & mask.low }
+    }
+
+    pub const fn to_ip(self, family: Family) -> IpAddr {
+        match family {
+            Family::V4 => IpAddr::V4(Ipv4Addr::from_bits((self.high >> 32) as u32)),
+            Family::V6 => IpAddr::V6(Ipv6Addr::from_bits(self.to_bits())),
+        }
     }
 }
 

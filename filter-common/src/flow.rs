@@ -22,7 +22,7 @@ pub const fn flow_time(ns: u64) -> u32 {
 }
 
 /// At least this many seconds, in flow time.
-const fn seconds(seconds: u64) -> u32 {
+pub const fn seconds(seconds: u64) -> u32 {
     flow_time(seconds * 1_000_000_000) + 2
 }
 
@@ -76,7 +76,13 @@ impl Note {
 
     #[inline(always)]
     pub const fn is_for(self, hash: u64) -> bool {
-        (self.0 ^ hash) >> 32 == 0
+        self.agrees_with(hash, 32)
+    }
+
+    /// Compares only the first `bits` of the fingerprint.
+    #[inline(always)]
+    pub const fn agrees_with(self, hash: u64, bits: u32) -> bool {
+        (self.0 ^ hash) >> (64 - bits) == 0
     }
 
     #[inline(always)]
@@ -112,12 +118,12 @@ pub struct Port {
 
 pub const PORTS: usize = 1 << 16;
 
-/// The way of a set whose note expires first.
+/// The way of a set for which `age_order` is least.
 #[inline(always)]
-pub fn oldest(note: impl Fn(usize) -> Note) -> usize {
-    let mut oldest = u64::from(note(0).expiry()) * WAYS as u64;
+pub fn oldest(age_order: impl Fn(usize) -> u64) -> usize {
+    let mut oldest = age_order(0) * WAYS as u64;
     for way in 1..WAYS {
-        oldest = min(oldest, u64::from(note(way).expiry()) * WAYS as u64 + way as u64);
+        oldest = min(oldest, age_order(way) * WAYS as u64 + way as u64);
     }
     oldest as usize % WAYS
 }

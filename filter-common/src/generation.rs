@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     address::Address,
     branchless::at,
+    defence::Defence,
     limit::Rate,
     lists::Directory,
     verdict::{Decision, Outcome, REASON_SLOTS},
@@ -41,6 +42,7 @@ pub enum Budget {
     FlowErrors,
     OrphanFragments,
     DebugLog,
+    Challenges,
 }
 
 pub const BUDGET_SLOTS: usize = 8;
@@ -66,7 +68,9 @@ pub struct Rule {
     /// The decision when no limit refuses.
     pub decision: Decision,
     /// How many of `limits` apply to any packet, and how many to a TCP SYN.
-    pub limits_in_use: [u16; 2],
+    pub limits_in_use: [u8; 2],
+    /// 1 if the rule's limits are in its [`Defence`] instead.
+    pub defended: u16,
     pub limits: [Limit; MAX_LIMITS],
     /// What makes a source, by family.
     pub source_mask: [Address; 2],
@@ -110,8 +114,14 @@ pub struct Matcher {
 pub struct Generation {
     /// Which of the two cell arrays `lists` points into.
     pub cells_slot: u64,
+    /// 1 if some defence needs to know who has finished a handshake.
+    pub keeps_proofs: u64,
+    /// What makes a proven source, by family.
+    pub proof_mask: [Address; 2],
+    pub cookie_key: [u64; 2],
     pub budgets: [Rate; BUDGET_SLOTS],
     pub rules: [Rule; RULE_SLOTS],
+    pub defences: [Defence; RULE_SLOTS],
     pub matcher: Matcher,
     /// 1 for each UDP port that a rule names as a service.
     pub named_udp_ports: [u8; 1 << 16],
@@ -123,6 +133,11 @@ impl Generation {
     #[inline(always)]
     pub fn rule(&self, slot: u16) -> &Rule {
         at(&self.rules, slot.into())
+    }
+
+    #[inline(always)]
+    pub fn defence(&self, slot: u16) -> &Defence {
+        at(&self.defences, slot.into())
     }
 
     #[inline(always)]

@@ -11,20 +11,27 @@
 )]
 
 pub mod address;
+pub mod ban;
 pub mod branchless;
 pub mod bucket;
+pub mod caller;
+pub mod challenge;
+pub mod defence;
 pub mod flow;
 pub mod fragment;
 pub mod generation;
 pub mod hash;
+pub mod ledger;
 pub mod limit;
 pub mod lists;
+pub mod proof;
 pub mod protocol;
+pub mod rank;
 pub mod verdict;
 
 /// The version of everything that is pinned. Raise it when a map's layout or meaning changes:
 /// an agent then builds new maps beside the old ones instead of misreading them.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// Starts an array's values on a page, so that a 64-byte value fills exactly one cache line,
 /// and lets the agent write them through `mmap`.
@@ -55,7 +62,7 @@ mod tests {
         ];
         assert_eq!(
             (LAYOUT_VERSION, sizes),
-            (1, [6_950_128, 224, 24, 1 << 22, 64, 64, 16, 65_536, 16_384])
+            (2, [8_195_368, 224, 24, 1 << 22, 64, 64, 16, 65_536, 16_384])
         );
     }
 }

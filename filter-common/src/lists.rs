@@ -101,9 +101,11 @@ pub struct Class {
     pub allowed_until: u64,
     pub blocked_until: u64,
     /// The rules whose `from` holds the address, as a row of the generation.
-    pub from_row: u32,
+    pub from_row: u16,
     /// The same for `to`.
-    pub to_row: u32,
+    pub to_row: u16,
+    /// 1 for a proxy.
+    pub is_proxy: u32,
 }
 
 impl Class {

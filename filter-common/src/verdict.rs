@@ -46,6 +46,19 @@ reasons! {
     /// A later fragment whose first fragment was not seen.
     OrphanFragment = "orphan-fragment", false;
     OrphanBudget = "orphan-fragment-budget", true;
+    SubnetPackets = "per-subnet-packets", true;
+    SubnetBytes = "per-subnet-bytes", true;
+    SubnetConnections = "per-subnet-connections", true;
+    TotalPackets = "total-packets", true;
+    TotalBytes = "total-bytes", true;
+    TotalConnections = "total-connections", true;
+    Banned = "banned", true;
+    /// A SYN that was sent back as a challenge.
+    Challenged = "challenged", true;
+    /// A SYN that would have been challenged, but for the budget.
+    ChallengeBudget = "challenge-budget", true;
+    /// The reset that returns a cookie. The host has no use for it.
+    ChallengeAnswer = "challenge-answer", true;
 }
 
 /// Room for reasons in tables; a power of two, so that a mask bounds an index.
@@ -73,18 +86,34 @@ impl Verdict {
 pub struct Outcome(u16);
 
 impl Outcome {
-    pub const fn new(counter: u16, verdict: Verdict) -> Self {
-        Self(counter << 1 | matches!(verdict, Verdict::Dropped) as u16)
+    // XDP's own numbers for what to do.
+    const DROP: u16 = 1;
+    const PASS: u16 = 2;
+    const SEND_BACK: u16 = 3;
+
+    pub const fn new(counter: u16, reason: Reason, verdict: Verdict) -> Self {
+        let action = match (verdict, reason) {
+            (Verdict::Dropped, Reason::Challenged) => Self::SEND_BACK,
+            (Verdict::Dropped, _) => Self::DROP,
+            _ => Self::PASS,
+        };
+        Self(counter << 2 | action)
     }
 
     #[inline(always)]
     pub const fn counter(self) -> u32 {
-        self.0 as u32 >> 1
+        self.0 as u32 >> 2
     }
 
     #[inline(always)]
+    pub const fn xdp_action(self) -> u32 {
+        self.0 as u32 & 3
+    }
+
+    /// Whether the host never sees the packet.
+    #[inline(always)]
     pub const fn drops(self) -> bool {
-        self.0 & 1 != 0
+        self.0 & Self::DROP != 0
     }
 }
 

@@ -1,9 +1,12 @@
 //! The flow tables, which both directions use. See [`filter_common::flow`].
 
-use filter_common::flow::{Flow, Note, WAYS};
+use filter_common::{
+    flow::{Flow, Note, WAYS},
+    ledger::Table,
+};
 
 use crate::{
-    maps,
+    ledger, maps,
     settings::{HEARD_MASK, OPENED_MASK, SECRET},
     word::{Field, Word, words},
 };
@@ -27,12 +30,23 @@ impl Place {
         Some(Self { ways: words(&maps::HEARD, hash as u32 & HEARD_MASK.load())?, hash })
     }
 
+    #[inline(always)]
+    pub fn in_ledger(table: Table, hash: u64) -> Option<Self> {
+        Some(Self { ways: ledger::line(table, hash)?, hash })
+    }
+
     /// The flow's note, if it has not expired.
     #[inline(always)]
     pub fn find(&self, now: u32) -> Option<Found> {
+        self.find_by(32, now)
+    }
+
+    /// The same, by the first `bits` of the fingerprint.
+    #[inline(always)]
+    pub fn find_by(&self, bits: u32, now: u32) -> Option<Found> {
         for way in self.ways {
             let note = Note(way.load());
-            if note.is_for(self.hash) && note.expiry() > now {
+            if note.agrees_with(self.hash, bits) && note.expiry() > now {
                 return Some(Found { way, note });
             }
         }
@@ -42,7 +56,8 @@ impl Place {
     /// The note that expires first, which is the one to replace.
     #[inline(always)]
     fn oldest(&self) -> (&'static Word, Note) {
-        let way = &self.ways[filter_common::flow::oldest(|way| Note(self.ways[way].load()))];
+        let expiry = |way: usize| Note(self.ways[way].load()).expiry().into();
+        let way = &self.ways[filter_common::flow::oldest(expiry)];
         (way, Note(way.load()))
     }
 
@@ -73,7 +88,18 @@ impl Found {
     /// Writes at most once a second for a busy flow.
     #[inline(always)]
     pub fn renew(&self, flag: bool, expiry: u32) {
-        let renewed = Note::new(self.note.0, flag, expiry);
+        self.rewrite(self.note.0, flag, expiry);
+    }
+
+    /// Returns false if another CPU has changed the note.
+    #[inline(always)]
+    pub fn remove(&self) -> bool {
+        self.way.compare_and_swap(self.note.0, 0) == self.note.0
+    }
+
+    #[inline(always)]
+    pub fn rewrite(&self, hash: u64, flag: bool, expiry: u32) {
+        let renewed = Note::new(hash, flag, expiry);
         if renewed != self.note {
             // Losing the race means that the note was renewed or replaced just now.
             self.way.compare_and_swap(self.note.0, renewed.0);

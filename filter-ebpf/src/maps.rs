@@ -9,15 +9,19 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use filter_common::{
-    BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES, bucket, flow, fragment,
+    BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES, bucket, caller, flow, fragment,
     generation::{BUDGET_SLOTS, BudgetState, Generation},
+    ledger::Line,
     lists::Page,
     verdict::{COUNTERS, Count},
 };
 
+use crate::word::Word;
+
 type Table<T, const LENGTH: usize = 1> = Array<T, LENGTH, BPF_F_MMAPABLE>;
 type Generations = Inner<{ size_of::<Generation>() }, BPF_F_MMAPABLE>;
 pub type Pages = Inner<{ size_of::<Page>() }, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
+type Lines = Inner<{ size_of::<Line>() }, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
 
 /// Generations all have one size, which lets the verifier turn their lookup into plain loads.
 #[btf_map]
@@ -26,6 +30,13 @@ pub static GENERATION: ArrayOfMaps<Generations, 1> = ArrayOfMaps::new();
 /// The cells of the current generation's lists, and during a swap those of the next.
 #[btf_map]
 pub static CELLS: ArrayOfMaps<Pages, 2> = ArrayOfMaps::new();
+
+/// Empty until a policy has a defence.
+#[btf_map]
+pub static LEDGER: ArrayOfMaps<Lines, 1> = ArrayOfMaps::new();
+
+#[btf_map]
+pub static CALLERS: Table<caller::Caller, { caller::CALLERS }> = Table::new();
 
 #[btf_map]
 pub static BUCKETS: Table<bucket::Set> = Table::new();
@@ -75,10 +86,22 @@ pub struct Inner<const VALUE_SIZE: usize, const FLAGS: usize> {
 impl<const VALUE_SIZE: usize, const FLAGS: usize> Inner<VALUE_SIZE, FLAGS> {
     #[inline(always)]
     pub fn get<T: bytemuck::Pod>(&self, index: u32) -> Option<&T> {
+        // SAFETY: the value outlives this run, and any bits are a valid `T`.
+        unsafe { self.look_up::<T>(index).as_ref() }
+    }
+
+    /// An element that CPUs share, as the `N` words that it is made of.
+    #[inline(always)]
+    pub fn words<const N: usize>(&self, index: u32) -> Option<&'static [Word; N]> {
+        // SAFETY: the value outlives this run, and the kernel aligns it to 8 bytes.
+        unsafe { self.look_up::<[Word; N]>(index).as_ref() }
+    }
+
+    #[inline(always)]
+    fn look_up<T>(&self, index: u32) -> *const T {
         const { assert!(size_of::<T>() == VALUE_SIZE) };
         let map = ptr::from_ref(self).cast_mut().cast();
-        // SAFETY: `self` came from the outer map, so it is a map, and it outlives this run. Its
-        // values are as large as a `T`, of which any bits are valid.
-        unsafe { bpf_map_lookup_elem(map, (&raw const index).cast()).cast::<T>().as_ref() }
+        // SAFETY: `self` came from the outer map, so it is a map, and its keys are `u32`.
+        unsafe { bpf_map_lookup_elem(map, (&raw const index).cast()) }.cast()
     }
 }

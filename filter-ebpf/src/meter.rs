@@ -1,9 +1,9 @@
 //! Charging one bucket, exactly and without waiting, from any number of CPUs.
 
 use filter_common::{
-    branchless::at,
+    branchless::{at, min},
     generation::Generation,
-    limit::{EPOCH_MASK, Rate, bucket_time, likely_debt},
+    limit::{EPOCH_MASK, OVERDRAFT, Rate, bucket_time, likely_debt},
 };
 
 use crate::{
@@ -14,9 +14,10 @@ use crate::{
 /// What one packet asks of a bucket, in bucket time.
 #[derive(Clone, Copy)]
 pub struct Charge {
-    now: u64,
-    cost: u64,
-    headroom: u64,
+    pub now: u64,
+    pub cost: u64,
+    /// The most debt with which it is admitted.
+    pub headroom: u64,
 }
 
 impl Charge {
@@ -24,6 +25,20 @@ impl Charge {
     pub fn new(rate: &Rate, length: u16, overdraft: u64, now_ns: u64) -> Self {
         let cost = rate.cost(length);
         Self { now: bucket_time(now_ns), cost, headroom: rate.headroom(cost) + overdraft }
+    }
+
+    /// The same charge, for one who must leave `reserve` in the bucket.
+    #[inline(always)]
+    pub fn leaving(self, reserve: u64) -> Self {
+        Self { headroom: self.headroom - reserve, ..self }
+    }
+
+    /// The charge to a bucket with that part of the rate and the burst.
+    #[inline(always)]
+    pub fn one_part_in(self, parts: u64) -> Self {
+        // The bound keeps the slowest limits from overflowing.
+        let cost = min(self.cost, OVERDRAFT / 16) * parts;
+        Self { cost, headroom: (self.headroom + self.cost).saturating_sub(cost), ..self }
     }
 }
 
@@ -35,14 +50,25 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// A timestamp that never changes hands.
+    #[inline(always)]
+    pub fn alone(full_at: &'static Word) -> Self {
+        Self { full_at, epoch: 0 }
+    }
+
     #[inline(always)]
     fn debt(self, full_at: u64, charge: Charge) -> u64 {
         if full_at & EPOCH_MASK == self.epoch { likely_debt(full_at, charge.now) } else { 0 }
     }
 
     #[inline(always)]
+    pub fn owes(self, charge: Charge) -> u64 {
+        self.debt(self.full_at.load(), charge)
+    }
+
+    #[inline(always)]
     pub fn admits(self, charge: Charge) -> bool {
-        self.debt(self.full_at.load(), charge) <= charge.headroom
+        self.owes(charge) <= charge.headroom
     }
 
     /// Spends the charge if the bucket admits it. A refusal writes nothing, so under a flood the
@@ -80,7 +106,7 @@ impl Meter {
 pub fn budget(generation: &Generation, budget: u32, now_ns: u64) -> Option<(Meter, Charge)> {
     let [full_at, ..] = words::<8, _, _, _>(&maps::BUDGETS, budget)?;
     let rate = at(&generation.budgets, budget as usize);
-    Some((Meter { full_at, epoch: 0 }, Charge::new(rate, 0, 0, now_ns)))
+    Some((Meter::alone(full_at), Charge::new(rate, 0, 0, now_ns)))
 }
 
 /// Spends one packet of a budget, if it has one left.

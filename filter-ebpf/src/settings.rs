@@ -4,6 +4,7 @@
 //! They have their own section, or the compiler would merge them with any other constant 0.
 
 use aya_ebpf::{Global, helpers::generated::bpf_jiffies64};
+use filter_common::ledger::{Layout, Region, Table};
 
 use crate::maps;
 
@@ -27,6 +28,17 @@ pub static OPENED_MASK: Global<u32> = Global::new(0);
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".rodata.settings")]
 pub static HEARD_MASK: Global<u32> = Global::new(0);
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
+static LEDGER_LAYOUT: Layout = [Region { first: 0, mask: 0 }; 8];
+
+#[inline(always)]
+pub fn region(table: Table) -> Region {
+    // SAFETY: the pointer comes from a reference. The read is volatile because the loader has
+    // changed what the compiler saw.
+    unsafe { (&raw const LEDGER_LAYOUT[table as usize]).read_volatile() }
+}
 
 /// The time. Jiffies are one load, where every other clock is a call.
 #[inline(always)]

@@ -25,6 +25,14 @@ impl Word {
         unsafe { self.0.get().write_volatile(value) }
     }
 
+    /// Writes only a new value, so that the cache line stays shared.
+    #[inline(always)]
+    pub fn update(&self, value: u64) {
+        if self.load() != value {
+            self.store(value);
+        }
+    }
+
     /// Stores `new` if the word is `old`. Returns what it was.
     #[inline(always)]
     pub fn compare_and_swap(&self, old: u64, new: u64) -> u64 {

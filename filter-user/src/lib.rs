@@ -7,9 +7,10 @@
 //! - [`control`]: the messages between the commands and the agent.
 //! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
-//! - [`policy`], [`lists`], [`range`], [`text`]: what users write, parsed and checked.
+//! - [`policy`], [`lists`], [`bans`], [`range`], [`text`]: what users write, parsed and checked.
 
 pub mod agent;
+pub mod bans;
 pub mod cli;
 pub mod control;
 pub mod demo;

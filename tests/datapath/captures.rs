@@ -82,7 +82,11 @@ fn real_lists_load_whole_and_block_exactly_their_addresses() {
         "cloudflare_ips-v6",
     ] {
         let file = format!("lists/{name}");
-        let reading = reader::read(&fs::read_to_string(real_data(&file)).unwrap()).unwrap();
+        let reading = reader::read(
+            &fs::read_to_string(real_data(&file)).unwrap(),
+            &reader::Select::default(),
+        )
+        .unwrap();
         let expected = manifest.iter().find(|it| it["file"] == file).unwrap();
         let count = |union: &Union| {
             union.spans().iter().map(|it| (it.last - it.first) / (1 << 96) + 1).sum::<u128>()

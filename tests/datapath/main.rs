@@ -2,19 +2,38 @@
 //!
 //! Tests in a module called `every_kernel` also run on the oldest supported kernel.
 
+mod bans;
 mod captures;
+mod challenges;
 mod fragments;
 mod limits;
 mod lists;
 mod loading;
 mod parsing;
+mod proofs;
+mod proxies;
 mod reloads;
 mod replies;
 mod rules;
+mod subnets;
+mod totals;
 mod upkeep;
 
 use std::time::Duration;
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// A filter with one rule, called `web`, for TCP port 80.
+fn web(keys: &str) -> rig::Offline {
+    rig::Offline::new(&web_rule(keys))
+}
+
+fn web_rule(keys: &str) -> String {
+    rig::rule("web", &format!("protocol = \"tcp\"\nports = 80\n{keys}"))
 }

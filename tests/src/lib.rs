@@ -2,6 +2,7 @@
 //! error, and it needs root.
 
 mod agent;
+mod caller;
 mod network;
 mod offline;
 mod packet;
@@ -17,9 +18,10 @@ pub use floodwall::demo::namespace::Namespace;
 
 pub use self::{
     agent::{Agent, Home, Ran, binary},
+    caller::Caller,
     network::{Host, Network},
     offline::{Offline, policy},
-    packet::{Packet, address, tagged},
+    packet::{Packet, address, in_subnet, tagged},
 };
 
 /// Waits for something that should happen soon. The limit is generous, for emulated machines.

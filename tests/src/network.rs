@@ -85,6 +85,18 @@ impl Network {
         self.clients.add_addresses("eth0", &[2, 3, 4]);
     }
 
+    /// A veth loses what native XDP sends back, unless its other end polls as a card would.
+    pub fn carry_challenges(&self) {
+        self.clients.sh("ethtool -K eth0 gro on");
+    }
+
+    /// Drops challenges at the clients, as some NATs do. No other ACK has a window of 0 here.
+    pub fn lose_challenges(&self) {
+        self.clients.sh("nft 'add table inet lossy
+                  add chain inet lossy in { type filter hook prerouting priority raw; }
+                  add rule inet lossy in tcp flags == ack tcp window 0 drop'");
+    }
+
     /// Adds a container behind the server's NAT, as Docker would. Its port 8080 is published.
     pub fn add_container(&self) -> Host {
         let container = Host::default();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use floodwall::{
     host::Framing,
-    kernel::{self, Clock, Filter, Options},
+    kernel::{self, Clock, Fate, Filter, Options},
     lists::Listed,
     policy::{Policy, Source},
     stats::{Stats, Verdicts},
@@ -54,6 +54,10 @@ impl Offline {
 
     pub fn passes(&self, frame: &[u8]) -> bool {
         self.filter.passes(Framing::Ethernet, frame).unwrap()
+    }
+
+    pub fn judge(&self, frame: &[u8]) -> Fate {
+        self.filter.judge(Framing::Ethernet, frame).unwrap()
     }
 
     /// How many of `count` copies of a frame pass.

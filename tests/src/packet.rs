@@ -16,6 +16,11 @@ pub fn address(family: Family, n: u32) -> IpAddr {
     }
 }
 
+/// Source number `n` in test subnet number `subnet`, by the usual prefix lengths.
+pub fn in_subnet(family: Family, subnet: u32, n: u32) -> IpAddr {
+    address(family, n + (subnet << if family == Family::V4 { 8 } else { 16 }))
+}
+
 /// Puts VLAN tags on a frame: service tags, and then one customer tag.
 pub fn tagged(frame: &[u8], tags: usize) -> Vec<u8> {
     let tag = |i| if i + 1 == tags { [0x81, 0x00, 0, 7] } else { [0x88, 0xa8, 0, 9] };
@@ -38,6 +43,8 @@ pub struct Packet {
     transport: Transport,
     payload: Vec<u8>,
     hop_limit: u8,
+    /// TCP's sequence and acknowledgement numbers.
+    numbers: [u32; 2],
     /// Words of IPv4 options, or IPv6 extension headers.
     extras: usize,
 }
@@ -50,7 +57,15 @@ impl Packet {
 
     fn new(source: IpAddr, transport: Transport) -> Self {
         let destination = address(Family::of(source), 1);
-        Self { source, destination, transport, payload: Vec::new(), hop_limit: 64, extras: 0 }
+        Self {
+            source,
+            destination,
+            transport,
+            payload: Vec::new(),
+            hop_limit: 64,
+            numbers: [1, 0],
+            extras: 0,
+        }
     }
 
     /// Packets go to the server unless [`Self::to`] says otherwise.
@@ -103,6 +118,10 @@ impl Packet {
     pub fn sized(self, length: usize) -> Self {
         let headers = self.ip().len() - self.payload.len();
         self.carrying(vec![0; length - headers])
+    }
+
+    pub fn numbered(self, sequence: u32, acknowledgement: u32) -> Self {
+        Self { numbers: [sequence, acknowledgement], ..self }
     }
 
     pub fn hop_limit(self, hop_limit: u8) -> Self {
@@ -158,7 +177,8 @@ impl Packet {
             Transport::Raw(protocol) => return (protocol, self.payload.clone()),
             Transport::Udp { ports: [from, to] } => (17, ip.udp(from, to).write(&mut out, payload)),
             Transport::Tcp { ports: [from, to], flags } => {
-                let mut tcp = etherparse::TcpHeader::new(from, to, 1, 1024);
+                let mut tcp = etherparse::TcpHeader::new(from, to, self.numbers[0], 1024);
+                tcp.acknowledgment_number = self.numbers[1];
                 [tcp.fin, tcp.syn, tcp.rst, tcp.ack] =
                     [Self::FIN, Self::SYN, Self::RST, Self::ACK].map(|it| flags & it != 0);
                 (6, ip.tcp_header(tcp).write(&mut out, payload))

@@ -1,15 +1,41 @@
 //! What every step works with, and how a rare step is kept out of the common path.
 
-use aya_ebpf::bindings::xdp_md;
-use filter_common::generation::Generation;
+use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
+use filter_common::{address::Address, generation::Generation, limit::Rate};
 
-use crate::parse::Packet;
+use crate::{
+    buckets::Bucket,
+    meter::Charge,
+    parse::{Packet, Segment},
+};
 
 pub struct Arrival<'a> {
     pub ctx: *mut xdp_md,
     pub generation: &'a Generation,
     pub now_ns: u64,
     pub packet: &'a Packet,
+    /// Whether the step that holds this is out of line.
+    pub nested: bool,
+}
+
+impl Arrival<'_> {
+    #[inline(always)]
+    pub fn charge(&self, rate: &Rate, overdraft: u64) -> Charge {
+        Charge::new(rate, self.packet.length.min(u16::MAX.into()) as u16, overdraft, self.now_ns)
+    }
+
+    /// The bucket of the source's prefix.
+    #[inline(always)]
+    pub fn bucket(&self, salt: u64, scale: u32, masks: &[Address; 2]) -> Option<Bucket> {
+        let Packet { family, source, .. } = *self.packet;
+        Bucket::new(salt, scale, family, source.masked(family, masks), self.now_ns)
+    }
+
+    /// The packet must be TCP.
+    #[inline(always)]
+    pub fn segment(&self) -> Option<Segment> {
+        Segment::read(&XdpContext::new(self.ctx), self.packet)
+    }
 }
 
 /// Defines a step as a *global* BPF function, from an arrival and one number to a number.
@@ -45,14 +71,20 @@ macro_rules! out_of_line {
                     $crate::ingress::arrival::keep(value);
                 }
                 let $argument = argument;
-                let $arrival = &Arrival { ctx, generation, now_ns, packet };
+                let $arrival = &Arrival { ctx, generation, now_ns, packet, nested: true };
                 $body
             }
 
-            core::hint::cold_path();
-            let packet = *arrival.packet;
+            let copy;
+            let packet = if arrival.nested {
+                arrival.packet
+            } else {
+                core::hint::cold_path();
+                copy = *arrival.packet;
+                &copy
+            };
             // SAFETY: both pointers come from references.
-            unsafe { $name(arrival.ctx, arrival.generation, &raw const packet, arrival.now_ns, argument) }
+            unsafe { $name(arrival.ctx, arrival.generation, packet, arrival.now_ns, argument) }
         }
     };
 }

@@ -3,6 +3,7 @@
 
 mod arrival;
 mod debug;
+mod defence;
 mod fragments;
 mod limits;
 mod lists;
@@ -14,10 +15,7 @@ mod upkeep;
 use core::hint::cold_path;
 
 use aya_ebpf::{
-    bindings::{
-        xdp_action::{XDP_DROP, XDP_PASS},
-        xdp_md,
-    },
+    bindings::{xdp_action::XDP_PASS, xdp_md},
     programs::XdpContext,
 };
 use filter_common::{
@@ -79,7 +77,7 @@ unsafe extern "C" fn parse_any(ctx: *mut xdp_md, framing: u32, packet: *mut Pack
 
 #[inline(always)]
 fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet) -> u32 {
-    let arrival = &Arrival { ctx, generation, now_ns: settings::now_ns(), packet };
+    let arrival = &Arrival { ctx, generation, now_ns: settings::now_ns(), packet, nested: false };
     let decision = decide(arrival);
     let outcome = generation.outcome(decision);
 
@@ -97,12 +95,13 @@ fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet) -> u32 {
 #[inline(always)]
 fn decide(arrival: &Arrival) -> Decision {
     let packet = arrival.packet;
-    let (mut blocked, mut from_row) = (false, 0);
+    let (mut blocked, mut from_row, mut is_proxy) = (false, 0, false);
     if let Some(class) = lists::look_up(arrival, packet.source) {
         if class.allowed_until > arrival.now_ns {
             return Reason::AllowList.into();
         }
-        (blocked, from_row) = (class.blocked_until > arrival.now_ns, class.from_row);
+        (from_row, is_proxy) = (class.from_row, class.is_proxy != 0);
+        blocked = class.blocked_until > arrival.now_ns && !is_proxy;
     }
     if let Some(fault) = packet.fault {
         return fault.reason().into();
@@ -125,7 +124,13 @@ fn decide(arrival: &Arrival) -> Decision {
         (rules::first_match(arrival, from_row), 0)
     };
     let rule = arrival.generation.rule(slot);
-    limits::charge(arrival, rule, overdraft).unwrap_or(rule.decision)
+    match limits::in_use(arrival, rule) {
+        0 if rule.defended != 0 => defence::decide(arrival, slot, is_proxy, overdraft != 0),
+        in_use @ 1.. if !is_proxy => {
+            limits::charge(arrival, rule, in_use, overdraft).unwrap_or(rule.decision)
+        }
+        _ => rule.decision,
+    }
 }
 
 /// Counts a packet, and returns the action for it.
@@ -137,5 +142,5 @@ fn count(outcome: Outcome, length: u32) -> u32 {
         count.packets += 1;
         count.bytes += u64::from(length);
     }
-    if outcome.drops() { XDP_DROP } else { XDP_PASS }
+    outcome.xdp_action()
 }

@@ -10,7 +10,7 @@ use super::{Arrival, lists, out_of_line};
 
 /// The slot of the first rule that matches.
 #[inline(always)]
-pub fn first_match(arrival: &Arrival, from_row: u32) -> u16 {
+pub fn first_match(arrival: &Arrival, from_row: u16) -> u16 {
     let (matcher, packet) = (&arrival.generation.matcher, &arrival.packet);
     let choice = match packet.protocol {
         TCP => *at(&matcher.by_port[0], packet.destination_port.into()),
@@ -28,12 +28,12 @@ pub fn first_match(arrival: &Arrival, from_row: u32) -> u16 {
 
 out_of_line! {
     fn narrow_match(arrival, rows) -> u32 {
-        first_narrow_match(arrival, (rows >> 32) as u16, rows as u32).into()
+        first_narrow_match(arrival, (rows >> 32) as u16, rows as u16).into()
     }
 }
 
 #[inline(always)]
-fn first_narrow_match(arrival: &Arrival, candidates: u16, from_row: u32) -> u16 {
+fn first_narrow_match(arrival: &Arrival, candidates: u16, from_row: u16) -> u16 {
     let (matcher, packet) = (&arrival.generation.matcher, &arrival.packet);
     let to_row = match matcher.uses_destination {
         0 => 0,

@@ -18,7 +18,7 @@ pub const IPV6: u16 = EtherType::Ipv6 as u16;
 const CUSTOMER_TAG: u16 = EtherType::Ieee8021q as u16;
 const SERVICE_TAG: u16 = EtherType::Ieee8021ad as u16;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
     Ethernet,
     /// The frame starts at the IP header, as on tun devices.

@@ -3,6 +3,7 @@
 mod cursor;
 mod link;
 mod network;
+mod segment;
 mod transport;
 mod usual;
 
@@ -13,6 +14,7 @@ use filter_common::{
     verdict::Reason,
 };
 pub use link::Framing;
+pub use segment::Segment;
 pub use usual::usual;
 
 use self::cursor::Cursor;
@@ -73,6 +75,7 @@ pub struct Packet {
     /// place of the asking side's port.
     pub source_port: u16,
     pub destination_port: u16,
+    pub framing: Framing,
     pub family: Family,
     pub protocol: u8,
     pub hop_limit: u8,
@@ -91,6 +94,7 @@ impl Packet {
         transport_offset: 0,
         source_port: 0,
         destination_port: 0,
+        framing: Framing::Ethernet,
         family: Family::V4,
         protocol: 0,
         hop_limit: 0,
@@ -104,6 +108,7 @@ impl Packet {
     #[inline(always)]
     pub fn parse(&mut self, frame: &impl Frame, framing: Framing) -> Result<(), Reason> {
         let mut cursor = Cursor::new(frame);
+        self.framing = framing;
         let family = link::parse(&mut cursor, framing, self)?;
         self.parse_ip(frame, cursor, family)
     }
@@ -158,4 +163,12 @@ impl Packet {
             ..self.inbound_flow()
         }
     }
+}
+
+/// The length of an Ethernet header and its tags.
+#[inline(always)]
+pub fn link_length(frame: &impl Frame) -> Option<u32> {
+    let (mut cursor, mut unused) = (Cursor::new(frame), Packet::EMPTY);
+    link::parse(&mut cursor, Framing::Ethernet, &mut unused).ok()?;
+    Some(cursor.offset(frame))
 }

@@ -8,10 +8,10 @@ use network_types::{tcp::TcpHdr, udp::UdpHdr};
 
 use super::{Cursor, Fragment, Packet, Role};
 
-const FIN: u8 = 0x01;
+pub const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;
-const RST: u8 = 0x04;
-const ACK: u8 = 0x10;
+pub const RST: u8 = 0x04;
+pub const ACK: u8 = 0x10;
 
 /// Returns `None` for a header that is cut short, or at odds with the `length` that IP gives it.
 #[inline(always)]

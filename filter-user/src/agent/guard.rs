@@ -37,6 +37,9 @@ fn listings(address: IpAddr, policy: &Policy, database: &Database) -> Vec<Listed
     let mut found: Vec<_> = policy.listed().filter(|entry| entry.range.contains(address)).collect();
     // Without the database, the policy's own entries are all that is known.
     let _ = database.overlapping(address.into(), &mut |entry| found.push(entry));
+    if policy.is_proxy(address) {
+        found.retain(|entry| entry.list != List::Block);
+    }
     found
 }
 
@@ -68,6 +71,9 @@ pub fn check_block(
 ) -> Result<()> {
     for Lifeline { address, role } in lifelines(&host::ssh_sessions()?)? {
         let Some(range) = ranges.iter().find(|range| range.contains(address)) else { continue };
+        if policy.is_proxy(address) {
+            continue;
+        }
         let outlasts = |allow: &Listed| {
             allow.expires_at.is_none_or(|end| expires_at.is_some_and(|own| own <= end))
         };
@@ -140,6 +146,7 @@ pub fn check_policy(
 pub fn blocked_lifelines(policy: &Policy, database: &Database) -> Result<Vec<String>> {
     let blocked = lifelines(&[])?.into_iter().filter(|it| {
         policy.block.iter().any(|range| range.contains(it.address))
+            && !policy.is_proxy(it.address)
             && !is_on(List::Allow, &listings(it.address, policy, database))
     });
     Ok(blocked

@@ -35,6 +35,13 @@ impl Agent {
         }
         let mut notes =
             if list == List::Block { self.overruled_by_allows(ranges)? } else { Vec::new() };
+        if list == List::Block && !policy.proxies.is_empty() {
+            let blocked = AddressSet::new(ranges);
+            let spared = policy.proxies.iter().filter(|&&proxy| blocked.overlaps(proxy));
+            notes.extend(spared.take(MAX_NAMED).map(|proxy| {
+                format!("{proxy} is listed under `proxies`, and a proxy is never blocked")
+            }));
+        }
         if list == List::Block && !policy.enforces(None) {
             notes.push(
                 "the policy is in observe mode, so blocked packets are counted and not dropped"
@@ -169,14 +176,14 @@ impl Agent {
     }
 }
 
-fn named(ranges: &[AddressRange]) -> String {
+pub(super) fn named(ranges: &[AddressRange]) -> String {
     match ranges.len() {
         1..=3 => ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         count => counted(count, "entry", "entries"),
     }
 }
 
-fn logged(change: Change) -> Change {
+pub(super) fn logged(change: Change) -> Change {
     if change.changed {
         info!("{}", change.summary);
     }

@@ -1,10 +1,12 @@
 //! The agent: it loads the filter, and keeps it in step with the policy and the database.
 
+mod bans;
 mod guard;
 mod interfaces;
 mod lists;
 mod own_flows;
 mod policies;
+mod proxies;
 mod service;
 mod status;
 
@@ -15,8 +17,10 @@ use log::{error, info, warn};
 
 pub use self::service::run;
 use self::{
+    bans::SavedBans,
     interfaces::Interfaces,
     policies::{Active, Trial},
+    proxies::ProxyWatch,
 };
 use crate::{
     home::Home,
@@ -51,6 +55,8 @@ struct Agent {
     interfaces: Interfaces,
     /// Why the kernel's lists are behind the database, if they are.
     lists_behind: Option<String>,
+    saved_bans: SavedBans,
+    proxy_watch: ProxyWatch,
     warnings: Vec<String>,
 }
 
@@ -125,15 +131,34 @@ impl Agent {
             trial: None,
             interfaces,
             lists_behind: None,
+            saved_bans: SavedBans::default(),
+            proxy_watch: ProxyWatch::default(),
             warnings,
         };
-        if let Err(error) = published.and_then(|()| agent.attach_at_start()) {
+        let attached = published.and_then(|()| {
+            agent.restore_bans();
+            agent.attach_at_start()?;
+            agent.prove_connected_peers();
+            Ok(())
+        });
+        if let Err(error) = attached {
             agent.leave_as_found()?;
             return Err(error);
         }
         agent.pins.remove_outdated(table_sizes)?;
         info!("{}", agent.active);
         Ok(agent)
+    }
+
+    /// Lets the connections that are already open keep their place at a total.
+    fn prove_connected_peers(&mut self) {
+        let policy = &self.active.policy;
+        if policy.keeps_proofs()
+            && let Err(error) =
+                host::connected_peers().and_then(|peers| self.filter.note_proven(policy, &peers))
+        {
+            warn!("the peers of open connections count as unknown: {error:#}");
+        }
     }
 
     /// Takes the filter off the interfaces that had none when this process attached to them.

@@ -26,7 +26,7 @@ pub fn catch_up(filter: &mut Filter, policy: &Policy, outward: &BTreeSet<u32>) -
     // reaches through a filtered interface.
     let router = Router::new()?;
     let mut is_ours = HashMap::new();
-    let tracked = host::tracked_connections(|opener, connection| {
+    let tracked = host::tracked_connections(|host::Tracked { opener, connection, .. }| {
         let ours = || router.interface_for(opener).is_some_and(|index| !outward.contains(&index));
         if *is_ours.entry(opener).or_insert_with(ours) {
             opened.push(connection);

@@ -201,9 +201,14 @@ impl Agent {
         wanted: Interfaces,
         notes: &mut Vec<String>,
     ) -> Result<Active> {
+        self.save_bans();
         self.filter.publish(&new.policy, &self.database)?;
         self.lists_behind = None;
         let previous = std::mem::replace(&mut self.active, new);
+        self.restore_bans();
+        if !previous.policy.keeps_proofs() {
+            self.prove_connected_peers();
+        }
         if self.active.policy.tables != self.table_sizes {
             notes.push(
                 "the new table sizes apply when the agent restarts, which leaves no gap".to_owned(),

@@ -1,4 +1,4 @@
-//! The agent's main loop. It sleeps until a command, a signal or an interface wakes it.
+//! The agent's main loop. It sleeps until a command, a signal, an interface or a chore wakes it.
 
 use std::{fs::File, future, ops::ControlFlow, time::Duration};
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use log::{debug, error, info, warn};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    time::{Instant, sleep_until},
+    time::{Instant, MissedTickBehavior, interval, sleep_until},
 };
 
 use super::{Agent, Settings};
@@ -20,6 +20,9 @@ use crate::{
 };
 
 const DEBUG_POLL: Duration = Duration::from_millis(200);
+/// A ban is on the disk this long after the kernel imposed it.
+const BANS_POLL: Duration = Duration::from_millis(500);
+const CALLERS_POLL: Duration = Duration::from_secs(2);
 
 /// Runs the agent until it is told to stop.
 pub fn run(settings: Settings) -> Result<()> {
@@ -44,6 +47,11 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
     let mut debug_log =
         agent.settings.debug.then(|| DebugLog::new(&mut agent.filter)).transpose()?;
     let mut next_poll = debug_log.as_ref().map(|_| Instant::now());
+    let [mut bans_poll, mut callers_poll] = [BANS_POLL, CALLERS_POLL].map(|period| {
+        let mut poll = interval(period);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        poll
+    });
     loop {
         tokio::select! {
             Some(call) = server.next() => {
@@ -56,6 +64,8 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
             }
             () = watcher.changed() => agent.reconcile(),
             () = reached(agent.trial.as_ref().map(|trial| trial.deadline)) => agent.revert(),
+            _ = bans_poll.tick(), if agent.active.policy.bans() => agent.save_bans(),
+            _ = callers_poll.tick() => agent.watch_for_proxies(),
             () = reached(next_poll) => {
                 let lines = debug_log.iter_mut().flat_map(|log| log.drain(&agent.active.policy));
                 lines.for_each(|line| debug!("{line}"));
@@ -83,7 +93,12 @@ impl Agent {
     /// Breaks for `detach`, which ends the agent.
     fn answer(&mut self, Call { request, reply }: Call) -> ControlFlow<Reply> {
         match request {
-            Request::Status => reply.send(Ok(self.status())),
+            Request::Status => {
+                self.watch_for_proxies();
+                reply.send(Ok(self.status()))
+            }
+            Request::Bans => reply.send(self.bans()),
+            Request::Unban(ranges) => reply.send(self.unban(&ranges)),
             Request::Stats => reply.send(self.filter.stats(&self.active.policy)),
             Request::Entries(list) => reply.send(self.entries(list)),
             Request::Add(addition) => reply.send(self.add(&addition)),
@@ -108,6 +123,7 @@ impl Agent {
     fn stop(mut self, interrupted: bool) -> Result<()> {
         // Nothing would undo an unconfirmed policy once the agent is gone.
         self.revert();
+        self.save_bans();
         if interrupted && !self.leave_as_found()? {
             info!("stopped, and took the filter off");
         } else {
@@ -118,7 +134,8 @@ impl Agent {
         Ok(())
     }
 
-    fn detach(self) -> Result<Change> {
+    fn detach(mut self) -> Result<Change> {
+        self.save_bans();
         kernel::detach_all(&self.pins)?;
         let summary = "took the filter off and stopped the agent; the database is kept".to_owned();
         info!("{summary}");

@@ -32,7 +32,11 @@ impl Agent {
             },
             lists: lists.ok(),
             problems,
-            warnings: active.instead_of_file.iter().chain(&self.warnings).cloned().collect(),
+            warnings: (active.instead_of_file.iter().chain(&self.warnings))
+                .chain(&self.saved_bans.failure)
+                .cloned()
+                .chain(self.proxy_watch.warnings(&active.policy))
+                .collect(),
         }
     }
 

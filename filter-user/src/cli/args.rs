@@ -56,6 +56,9 @@ pub enum Command {
     /// Pass everything from some addresses, whatever the blocks and limits say
     #[command(subcommand)]
     Allow(ListCommand),
+    /// Show or lift the bans that rules have imposed
+    #[command(subcommand)]
+    Ban(BanCommand),
     /// Work with published lists
     #[command(subcommand)]
     Feed(FeedCommand),
@@ -157,6 +160,14 @@ pub enum FeedCommand {
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it like service=CLOUDFRONT")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+#[derive(Debug, Subcommand)]
+pub enum BanCommand {
+    /// Show the bans in force
+    List,
+    /// Lift the bans on these addresses, and forgive their earlier ones
+    Remove(Addresses),
 }
 
 #[derive(Debug, Args)]

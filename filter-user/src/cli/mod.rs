@@ -1,6 +1,7 @@
 //! The commands.
 
 mod args;
+mod bans;
 mod check;
 mod feed_check;
 mod lists;
@@ -46,6 +47,7 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Feed(FeedCommand::Check { file, select }) => {
             feed_check::run(&file, select, output)
         }
+        Command::Ban(command) => bans::run(&home, command, output),
         Command::Check { file, print } => check::run(file.as_deref(), print, output),
         Command::Reload { revert_after, force } => output
             .change(&client::call(&home, &Request::Reload { revert_after, force: force.force })?),

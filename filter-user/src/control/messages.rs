@@ -18,9 +18,12 @@ pub enum Request {
     Stats,
     /// Answered with [`Entries`].
     Entries(List),
+    /// Answered with [`Bans`].
+    Bans,
     /// This and the rest are answered with a [`Change`].
     Add(Addition),
     Remove(Removal),
+    Unban(Vec<AddressRange>),
     Reload {
         revert_after: Option<Lifetime>,
         force: bool,
@@ -71,6 +74,23 @@ pub struct ShownEntry {
     /// `None` for an entry of the policy file.
     pub tag: Option<String>,
     pub comment: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Bans {
+    pub entries: Vec<ShownBan>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShownBan {
+    pub address: AddressRange,
+    /// RFC 3339.
+    pub expires_at: String,
+    pub rule: String,
+    /// 1 for a source's first ban.
+    pub offence: u8,
+    /// Whether its open connections carry on.
+    pub new_connections_only: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -87,9 +87,28 @@ pub fn connected_sockets() -> Result<Vec<Connection>> {
     Ok(connected.into_iter().map(|socket| socket.0).filter(|it| !was_accepted(it)).collect())
 }
 
-/// Calls `visit` with each TCP or UDP flow in connection tracking that has been answered: who
-/// opened it, and the flow as that side's packets look after NAT.
-pub fn tracked_connections(mut visit: impl FnMut(IpAddr, Connection)) -> Result<()> {
+/// The peers of the TCP connections that are open, containers' included.
+pub fn connected_peers() -> Result<Vec<IpAddr>> {
+    let open = tcp_sockets()?.into_iter().filter(|socket| socket.state == TcpState::Established);
+    let mut peers: Vec<_> = open.map(|socket| socket.remote_address.ip().to_canonical()).collect();
+    // A kernel without connection tracking has no NAT either.
+    let _ = tracked_connections(|flow| {
+        peers.extend((flow.is_assured && flow.connection.protocol == TCP).then_some(flow.opener));
+    });
+    Ok(peers)
+}
+
+/// A flow in connection tracking.
+pub struct Tracked {
+    pub opener: IpAddr,
+    /// As the opener's packets look after NAT.
+    pub connection: Connection,
+    /// For TCP, whether the handshake is over.
+    pub is_assured: bool,
+}
+
+/// Calls `visit` with each TCP or UDP flow that has been answered.
+pub fn tracked_connections(mut visit: impl FnMut(Tracked)) -> Result<()> {
     let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
     let dump = NetfilterMessage::new(header, ConntrackMessage::Get(Vec::new()));
     Netlink::open(NETLINK_NETFILTER)?.request(dump, NLM_F_DUMP, |answer| {
@@ -97,19 +116,20 @@ pub fn tracked_connections(mut visit: impl FnMut(IpAddr, Connection)) -> Result<
         else {
             return;
         };
-        let (mut original, mut reply, mut answered) = (None, None, false);
+        let (mut original, mut reply, mut status) = (None, None, Status::empty());
         for attribute in &attributes {
             match attribute {
                 ConntrackAttribute::CtaTupleOrig(tuple) => original = as_received(tuple),
                 ConntrackAttribute::CtaTupleReply(tuple) => reply = as_received(tuple),
-                ConntrackAttribute::CtaStatus(status) => {
-                    answered = status.contains(Status::SeenReply);
-                }
+                ConntrackAttribute::CtaStatus(own) => status = *own,
                 _ => {}
             }
         }
-        if let (Some(original), Some(reply), true) = (original, reply, answered) {
-            visit(original.peer.ip(), reply);
+        if let (Some(original), Some(connection)) = (original, reply)
+            && status.contains(Status::SeenReply)
+        {
+            let is_assured = status.contains(Status::Assured);
+            visit(Tracked { opener: original.peer.ip(), connection, is_assured });
         }
     })?;
     Ok(())

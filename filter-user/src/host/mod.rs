@@ -8,7 +8,10 @@ pub(crate) mod netlink;
 mod routes;
 
 pub use self::{
-    connections::{Connection, bound_udp_ports, connected_sockets, tracked_connections},
+    connections::{
+        Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets,
+        tracked_connections,
+    },
     interfaces::{Framing, Interface, Watcher, XdpMode, interface, interfaces, with_upper_devices},
     lifelines::{resolvers, ssh_sessions},
     mounts::mount_ends_with_process,

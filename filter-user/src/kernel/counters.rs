@@ -55,7 +55,7 @@ fn rule_digest(name: &str) -> u64 {
 
 impl Counters {
     pub fn open(counts: Map, pins: Option<&MapPins>) -> Result<Self> {
-        let label_map = open_array::<Label>(pins.map(|pins| pins.path(pins::LABELS)), COUNTERS)?;
+        let label_map = open_array::<Label>(pins.map(|pins| pins.path(pins::LABELS)), COUNTERS, 0)?;
         let (mut owned, mut free) = (HashMap::new(), Vec::new());
         let labels = Mapped::<Label>::new(&label_map)?;
         for (index, label) in labels.iter().enumerate().skip(SHARED_COUNTERS).rev() {

@@ -1,17 +1,19 @@
 //! Tells the kernel programs what they cannot see for themselves.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::Result;
 use aya::maps::HashMap;
 use filter_common::{
-    address::Family,
+    address::{Address, Family},
     flow::{self, Flow, Note, Port, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
+    ledger::Table,
+    proof::{PROOF_IDLE, source_hash},
     protocol::TCP,
 };
 
 use super::{Filter, memory::Mapped};
-use crate::host::Connection;
+use crate::{host::Connection, policy::Policy, tables};
 
 impl Filter {
     /// Notes connections that the host opened before the egress program could see it.
@@ -30,12 +32,27 @@ impl Filter {
             };
             let hash = flow.hash(self.secret);
             let index = hash as usize % sets.len();
-            let set = &mut sets[index];
-            let known = set.iter().position(|note| note.is_for(hash));
-            let way = known.unwrap_or_else(|| flow::oldest(|way| set[way]));
-            set[way] =
-                Note::new(hash, false, now + if protocol == TCP { TCP_IDLE } else { UDP_IDLE });
+            write_note(
+                &mut sets[index],
+                hash,
+                now + if protocol == TCP { TCP_IDLE } else { UDP_IDLE },
+            );
             ports[usize::from(local.port())].opened = 1;
+        }
+        Ok(())
+    }
+
+    /// Notes peers that finished a handshake before the filter kept proofs. `policy` is the one in
+    /// force.
+    pub fn note_proven(&mut self, policy: &Policy, peers: &[IpAddr]) -> Result<()> {
+        let expiry = flow_time(self.probe()?.now_ns) + PROOF_IDLE;
+        let Some(mut lines) = self.ledger.map()? else { return Ok(()) };
+        let masks = tables::proof_masks(policy);
+        for &peer in peers {
+            let family = Family::of(peer);
+            let hash = source_hash(self.secret, family, Address::from(peer).masked(family, &masks));
+            let line = &mut lines[self.ledger.index(Table::Proven, hash)];
+            write_note(bytemuck::must_cast_mut(line), hash, expiry);
         }
         Ok(())
     }
@@ -57,4 +74,10 @@ impl Filter {
         known.difference(interfaces).try_for_each(|index| map.remove(index))?;
         Ok(interfaces.difference(&known).try_for_each(|index| map.insert(index, 1, 0))?)
     }
+}
+
+fn write_note(set: &mut flow::Set, hash: u64, expiry: u32) {
+    let known = set.iter().position(|note| note.is_for(hash));
+    let way = known.unwrap_or_else(|| flow::oldest(|way| set[way].expiry().into()));
+    set[way] = Note::new(hash, false, expiry);
 }

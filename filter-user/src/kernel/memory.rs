@@ -33,10 +33,10 @@ pub fn create_array<T: Pod>(length: usize, flags: usize) -> Result<MapData> {
 }
 
 /// Opens the array that is pinned at `pin`, or creates it there.
-pub fn open_array<T: Pod>(pin: Option<PathBuf>, length: usize) -> Result<MapData> {
-    let Some(pin) = pin else { return create_array::<T>(length, 0) };
+pub fn open_array<T: Pod>(pin: Option<PathBuf>, length: usize, flags: usize) -> Result<MapData> {
+    let Some(pin) = pin else { return create_array::<T>(length, flags) };
     if !pin.exists() {
-        create_array::<T>(length, 0)?.pin(&pin)?;
+        create_array::<T>(length, flags)?.pin(&pin)?;
     }
     Ok(MapData::from_pin(pin)?)
 }

@@ -1,9 +1,12 @@
 //! The BPF side. This module owns aya and all of the crate's `unsafe`.
 
 mod attach;
+mod bans;
+mod callers;
 mod counters;
 mod debug;
 mod flows;
+mod ledger;
 mod memory;
 mod pins;
 mod preflight;
@@ -25,9 +28,10 @@ pub use self::{
     debug::DebugLog,
     pins::Pins,
     preflight::preflight,
+    programs::Fate,
     publish::EntrySource,
 };
-use self::{counters::Counters, publish::Published};
+use self::{counters::Counters, ledger::Ledger, publish::Published};
 use crate::{
     lists::Listed,
     policy::{Policy, TableSizes},
@@ -66,6 +70,7 @@ pub struct Filter {
     pins: Option<Pins>,
     secret: u64,
     counters: Counters,
+    ledger: Ledger,
     published: Option<Published>,
     attachments: attach::Attachments,
     /// Whether the table of opened flows starts empty, rather than as an earlier agent left it.
@@ -87,12 +92,15 @@ impl Filter {
             ("OPENED", "OPENED_MASK", sizes.opened_flows / flow::WAYS as u32 - 1),
             ("HEARD", "HEARD_MASK", sizes.heard_flows / flow::WAYS as u32 - 1),
         ];
+        let ledger = Ledger::new(sizes, maps.as_ref());
+        let layout = memory::Plain(ledger.layout);
         let mut loader = EbpfLoader::new();
         // The programs read no kernel structures, so they need none of the kernel's own types.
         loader
             .btf(None)
             .override_global("TICK_NS", &tick_ns, true)
             .override_global("SECRET", &secret, true)
+            .override_global("LEDGER_LAYOUT", &layout, true)
             .override_global(aya_log::LEVEL, &log_level, true);
         for (table, global, mask) in &tables {
             loader.map_max_entries(table, mask + 1).override_global(global, mask, true);
@@ -108,8 +116,16 @@ impl Filter {
 
         let counters = Counters::open(take_map(&mut ebpf, "COUNTS")?, maps.as_ref())?;
         let attachments = attach::Attachments::default();
-        let mut filter =
-            Self { ebpf, pins, secret, counters, published: None, attachments, flows_are_new };
+        let mut filter = Self {
+            ebpf,
+            pins,
+            secret,
+            counters,
+            ledger,
+            published: None,
+            attachments,
+            flows_are_new,
+        };
         filter.xdp(programs::PROBE)?;
         Ok(filter)
     }
@@ -159,7 +175,7 @@ fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
 
 /// The key of all hashes. It lasts as long as the tables that it has filled.
 fn secret(maps: Option<&pins::MapPins>) -> Result<u64> {
-    let map = memory::open_array::<u64>(maps.map(|maps| maps.path(pins::SECRET)), 1)?;
+    let map = memory::open_array::<u64>(maps.map(|maps| maps.path(pins::SECRET)), 1, 0)?;
     let mut secret = memory::Mapped::<u64>::new(&map)?;
     if secret[0] == 0 {
         secret[0] = getrandom::u64()? | 1;

@@ -24,9 +24,11 @@ use nix::{
 use crate::{home::Home, policy::TableSizes};
 
 /// The kernel object's maps that the next agent takes over.
-pub const SHARED_MAPS: [&str; 10] = [
+pub const SHARED_MAPS: [&str; 12] = [
     "GENERATION",
     "CELLS",
+    "LEDGER",
+    "CALLERS",
     "BUCKETS",
     "BUDGETS",
     "OPENED",
@@ -39,6 +41,8 @@ pub const SHARED_MAPS: [&str; 10] = [
 /// Maps that only the agent reads.
 pub const SECRET: &str = "SECRET";
 pub const LABELS: &str = "LABELS";
+/// The array inside `LEDGER`, which could otherwise be opened only by its id.
+pub const LEDGER_LINES: &str = "LEDGER_LINES";
 
 #[derive(Clone, Debug)]
 pub struct Pins {
@@ -61,10 +65,14 @@ pub(super) struct MapPins {
 
 impl MapPins {
     pub fn path(&self, name: &str) -> PathBuf {
+        let TableSizes { accepted_flows, proven_sources, challenges, bans, .. } = self.sizes;
         let size = match name {
-            "BUCKETS" => self.sizes.buckets,
-            "OPENED" => self.sizes.opened_flows,
-            "HEARD" => self.sizes.heard_flows,
+            "BUCKETS" => self.sizes.buckets.to_string(),
+            "OPENED" => self.sizes.opened_flows.to_string(),
+            "HEARD" => self.sizes.heard_flows.to_string(),
+            "LEDGER" | LEDGER_LINES => {
+                format!("{accepted_flows}-{proven_sources}-{challenges}-{bans}")
+            }
             _ => return self.dir.join(name),
         };
         self.dir.join(format!("{name}-{size}"))
@@ -104,8 +112,11 @@ impl Pins {
                 fs::remove_dir_all(dir)?;
             }
         }
-        let current: Vec<_> =
-            SHARED_MAPS.iter().chain(&[SECRET, LABELS]).map(|name| maps.path(name)).collect();
+        let current: Vec<_> = SHARED_MAPS
+            .iter()
+            .chain(&[SECRET, LABELS, LEDGER_LINES])
+            .map(|name| maps.path(name))
+            .collect();
         for pin in entries(&maps.dir)?.iter().filter(|pin| !current.contains(pin)) {
             fs::remove_file(pin)?;
         }

@@ -10,7 +10,17 @@ use super::Filter;
 use crate::host::Framing;
 
 pub const PROBE: &str = "floodwall_probe";
-const XDP_DROP: u32 = 1;
+const XDP_PASS: u32 = 2;
+const XDP_TX: u32 = 3;
+
+/// What the filter did with a frame.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fate {
+    Passed,
+    Dropped,
+    /// It went back to its sender as this.
+    Returned(Vec<u8>),
+}
 
 pub fn ingress_name(framing: Framing) -> &'static str {
     match framing {
@@ -34,12 +44,26 @@ impl Filter {
         Ok(())
     }
 
-    /// Whether the filter, once [loaded](Self::load), lets a frame in. The frame is counted and
-    /// charged like any other.
-    pub fn passes(&self, framing: Framing, frame: &[u8]) -> Result<bool> {
+    /// Runs a frame through the [loaded](Self::load) filter. It is counted and charged like any
+    /// other.
+    pub fn judge(&self, framing: Framing, frame: &[u8]) -> Result<Fate> {
         let program: &Xdp = self.program(ingress_name(framing))?.try_into()?;
-        let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::default() };
-        Ok(program.test_run(options)?.return_value != XDP_DROP)
+        let mut out = vec![0; frame.len()];
+        let result = program.test_run(TestRunOptions {
+            data_in: Some(frame),
+            data_out: Some(&mut out),
+            ..TestRunOptions::default()
+        })?;
+        out.truncate(result.data_size_out as usize);
+        Ok(match result.return_value {
+            XDP_PASS => Fate::Passed,
+            XDP_TX => Fate::Returned(out),
+            _ => Fate::Dropped,
+        })
+    }
+
+    pub fn passes(&self, framing: Framing, frame: &[u8]) -> Result<bool> {
+        Ok(self.judge(framing, frame)? == Fate::Passed)
     }
 
     /// Shows the [loaded](Self::load) egress program an Ethernet frame as if the host had sent it.

@@ -55,6 +55,9 @@ impl Filter {
         let built = self.build(policy, entries, slot);
         memory::release_unused();
         let built = built?;
+        if policy.defences().next().is_some() {
+            self.open_ledger()?;
+        }
 
         // Each of these writes returns only once no packet can be using what it replaced.
         self.set_inner("CELLS", slot, &built.cells)?;
@@ -151,7 +154,7 @@ impl Filter {
         })
     }
 
-    fn set_inner(&mut self, outer: &str, slot: u32, inner: &MapData) -> Result<()> {
+    pub(super) fn set_inner(&mut self, outer: &str, slot: u32, inner: &MapData) -> Result<()> {
         ArrayOfMaps::<_, MapData>::try_from(self.map_mut(outer)?)?
             .set(slot, inner, 0)
             .context("the kernel refused the new tables")

@@ -1,20 +1,22 @@
 //! The policy: what a user asks of the filter, checked and complete.
 
+mod ban;
 mod file;
 mod limit;
 mod lint;
 mod rule;
 mod values;
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{fs::File, net::IpAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use filter_common::protocol::UDP;
+use filter_common::protocol::{TCP, UDP};
 use serde::Serialize;
 
 pub use self::{
+    ban::{Ladder, Period},
     limit::{Limit, Unit},
-    rule::{Action, Inbound, Limits, PrefixLengths, Rule, Treatment, or_all},
+    rule::{Action, Inbound, Limiting, Limits, PrefixLengths, Rule, Treatment, or_all},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
 };
 use crate::{
@@ -60,11 +62,13 @@ pub struct Policy {
     pub attach: Attach,
     /// Always false: `rules` already holds them, if they were asked for.
     builtin_rules: bool,
-    /// Both lists are sorted.
+    /// These three are sorted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<AddressRange>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub block: Vec<AddressRange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub proxies: Vec<AddressRange>,
     #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
     pub budgets: Budgets,
@@ -81,6 +85,7 @@ pub struct Budgets {
     pub flow_errors: Limit,
     pub orphan_fragments: Limit,
     pub orphan_fragments_per_source: Limit,
+    pub challenges: Limit,
 }
 
 /// Entries in each table; powers of two.
@@ -90,6 +95,10 @@ pub struct TableSizes {
     pub buckets: u32,
     pub opened_flows: u32,
     pub heard_flows: u32,
+    pub accepted_flows: u32,
+    pub proven_sources: u32,
+    pub challenges: u32,
+    pub bans: u32,
 }
 
 /// A policy, and what its author should know about it.
@@ -138,6 +147,26 @@ impl Policy {
         const WIDEST: u16 = 1024;
         let udp_rules = self.rules.iter().filter(|rule| rule.matches_protocol(UDP));
         udp_rules.flat_map(|rule| &rule.ports).copied().filter(|it| it.last - it.first < WIDEST)
+    }
+
+    pub fn is_proxy(&self, address: IpAddr) -> bool {
+        self.proxies.iter().any(|range| range.contains(address))
+    }
+
+    /// The rules that do more than limit each source.
+    pub fn defences(&self) -> impl Iterator<Item = (&Rule, &Limiting)> {
+        self.rules
+            .iter()
+            .filter_map(|rule| Some((rule, rule.limiting().filter(|it| it.is_defence())?)))
+    }
+
+    /// Whether some rule needs to know who has finished a handshake.
+    pub fn keeps_proofs(&self) -> bool {
+        self.defences().any(|(rule, it)| !it.total.is_empty() || rule.matches_protocol(TCP))
+    }
+
+    pub fn bans(&self) -> bool {
+        self.defences().any(|(_, it)| it.ban.is_some())
     }
 
     /// Whether a refusal by this rule, or else by a step before the rules, drops the packet.

@@ -1,12 +1,15 @@
 //! A rule: which packets it matches, and what it does with them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use filter_common::protocol::{TCP, UDP};
-use serde::{Deserialize, Serialize};
+use filter_common::{
+    address::{Address, Family},
+    protocol::{TCP, UDP},
+};
+use serde::Serialize;
 
-use super::{Limit, Mode, PortRange, Protocol, values::keywords};
-use crate::range::AddressRange;
+use super::{Ladder, Limit, Mode, PortRange, Protocol, values::keywords};
+use crate::range::{AddressRange, Span};
 
 /// An empty list matches anything. Every list is sorted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -29,16 +32,36 @@ pub struct Rule {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(untagged, rename_all_fields = "kebab-case")]
+#[serde(untagged)]
 pub enum Treatment {
-    Act {
-        action: Action,
-    },
-    Limit {
-        per_source: Limits,
-        #[serde(skip_serializing_if = "is_default")]
-        source_prefix: PrefixLengths,
-    },
+    Act { action: Action },
+    Limit(Box<Limiting>),
+}
+
+/// At least one limit is set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Limiting {
+    #[serde(skip_serializing_if = "Limits::is_empty")]
+    pub per_source: Limits,
+    #[serde(skip_serializing_if = "Limits::is_empty")]
+    pub per_subnet: Limits,
+    #[serde(skip_serializing_if = "Limits::is_empty")]
+    pub total: Limits,
+    #[serde(skip_serializing_if = "PrefixLengths::is_usual_source")]
+    pub source_prefix: PrefixLengths,
+    #[serde(skip_serializing_if = "PrefixLengths::is_usual_subnet")]
+    pub subnet_prefix: PrefixLengths,
+    /// Whether unknown sources' SYNs are challenged; `None` where no limit could call for that.
+    pub challenge: Option<bool>,
+    pub ban: Option<Ladder>,
+}
+
+impl Limiting {
+    /// Whether it does more than limit each source.
+    pub fn is_defence(&self) -> bool {
+        !self.per_subnet.is_empty() || !self.total.is_empty() || self.ban.is_some()
+    }
 }
 
 keywords! {
@@ -55,18 +78,39 @@ pub struct Limits {
     pub connections: Option<Limit>,
 }
 
-/// How many leading bits of an address make one source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table like { ipv4 = 32, ipv6 = 64 }")]
+impl Limits {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// How many leading bits of an address make one source, or one subnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct PrefixLengths {
     pub ipv4: u32,
     pub ipv6: u32,
 }
 
-impl Default for PrefixLengths {
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+impl PrefixLengths {
     /// One IPv6 customer has a whole /64 to send from.
-    fn default() -> Self {
-        Self { ipv4: 32, ipv6: 64 }
+    pub const SOURCE: Self = Self { ipv4: 32, ipv6: 64 };
+    /// The smallest networks that can be routed across the Internet.
+    pub const SUBNET: Self = Self { ipv4: 24, ipv6: 48 };
+
+    /// The prefix of this length around an address.
+    pub fn around(self, address: IpAddr) -> AddressRange {
+        let length = if address.is_ipv4() { self.ipv4 } else { self.ipv6 };
+        let span = Span::prefix(Address::from(address).to_bits(), length);
+        AddressRange::from_span(Family::of(address), span)
+    }
+
+    fn is_usual_source(&self) -> bool {
+        *self == Self::SOURCE
+    }
+
+    fn is_usual_subnet(&self) -> bool {
+        *self == Self::SUBNET
     }
 }
 
@@ -102,6 +146,13 @@ impl Rule {
     /// Whether it asks for more than a protocol and a destination port.
     pub fn is_narrow(&self) -> bool {
         !(self.from.is_empty() && self.to.is_empty() && self.source_ports.is_empty())
+    }
+
+    pub fn limiting(&self) -> Option<&Limiting> {
+        match &self.treatment {
+            Treatment::Act { .. } => None,
+            Treatment::Limit(limiting) => Some(limiting),
+        }
     }
 
     pub fn drops_all(&self) -> bool {

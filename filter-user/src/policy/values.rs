@@ -66,7 +66,7 @@ pub(super) fn write_spelling<S: Serializer>(text: &str, to: S) -> Result<S::Ok, 
 
 /// A list, or a single value without the brackets.
 #[derive(Debug)]
-pub(super) struct OneOrMany<T>(pub Vec<T>);
+pub struct OneOrMany<T>(pub Vec<T>);
 
 impl<T> Default for OneOrMany<T> {
     fn default() -> Self {

@@ -1,8 +1,9 @@
-//! The database: list entries that commands made, and the last good policy.
+//! The database: list entries that commands made, a copy of the bans, and the last good policy.
 //!
 //! It is the only copy of the entries outside the kernel, so the agent's memory does not grow
 //! with them.
 
+mod bans;
 mod entries;
 mod policies;
 
@@ -21,7 +22,8 @@ pub use self::{entries::NewEntries, policies::Role};
 /// "flwl", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x666c_776c;
 /// Migration `i` takes the schema from version `i` to the next. Only append.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("schema/1-entries.sql"), include_str!("schema/2-bans.sql")];
 
 pub struct Store {
     connection: Connection,

@@ -16,8 +16,12 @@ use crate::{
     range::{AddressRange, Union},
 };
 
-/// Returns each address's `from` and `to` rows, by family.
-pub fn fill(matcher: &mut Matcher, rules: &[Rule]) -> Result<[Steps<Class>; 2]> {
+/// Returns each address's `from` and `to` rows and whether it is a proxy, by family.
+pub fn fill(
+    matcher: &mut Matcher,
+    rules: &[Rule],
+    proxies: &[AddressRange],
+) -> Result<[Steps<Class>; 2]> {
     let slotted = || rules.iter().zip(FIRST_RULE..);
     let (narrow, slots): (Vec<_>, Vec<_>) = slotted().filter(|(rule, _)| rule.is_narrow()).unzip();
     matcher.narrow_rules[..slots.len()].copy_from_slice(&slots);
@@ -66,11 +70,15 @@ pub fn fill(matcher: &mut Matcher, rules: &[Rule]) -> Result<[Steps<Class>; 2]> 
         matcher.source_port_row[ports].fill(rows.index(&row)?);
     }
 
-    address_rows(matcher, &narrow)
+    address_rows(matcher, &narrow, proxies)
 }
 
 /// Row 0 serves addresses that no rule lists, so they need no place in the lists' trees.
-fn address_rows(matcher: &mut Matcher, narrow: &[&Rule]) -> Result<[Steps<Class>; 2]> {
+fn address_rows(
+    matcher: &mut Matcher,
+    narrow: &[&Rule],
+    proxies: &[AddressRange],
+) -> Result<[Steps<Class>; 2]> {
     let any_from = row_of(narrow.iter().map(|rule| rule.from.is_empty()));
     let any_to = row_of(narrow.iter().map(|rule| rule.to.is_empty()));
     let mut from_rows = Rows::new(&mut matcher.from_rows, any_from, "from");
@@ -81,13 +89,18 @@ fn address_rows(matcher: &mut Matcher, narrow: &[&Rule]) -> Result<[Steps<Class>
         let sets = |ranges: fn(&Rule) -> &[AddressRange]| -> Vec<Union> {
             narrow.iter().map(|rule| Union::of_family(ranges(rule), family)).collect()
         };
-        memberships([&sets(|rule| &rule.from), &sets(|rule| &rule.to)], |[from, to]| {
-            anyhow::Ok(Class {
-                from_row: from_rows.index(&or(from, any_from))?.into(),
-                to_row: to_rows.index(&or(to, any_to))?.into(),
-                ..Class::default()
-            })
-        })
+        let proxies = [Union::of_family(proxies, family)];
+        memberships(
+            [&sets(|rule| &rule.from), &sets(|rule| &rule.to), &proxies],
+            |[from, to, proxy]| {
+                anyhow::Ok(Class {
+                    from_row: from_rows.index(&or(from, any_from))?,
+                    to_row: to_rows.index(&or(to, any_to))?,
+                    is_proxy: proxy[0] as u32,
+                    ..Class::default()
+                })
+            },
+        )
     });
     Ok([v4?, v6?])
 }

@@ -1,20 +1,23 @@
 //! Compiles a policy and list entries to the tables that the kernel program reads.
 
+mod defences;
 mod flatten;
+mod limits;
 mod matcher;
 mod rules;
 mod sieve;
 mod tree;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use filter_common::{
     address::Family,
     generation::Generation,
     lists::{Cell, Class, FOREVER},
-    verdict::{Outcome, Reason, Verdict},
+    verdict::{COUNTERS, Outcome, Reason, Verdict},
 };
 
 pub use self::{
+    defences::{ladder_salt, proof_masks},
     flatten::{Steps, Timed},
     tree::{Patch, Place},
 };
@@ -45,8 +48,9 @@ pub fn compile_policy(
     secret: u64,
     mut counter: impl FnMut(CounterName) -> Result<u16>,
 ) -> Result<Ground> {
-    rules::fill(generation, policy, secret, |name| Ok(Outcome::new(counter(name)?, name.verdict)))?;
-    let rows = matcher::fill(&mut generation.matcher, &policy.rules)?;
+    let outcome = |name: CounterName| Ok(Outcome::new(counter(name)?, name.reason, name.verdict));
+    rules::fill(generation, policy, secret, outcome)?;
+    let rows = matcher::fill(&mut generation.matcher, &policy.rules, &policy.proxies)?;
     Ok(Ground(Family::ALL.map(|family| {
         let own = policy.listed().filter(|it| it.range.family() == family);
         let own = own.map(|it| Timed { list: it.list, span: it.range.span(), until: FOREVER });
@@ -56,7 +60,18 @@ pub fn compile_policy(
 
 /// Fails if the policy does not fit the kernel's tables.
 pub fn check_fit(policy: &Policy) -> Result<()> {
-    compile_policy(&mut bytemuck::zeroed_box(), policy, 0, |_| Ok(0)).map(drop)
+    // The other half are for the previous policy, while a reload swaps the two.
+    const MOST: usize = COUNTERS / 2;
+    let mut counters = 0;
+    compile_policy(&mut bytemuck::zeroed_box(), policy, 0, |name| {
+        counters += usize::from(name.rule.is_some());
+        Ok(0)
+    })?;
+    ensure!(
+        counters <= MOST,
+        "the rules need {counters} counters, and there are {MOST}; merge some rules"
+    );
+    Ok(())
 }
 
 /// Fills a generation's zeroed directories, and returns the cells that they point into.

@@ -3,19 +3,17 @@
 use anyhow::Result;
 use bytemuck::Zeroable;
 use filter_common::{
-    address::Address,
-    bucket,
+    defence::Scope,
     generation::{self, Budget, FIRST_RULE, Generation, ORPHAN_RULE},
-    hash::mix,
     limit::Rate,
     verdict::{Decision, Outcome, Reason, Verdict},
 };
 
-use super::CounterName;
-use crate::{
-    policy::{Action, Limit, Policy, PrefixLengths, Rule, Treatment},
-    text,
+use super::{
+    CounterName, defences,
+    limits::{Identity, SCOPES, counts_syns, limits_in, masks},
 };
+use crate::policy::{Action, Limit, Policy, PrefixLengths, Rule, Treatment};
 
 /// Ten lines a second can be read as they scroll by.
 const DEBUG_LOG: Rate = Rate::packets(10, 1_000_000_000, 20);
@@ -46,20 +44,29 @@ pub fn fill(
     let orphans = &mut generation.rules[usize::from(ORPHAN_RULE)];
     orphans.decision = Decision::new(ORPHAN_RULE, Reason::OrphanFragment);
     let budget = (Reason::OrphanBudget, policy.budgets.orphan_fragments_per_source);
-    set_limits(orphans, "", [budget], PrefixLengths::default(), secret);
+    let identity = Identity { secret, slot: ORPHAN_RULE, name: "", prefix: PrefixLengths::SOURCE };
+    orphans.source_mask = masks(identity.prefix);
+    set_limits(orphans, [budget], identity);
 
     for (rule, slot) in policy.rules.iter().zip(FIRST_RULE..) {
         let compiled = &mut generation.rules[usize::from(slot)];
-        let (reason, limits) = plan(rule);
-        compiled.decision = Decision::new(slot, reason);
-        for reason in limits.iter().map(|limit| limit.0).chain([reason]) {
+        let reasons = reasons(rule);
+        compiled.decision = Decision::new(slot, reasons[0]);
+        for reason in reasons {
             compiled.outcomes[reason as usize] = outcome(Some(rule), reason)?;
         }
-        if let Treatment::Limit { source_prefix, .. } = rule.treatment {
-            set_limits(compiled, &rule.name, limits, source_prefix, secret);
+        let Some(limiting) = rule.limiting() else { continue };
+        let identity = Identity { secret, slot, name: &rule.name, prefix: limiting.source_prefix };
+        compiled.source_mask = masks(identity.prefix);
+        if limiting.is_defence() {
+            compiled.defended = 1;
+            generation.defences[usize::from(slot)] = defences::compile(limiting, policy, identity);
+        } else {
+            set_limits(compiled, limits_in(limiting, Scope::Source), identity);
         }
     }
 
+    defences::fill_shared(generation, policy, secret);
     fill_budgets(generation, policy);
     for ports in policy.named_udp_ports() {
         generation.named_udp_ports[ports.first.into()..=ports.last.into()].fill(1);
@@ -67,43 +74,32 @@ pub fn fill(
     Ok(())
 }
 
-/// The rule's reason when no limit refuses, and its limits, with those for SYNs last.
-fn plan(rule: &Rule) -> (Reason, Vec<(Reason, Limit)>) {
-    match rule.treatment {
-        Treatment::Act { action: Action::Pass } => (Reason::RulePass, vec![]),
-        Treatment::Act { action: Action::Drop } => (Reason::RuleDrop, vec![]),
-        Treatment::Limit { per_source, .. } => {
-            let limits = [
-                (Reason::SourcePackets, per_source.packets),
-                (Reason::SourceBytes, per_source.bytes),
-                (Reason::SourceConnections, per_source.connections),
-            ];
-            let set = limits.into_iter().filter_map(|(reason, limit)| Some((reason, limit?)));
-            (Reason::WithinLimits, set.collect())
-        }
+/// Every reason that a rule can give. The first is for a packet that no limit refuses.
+fn reasons(rule: &Rule) -> Vec<Reason> {
+    let limiting = match &rule.treatment {
+        Treatment::Act { action: Action::Pass } => return vec![Reason::RulePass],
+        Treatment::Act { action: Action::Drop } => return vec![Reason::RuleDrop],
+        Treatment::Limit(limiting) => limiting,
+    };
+    let mut reasons = vec![Reason::WithinLimits];
+    reasons.extend(SCOPES.iter().flat_map(|&scope| limits_in(limiting, scope)).map(|it| it.0));
+    reasons.extend(limiting.ban.iter().map(|_| Reason::Banned));
+    if limiting.challenge == Some(true) {
+        reasons.extend([Reason::Challenged, Reason::ChallengeBudget, Reason::ChallengeAnswer]);
     }
+    reasons
 }
 
+/// Those for SYNs alone must come last.
 fn set_limits(
     rule: &mut generation::Rule,
-    name: &str,
     limits: impl IntoIterator<Item = (Reason, Limit)>,
-    prefix: PrefixLengths,
-    secret: u64,
+    identity: Identity,
 ) {
-    rule.source_mask = [prefix.ipv4, prefix.ipv6].map(Address::mask);
     for (compiled, (reason, limit)) in rule.limits.iter_mut().zip(limits) {
-        let rate = limit.rate();
-        let identity =
-            format!("{} {limit} /{} /{} {name}", reason.name(), prefix.ipv4, prefix.ipv6);
-        *compiled = generation::Limit {
-            rate,
-            salt: mix(secret ^ text::digest(&identity)),
-            scale: bucket::scale(&rate),
-            refusal: Decision::new(rule.decision.rule(), reason),
-        };
+        *compiled = identity.compile(reason, limit);
         let [for_any, for_syn] = &mut rule.limits_in_use;
-        *for_any += u16::from(reason != Reason::SourceConnections);
+        *for_any += u8::from(!counts_syns(reason));
         *for_syn += 1;
     }
 }
@@ -117,6 +113,7 @@ fn fill_budgets(generation: &mut Generation, policy: &Policy) {
         (Budget::IcmpErrors, budgets.icmp_errors.rate()),
         (Budget::FlowErrors, budgets.flow_errors.rate()),
         (Budget::OrphanFragments, budgets.orphan_fragments.rate()),
+        (Budget::Challenges, budgets.challenges.rate()),
         (Budget::DebugLog, DEBUG_LOG),
     ] {
         generation.budgets[budget as usize] = rate;

@@ -1,107 +1,30 @@
 //! From a policy file to a [`Policy`], with errors that name the file, line, key and remedy.
 
+mod keys;
+mod limiting;
+mod sizes;
+
 use std::{collections::HashSet, fmt::Display, ops::Range, time::Duration};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use filter_common::{
     generation::{FIRST_RULE, NARROW_RULES, RULE_SLOTS},
     protocol::{TCP, UDP},
 };
-use serde::Deserialize;
 use serde_path_to_error::Segment;
 use toml::Spanned;
 
-use super::{
-    Action, Attach, Budgets, Checked, InterfaceName, Limit, Limits, Mode, Policy, PortRange,
-    PrefixLengths, Protocol, Rule, Source, TableSizes, Treatment, Unit, lint, values::OneOrMany,
-};
+use self::keys::{Key, LimitText, PolicyKeys, RuleKeys};
+use super::{Checked, Limit, Mode, Policy, Protocol, Rule, Source, Unit, lint, values::OneOrMany};
 use crate::{
-    lists::Label,
-    range::{AddressRange, AddressSet},
+    range::AddressSet,
     text::{printable, quoted},
 };
 
-const BUILTIN: &str = include_str!("builtin.toml");
+const BUILTIN: &str = include_str!("../builtin.toml");
 /// The built-in rules come on top.
 const MAX_RULES: usize = 2000;
 const _: () = assert!(MAX_RULES + 32 <= RULE_SLOTS - FIRST_RULE as usize);
-const TABLE_SIZES: std::ops::RangeInclusive<u32> = 64..=1 << 26;
-
-type Key<T> = Option<Spanned<T>>;
-
-#[derive(Deserialize, Default)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-struct PolicyKeys {
-    interfaces: OneOrMany<InterfaceName>,
-    mode: Mode,
-    attach: Attach,
-    builtin_rules: Option<bool>,
-    allow: OneOrMany<AddressRange>,
-    block: OneOrMany<AddressRange>,
-    rule: Vec<Spanned<RuleKeys>>,
-    budgets: BudgetKeys,
-    tables: TableKeys,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [[rule]] section")]
-struct RuleKeys {
-    name: Key<Label<64>>,
-    protocol: Option<Protocol>,
-    ports: Key<OneOrMany<PortRange>>,
-    source_ports: Key<OneOrMany<PortRange>>,
-    from: Key<OneOrMany<AddressRange>>,
-    to: Key<OneOrMany<AddressRange>>,
-    mode: Key<Mode>,
-    action: Key<Action>,
-    per_source: Key<LimitKeys>,
-    source_prefix: Key<PrefixLengths>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table like { packets = \"100/s\" }")]
-struct LimitKeys {
-    packets: Key<LimitText>,
-    bytes: Key<LimitText>,
-    connections: Key<LimitText>,
-}
-
-/// Parsed once the unit is known. A bare number gets that far too, for the better message.
-struct LimitText(String);
-
-impl std::str::FromStr for LimitText {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self(text.to_owned()))
-    }
-}
-
-impl<'de> Deserialize<'de> for LimitText {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        crate::text::spelling(from, "a rate in quotes, like \"100/s\"")
-    }
-}
-
-#[derive(Deserialize, Default)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [budgets] section")]
-struct BudgetKeys {
-    neighbour_discovery: Key<LimitText>,
-    multicast: Key<LimitText>,
-    dhcp: Key<LimitText>,
-    icmp_errors: Key<LimitText>,
-    flow_errors: Key<LimitText>,
-    orphan_fragments: Key<LimitText>,
-    orphan_fragments_per_source: Key<LimitText>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [tables] section")]
-struct TableKeys {
-    buckets: Key<u32>,
-    opened_flows: Key<u32>,
-    heard_flows: Key<u32>,
-}
 
 pub fn parse(source: &Source, tick: Duration) -> Result<Checked> {
     let builtin = Source { name: "built-in".to_owned(), text: BUILTIN.to_owned() };
@@ -117,6 +40,7 @@ struct Reader<'a> {
     warnings: Vec<String>,
 }
 
+#[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
 impl Reader<'_> {
     fn policy(&mut self, builtin: Option<&Policy>) -> Result<Policy> {
         let keys = self.keys()?;
@@ -127,9 +51,10 @@ impl Reader<'_> {
         };
         let places: Vec<_> = keys.rule.iter().map(Spanned::span).collect();
         let mut rules = self.rules(keys.rule, appended, keys.mode)?;
-        for (index, cause) in
-            lint::unreachable_rules(&rules, &AddressSet::new(allow.iter().chain(&block)))
-        {
+        let proxies = sorted(keys.proxies.0);
+        let is_proxy = AddressSet::new(&proxies);
+        let decided = allow.iter().chain(block.iter().filter(|&&it| !is_proxy.overlaps(it)));
+        for (index, cause) in lint::unreachable_rules(&rules, &AddressSet::new(decided)) {
             let key = format!("rule {}", quoted(&rules[index].name));
             self.warn(&places[index], &key, format!("it can never match: {cause}"));
         }
@@ -142,6 +67,7 @@ impl Reader<'_> {
             builtin_rules: false,
             allow,
             block,
+            proxies,
             rules,
             budgets: self.budgets(keys.budgets, builtin.map(|it| it.budgets))?,
             tables: self.tables(keys.tables, builtin.map(|it| it.tables))?,
@@ -244,26 +170,7 @@ impl Reader<'_> {
                 return Err(self.error(&ports.span(), key, message));
             }
         }
-        let treatment = match (keys.action, keys.per_source, keys.source_prefix) {
-            (Some(action), None, None) => Treatment::Act { action: action.into_inner() },
-            (None, Some(limits), prefix) => Treatment::Limit {
-                per_source: self.limits(limits, protocol)?,
-                source_prefix: self.prefix_lengths(prefix)?,
-            },
-            (Some(action), Some(_), _) => {
-                let message =
-                    "a rule has an action or limits, not both; remove `action` or `per-source`";
-                return Err(self.error(&action.span(), "rule.action", message));
-            }
-            (_, None, Some(prefix)) => {
-                let message = "it has no effect without limits; add `per-source`, or remove it";
-                return Err(self.error(&prefix.span(), "rule.source-prefix", message));
-            }
-            (None, None, None) => {
-                let message = "it does nothing; add an `action` or `per-source` limits";
-                return Err(self.error(place, &format!("rule {}", quoted(name)), message));
-            }
-        };
+        let treatment = self.treatment(name, &keys, place)?;
         Ok(Rule {
             name: name.to_owned(),
             protocol,
@@ -286,36 +193,7 @@ impl Reader<'_> {
         }
     }
 
-    fn limits(&mut self, keys: Spanned<LimitKeys>, protocol: Option<Protocol>) -> Result<Limits> {
-        let (place, keys) = (keys.span(), keys.into_inner());
-        if let (Some(limit), Some(protocol)) = (&keys.connections, protocol)
-            && !protocol.matches(TCP)
-        {
-            let message = format!(
-                "only TCP has connections, and this rule is for {protocol}; limit `packets` instead"
-            );
-            return Err(self.error(&limit.span(), "rule.per-source.connections", message));
-        }
-        let limits = Limits {
-            packets: self.limit("rule.per-source.packets", keys.packets, Unit::Packets)?,
-            bytes: self.limit("rule.per-source.bytes", keys.bytes, Unit::Bytes)?,
-            connections: self.limit(
-                "rule.per-source.connections",
-                keys.connections,
-                Unit::Packets,
-            )?,
-        };
-        if limits == Limits::default() {
-            return Err(self.error(
-                &place,
-                "rule.per-source",
-                "it is empty; add `packets`, `bytes` or `connections`",
-            ));
-        }
-        Ok(limits)
-    }
-
-    fn limit(&mut self, key: &str, text: Key<LimitText>, unit: Unit) -> Result<Option<Limit>> {
+    fn limit(&mut self, key: &str, text: &Key<LimitText>, unit: Unit) -> Result<Option<Limit>> {
         let Some(text) = text else { return Ok(None) };
         let (limit, warning) = Limit::parse(&text.get_ref().0, unit, self.tick)
             .map_err(|message| self.error(&text.span(), key, message))?;
@@ -323,62 +201,6 @@ impl Reader<'_> {
             self.warn(&text.span(), key, warning);
         }
         Ok(Some(limit))
-    }
-
-    fn prefix_lengths(&self, lengths: Key<PrefixLengths>) -> Result<PrefixLengths> {
-        let Some(lengths) = lengths else { return Ok(PrefixLengths::default()) };
-        let PrefixLengths { ipv4: 1..=32, ipv6: 1..=128 } = lengths.get_ref() else {
-            return Err(self.error(
-                &lengths.span(),
-                "rule.source-prefix",
-                "use 1 to 32 for ipv4, and 1 to 128 for ipv6",
-            ));
-        };
-        Ok(lengths.into_inner())
-    }
-
-    fn budgets(&mut self, keys: BudgetKeys, builtin: Option<Budgets>) -> Result<Budgets> {
-        let mut budget = |name: &str, text, default: fn(Budgets) -> Limit| {
-            let key = format!("budgets.{name}");
-            let own = self.limit(&key, text, Unit::Packets)?;
-            own.or(builtin.map(default)).ok_or_else(|| anyhow!("{key} has no default"))
-        };
-        Ok(Budgets {
-            neighbour_discovery: budget("neighbour-discovery", keys.neighbour_discovery, |it| {
-                it.neighbour_discovery
-            })?,
-            multicast: budget("multicast", keys.multicast, |it| it.multicast)?,
-            dhcp: budget("dhcp", keys.dhcp, |it| it.dhcp)?,
-            icmp_errors: budget("icmp-errors", keys.icmp_errors, |it| it.icmp_errors)?,
-            flow_errors: budget("flow-errors", keys.flow_errors, |it| it.flow_errors)?,
-            orphan_fragments: budget("orphan-fragments", keys.orphan_fragments, |it| {
-                it.orphan_fragments
-            })?,
-            orphan_fragments_per_source: budget(
-                "orphan-fragments-per-source",
-                keys.orphan_fragments_per_source,
-                |it| it.orphan_fragments_per_source,
-            )?,
-        })
-    }
-
-    fn tables(&self, keys: TableKeys, builtin: Option<TableSizes>) -> Result<TableSizes> {
-        let size = |name: &str, own: Key<u32>, default: fn(TableSizes) -> u32| match own {
-            Some(size) if TABLE_SIZES.contains(size.get_ref()) => {
-                Ok(size.get_ref().next_power_of_two())
-            }
-            Some(size) => {
-                let message =
-                    format!("use a size from {} to {}", TABLE_SIZES.start(), TABLE_SIZES.end());
-                Err(self.error(&size.span(), &format!("tables.{name}"), message))
-            }
-            None => builtin.map(default).ok_or_else(|| anyhow!("tables.{name} has no default")),
-        };
-        Ok(TableSizes {
-            buckets: size("buckets", keys.buckets, |it| it.buckets)?,
-            opened_flows: size("opened-flows", keys.opened_flows, |it| it.opened_flows)?,
-            heard_flows: size("heard-flows", keys.heard_flows, |it| it.heard_flows)?,
-        })
     }
 
     fn line(&self, place: &Range<usize>) -> usize {

@@ -1,4 +1,7 @@
-//! Watches what leaves, after NAT, and notes the flows that this host opens. It never drops.
+//! Watches what leaves, after NAT: the flows that this host opens, and those that it accepts. It
+//! never drops.
+
+mod accepted;
 
 use aya_ebpf::programs::TcContext;
 use filter_common::flow::{
@@ -31,7 +34,8 @@ pub fn note(ctx: &TcContext, framing: Framing) {
         _ => return,
     };
     let Some(port) = flows::port(flow.local_port) else { return };
-    if let Some(found) = flows::opened(&flow, port, now) {
+    let opened = flows::opened(&flow, port, now);
+    if let Some(found) = &opened {
         match packet.role {
             Role::Close => found.renew(true, now + TCP_TRANSIENT),
             Role::Segment if found.note.flag() => found.renew(true, now + TCP_TRANSIENT),
@@ -43,19 +47,34 @@ pub fn note(ctx: &TcContext, framing: Framing) {
         port.opened.set(1);
         place.insert(false, now + idle);
     }
+    if packet.role == Role::SynAck
+        || (opened.is_none() && matches!(packet.role, Role::Segment | Role::Close))
+    {
+        accepted::watch(ctx, &packet, &flow, now);
+    }
 }
 
 #[inline(always)]
 fn opens(ctx: &TcContext, role: Role, flow: &Flow, port: &Port, now: u32) -> bool {
-    // SAFETY: the pointer is the context that the kernel passed to this program.
-    let arrived_on = unsafe { (*ctx.skb.skb).ingress_ifindex };
     let may_open = match role {
         Role::Syn | Role::EchoRequest => true,
-        Role::Datagram => !answers(flow, port, arrived_on == 0, now),
+        Role::Datagram => !answers(flow, port, arrived_on(ctx) == 0, now),
         _ => false,
     };
-    // What came in through the filter is a stranger's, even when it leaves again.
-    may_open && (arrived_on == 0 || maps::FILTERED.get_ptr(arrived_on).is_none())
+    may_open && !is_strangers(ctx)
+}
+
+/// The index of the interface that a forwarded packet came in on, or 0.
+#[inline(always)]
+fn arrived_on(ctx: &TcContext) -> u32 {
+    // SAFETY: the pointer is the context that the kernel passed to this program.
+    unsafe { (*ctx.skb.skb).ingress_ifindex }
+}
+
+/// What came in through the filter is a stranger's, even when it leaves again.
+#[inline(always)]
+fn is_strangers(ctx: &TcContext) -> bool {
+    arrived_on(ctx) != 0 && maps::FILTERED.get_ptr(arrived_on(ctx)).is_some()
 }
 
 /// Whether a UDP datagram that belongs to no opened flow is an answer to a peer.

@@ -1,5 +1,3 @@
--- Version 1.
-
 -- The key leads with the width, so that the entries around an address can be found by one short
 -- scan for each width.
 CREATE TABLE entries (

@@ -1,0 +1,148 @@
+//! A limit that all sources share. See [`filter_common::rank`].
+
+use filter_common::{
+    defence::ScopedLimit,
+    flow::{flow_time, seconds},
+    ledger::Table,
+    limit::{bucket_time, era},
+    rank::{Rank, Recent, SHARE, TRIAL},
+};
+
+use super::{
+    Arrival, Case, Pass,
+    limits::{self, ADMITTED, OUTRANKED},
+    out_of_line,
+};
+use crate::{
+    ledger,
+    meter::{Charge, Meter},
+    word::Word,
+};
+
+/// How long a refusal, and a packet from a proven source, count as recent.
+const REFUSAL_MEMORY: u32 = seconds(1);
+const PROVEN_MEMORY: u32 = seconds(60);
+
+struct Total(&'static ledger::Line);
+
+impl Total {
+    /// A changed limit starts full, like any other.
+    #[inline(always)]
+    fn of(arrival: &Arrival, scoped: &ScopedLimit) -> Option<Self> {
+        let index = arrival.generation.outcome(scoped.limit.refusal).counter();
+        let line = ledger::line(Table::Totals, index.into())?;
+        let [owner, meters @ .., refusal_until, proven_until, _] = line;
+        let identity = scoped.limit.salt ^ era(arrival.now_ns);
+        if owner.load() != identity {
+            core::hint::cold_path();
+            meters.iter().for_each(|full_at| full_at.store(bucket_time(arrival.now_ns)));
+            refusal_until.store(0);
+            proven_until.store(0);
+            owner.store(identity);
+        }
+        Some(Self(line))
+    }
+
+    #[inline(always)]
+    fn bucket(&self) -> Meter {
+        Meter::alone(&self.0[1])
+    }
+
+    /// What first-time clients have had. They are owed tokens for as long as it admits.
+    #[inline(always)]
+    fn share(&self) -> Meter {
+        Meter::alone(&self.0[2])
+    }
+
+    /// All SYNs, admitted or not. It holds two bursts, and more than one is pressure.
+    #[inline(always)]
+    fn demand(&self) -> Meter {
+        Meter::alone(&self.0[3])
+    }
+
+    /// The suspects admitted under pressure, less the handshakes that newcomers finished.
+    #[inline(always)]
+    fn trial(&self) -> Meter {
+        Meter::alone(&self.0[4])
+    }
+
+    #[inline(always)]
+    fn refusal_until(&self) -> &Word {
+        &self.0[5]
+    }
+
+    #[inline(always)]
+    fn proven_until(&self) -> &Word {
+        &self.0[6]
+    }
+}
+
+out_of_line! {
+    pub fn meet_total(arrival, case) -> u32 {
+        let case = Case(case);
+        let Some(scoped) = case.limit(arrival) else { return ADMITTED };
+        let Some(total) = Total::of(arrival, scoped) else { return ADMITTED };
+        let charge = limits::charge(arrival, scoped, case.rank());
+        if case.is(Pass::Refund) {
+            total.bucket().refund(charge);
+        } else if !admits(arrival, case, &total, charge, scoped.syns_only != 0) {
+            total.refusal_until().update((flow_time(arrival.now_ns) + REFUSAL_MEMORY).into());
+            return OUTRANKED;
+        }
+        ADMITTED
+    }
+}
+
+#[inline(always)]
+fn admits(arrival: &Arrival, case: Case, total: &Total, charge: Charge, syns: bool) -> bool {
+    let (rank, now) = (case.rank(), flow_time(arrival.now_ns));
+    let on_trial = syns && rank == Rank::SUSPECT && !total.demand().admits(charge);
+    if case.is(Pass::Look) {
+        if rank.is_proven() {
+            total.proven_until().update((now + PROVEN_MEMORY).into());
+        }
+        // A repeat was counted when it first came.
+        if syns && rank != Rank::ANSWERED && rank != Rank::REPEATED {
+            total.demand().take(Charge { headroom: 2 * (charge.headroom + charge.cost), ..charge });
+        }
+    }
+    if on_trial && !total.trial().admits(charge.one_part_in(TRIAL)) {
+        return false;
+    }
+
+    let recent = Recent {
+        refusal: total.refusal_until().load() > now.into(),
+        proven: total.proven_until().load() > now.into(),
+        proxies: case.defence(arrival).has_proxies != 0,
+    };
+    // Half of the share is kept for those who have answered a challenge.
+    let share = charge.one_part_in(SHARE);
+    let kept = if rank == Rank::ANSWERED { 0 } else { share.headroom / 2 };
+    let is_owed = rank.has_share() && total.share().admits(share.leaving(kept));
+    let rank = if is_owed { Rank::WITHIN_SHARE } else { rank };
+    let own = charge.leaving(rank.total_reserve(charge.cost, charge.headroom, recent));
+    if case.is(Pass::Look) {
+        return total.bucket().admits(own);
+    }
+    if !total.bucket().take(own) {
+        return false;
+    }
+    if case.rank().has_share() {
+        total.share().take(share);
+    }
+    if on_trial {
+        total.trial().take(charge.one_part_in(TRIAL));
+    }
+    true
+}
+
+/// Lets one more suspect in on trial, because a newcomer has finished its handshake.
+#[inline(always)]
+pub fn extend_trial(arrival: &Arrival, scoped: &ScopedLimit) {
+    let charge = arrival.charge(&scoped.limit.rate, 0).one_part_in(TRIAL);
+    if let Some(total) = Total::of(arrival, scoped)
+        && total.trial().owes(charge) > 0
+    {
+        total.trial().refund(charge);
+    }
+}

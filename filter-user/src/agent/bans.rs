@@ -1,0 +1,105 @@
+//! The `ban` commands. The kernel imposes bans by itself, and the agent keeps a copy on the disk.
+
+use std::time::SystemTime;
+
+use anyhow::Result;
+use log::{info, warn};
+
+use super::{
+    Agent,
+    lists::{logged, named},
+};
+use crate::{
+    control::{Bans, Change, ShownBan},
+    range::{AddressRange, AddressSet},
+    text::counted,
+};
+
+#[derive(Default)]
+pub struct SavedBans {
+    /// The kernel's count of bans when they were last saved.
+    imposed: Option<u64>,
+    /// Why the copy is behind, if it is.
+    pub failure: Option<String>,
+}
+
+impl Agent {
+    pub(super) fn bans(&mut self) -> Result<Bans> {
+        self.save_bans();
+        let mut bans = self.filter.bans(&self.active.policy)?;
+        let now = SystemTime::now();
+        bans.retain(|ban| ban.until > now);
+        bans.sort_by(|a, b| (a.source, &a.rule).cmp(&(b.source, &b.rule)));
+        let shown = bans.into_iter().map(|ban| ShownBan {
+            address: ban.source,
+            expires_at: humantime::format_rfc3339_millis(ban.until).to_string(),
+            rule: ban.rule,
+            offence: ban.offences,
+            new_connections_only: ban.syns_only,
+        });
+        Ok(Bans { entries: shown.collect() })
+    }
+
+    pub(super) fn unban(&mut self, ranges: &[AddressRange]) -> Result<Change> {
+        let chosen = AddressSet::new(ranges);
+        let removed =
+            self.filter.remove_bans(&self.active.policy, |ban| chosen.overlaps(ban.source))?;
+        self.saved_bans.imposed = None;
+        self.save_bans();
+
+        let now = SystemTime::now();
+        let lifted: Vec<_> =
+            removed.iter().filter(|ban| ban.until > now).map(|ban| ban.source).collect();
+        let summary = match (lifted.len(), removed.len()) {
+            (0, 0) => format!("not banned: {}", named(ranges)),
+            (0, ended) => {
+                format!("forgave {}", counted(ended, "ban that had ended", "bans that had ended"))
+            }
+            _ => format!(
+                "lifted the ban on {}; another would start at the first rung",
+                named(&lifted)
+            ),
+        };
+        let notes = self.saved_bans.failure.iter().cloned().collect();
+        Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
+    }
+
+    /// Copies the kernel's bans to the database, if there are new ones.
+    pub(super) fn save_bans(&mut self) {
+        if !self.active.policy.bans() {
+            return;
+        }
+        let failure = self.try_to_save_bans().err();
+        let failure =
+            failure.map(|error| format!("changes to bans will not outlive a reboot: {error:#}"));
+        if let (Some(failure), None) = (&failure, &self.saved_bans.failure) {
+            warn!("{failure}");
+        }
+        self.saved_bans.failure = failure;
+    }
+
+    fn try_to_save_bans(&mut self) -> Result<()> {
+        let imposed = self.filter.bans_imposed()?;
+        if self.saved_bans.imposed == Some(imposed) {
+            return Ok(());
+        }
+        self.database.get_mut()?.set_bans(&self.filter.bans(&self.active.policy)?)?;
+        if let Some(before) = self.saved_bans.imposed.replace(imposed) {
+            let new = counted(imposed.saturating_sub(before) as usize, "source", "sources");
+            info!("banned {new}; {} shows them", self.settings.home.command("ban list"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn restore_bans(&mut self) {
+        let policy = &self.active.policy;
+        if !policy.bans() {
+            return;
+        }
+        let stored = self.database.get().and_then(crate::store::Store::bans);
+        if let Err(error) = stored.and_then(|bans| self.filter.restore_bans(policy, &bans)) {
+            warn!("the stored bans are not in force: {error:#}");
+        }
+        self.saved_bans.imposed = None;
+    }
+}

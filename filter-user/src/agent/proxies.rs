@@ -1,0 +1,110 @@
+//! Looks for a load balancer that the policy does not list. Limiting one as a source refuses
+//! everyone behind it, and makes it take this host for dead.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use log::{debug, warn};
+
+use super::Agent;
+use crate::{
+    kernel::EntrySource,
+    lists::List,
+    policy::{Inbound, Policy},
+    range::AddressRange,
+    text::quoted,
+};
+
+/// More than one browser opens for a page.
+const LEAST_CONNECTIONS: usize = 32;
+const WINDOW: Duration = Duration::from_mins(1);
+/// A window ends early with this many, which bounds its memory.
+const MOST_CONNECTIONS: usize = 8192;
+/// How long `status` repeats a finding.
+const MEMORY: Duration = Duration::from_mins(10);
+
+#[derive(Default)]
+pub struct ProxyWatch {
+    since: Option<Instant>,
+    seen: HashSet<(SocketAddr, SocketAddr)>,
+    /// The connections of each source, by rule.
+    tallies: HashMap<String, HashMap<AddressRange, usize>>,
+    /// By rule.
+    findings: BTreeMap<String, (AddressRange, Instant)>,
+}
+
+impl ProxyWatch {
+    fn tally(&mut self, callers: &[Inbound], policy: &Policy) {
+        if self.since.is_none_or(|it| it.elapsed() > WINDOW) || self.seen.len() > MOST_CONNECTIONS {
+            let findings = std::mem::take(&mut self.findings);
+            *self = Self { since: Some(Instant::now()), findings, ..Self::default() };
+        }
+        for caller in callers.iter().filter(|it| self.seen.insert((it.source, it.destination))) {
+            let Some(rule) = policy.rule_for(caller) else { continue };
+            let Some(limits) = rule.limiting() else { continue };
+            if !limits.per_source.is_empty() || !limits.per_subnet.is_empty() {
+                let source = limits.source_prefix.around(caller.source.ip());
+                *self.tallies.entry(rule.name.clone()).or_default().entry(source).or_default() += 1;
+            }
+        }
+    }
+
+    /// Each source that has most of a rule's connections.
+    fn majorities(&self) -> Vec<(String, AddressRange)> {
+        let majority = |(rule, sources): (&String, &HashMap<AddressRange, usize>)| {
+            let (&source, &own) = sources.iter().max_by_key(|it| it.1)?;
+            let is_most = own >= LEAST_CONNECTIONS && own * 2 > sources.values().sum();
+            is_most.then(|| (rule.clone(), source))
+        };
+        self.tallies.iter().filter_map(majority).collect()
+    }
+
+    pub fn warnings(&self, policy: &Policy) -> impl Iterator<Item = String> {
+        let current = self
+            .findings
+            .iter()
+            .filter(|(_, (source, when))| when.elapsed() < MEMORY && !is_proxy(policy, *source));
+        current.map(|(rule, &(source, _))| warning(rule, source))
+    }
+}
+
+fn is_proxy(policy: &Policy, source: AddressRange) -> bool {
+    policy.proxies.iter().any(|proxy| proxy.overlaps(source))
+}
+
+fn warning(rule: &str, source: AddressRange) -> String {
+    format!(
+        "{source} carries most of the connections of rule {}, and is limited as one source; if it \
+         is a load balancer or a proxy, list it under `proxies`",
+        quoted(rule)
+    )
+}
+
+impl Agent {
+    pub(super) fn watch_for_proxies(&mut self) {
+        let (policy, watch) = (&self.active.policy, &mut self.proxy_watch);
+        match self.filter.take_callers() {
+            Ok(callers) if callers.is_empty() => return,
+            Ok(callers) => watch.tally(&callers, policy),
+            Err(error) => return debug!("cannot read the sample of connections: {error:#}"),
+        }
+        for (rule, source) in watch.majorities() {
+            let mut is_listed =
+                is_proxy(policy, source) || policy.allow.iter().any(|it| it.overlaps(source));
+            // Without the database, the policy's own entries are all that is known.
+            let _ =
+                self.database.overlapping(source, &mut |it| is_listed |= it.list == List::Allow);
+            if is_listed {
+                watch.findings.remove(&rule);
+                continue;
+            }
+            let earlier = watch.findings.insert(rule.clone(), (source, Instant::now()));
+            if earlier.is_none_or(|(known, when)| known != source || when.elapsed() > MEMORY) {
+                warn!("{}", warning(&rule, source));
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The keys of a policy file, as they were written and with their places.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::{
+    lists::Label,
+    policy::{Action, Attach, InterfaceName, Mode, Period, PortRange, Protocol, values::OneOrMany},
+    range::AddressRange,
+};
+
+pub type Key<T> = Option<Spanned<T>>;
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct PolicyKeys {
+    pub interfaces: OneOrMany<InterfaceName>,
+    pub mode: Mode,
+    pub attach: Attach,
+    pub builtin_rules: Option<bool>,
+    pub allow: OneOrMany<AddressRange>,
+    pub block: OneOrMany<AddressRange>,
+    pub proxies: OneOrMany<AddressRange>,
+    pub rule: Vec<Spanned<RuleKeys>>,
+    pub budgets: BudgetKeys,
+    pub tables: TableKeys,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [[rule]] section")]
+pub struct RuleKeys {
+    pub name: Key<Label<64>>,
+    pub protocol: Option<Protocol>,
+    pub ports: Key<OneOrMany<PortRange>>,
+    pub source_ports: Key<OneOrMany<PortRange>>,
+    pub from: Key<OneOrMany<AddressRange>>,
+    pub to: Key<OneOrMany<AddressRange>>,
+    pub mode: Key<Mode>,
+    pub action: Key<Action>,
+    pub per_source: Key<LimitKeys>,
+    pub per_subnet: Key<LimitKeys>,
+    pub total: Key<LimitKeys>,
+    pub source_prefix: Key<PrefixKeys>,
+    pub subnet_prefix: Key<PrefixKeys>,
+    pub challenge: Key<bool>,
+    pub ban: Key<BanKeys>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { ipv4 = 24, ipv6 = 48 }")]
+pub struct PrefixKeys {
+    pub ipv4: Option<u32>,
+    pub ipv6: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "kebab-case",
+    expecting = "a table like { after = 500, within = \"10s\", for = [\"1m\", \"1h\"] }"
+)]
+pub struct BanKeys {
+    pub after: Key<u32>,
+    pub within: Key<Period>,
+    #[serde(rename = "for")]
+    pub lengths: Key<OneOrMany<Period>>,
+    pub forgive_after: Key<Period>,
+    #[serde(default)]
+    pub spoofable: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { packets = \"100/s\" }")]
+pub struct LimitKeys {
+    pub packets: Key<LimitText>,
+    pub bytes: Key<LimitText>,
+    pub connections: Key<LimitText>,
+}
+
+/// Parsed once the unit is known. A bare number gets that far too, for the better message.
+pub struct LimitText(pub String);
+
+impl std::str::FromStr for LimitText {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl<'de> Deserialize<'de> for LimitText {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        crate::text::spelling(from, "a rate in quotes, like \"100/s\"")
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [budgets] section")]
+pub struct BudgetKeys {
+    pub neighbour_discovery: Key<LimitText>,
+    pub multicast: Key<LimitText>,
+    pub dhcp: Key<LimitText>,
+    pub icmp_errors: Key<LimitText>,
+    pub flow_errors: Key<LimitText>,
+    pub orphan_fragments: Key<LimitText>,
+    pub orphan_fragments_per_source: Key<LimitText>,
+    pub challenges: Key<LimitText>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [tables] section")]
+pub struct TableKeys {
+    pub buckets: Key<u32>,
+    pub opened_flows: Key<u32>,
+    pub heard_flows: Key<u32>,
+    pub accepted_flows: Key<u32>,
+    pub proven_sources: Key<u32>,
+    pub challenges: Key<u32>,
+    pub bans: Key<u32>,
+}

@@ -1,0 +1,225 @@
+//! What a rule does: its action, or its limits, challenge and ban.
+
+use std::{ops::Range, time::Duration};
+
+use anyhow::Result;
+use filter_common::{
+    ban::{MAX_AFTER, MAX_RUNGS},
+    protocol::TCP,
+};
+use toml::Spanned;
+
+use super::{
+    Reader,
+    keys::{BanKeys, Key, LimitKeys, PrefixKeys, RuleKeys},
+};
+use crate::{
+    policy::{Ladder, Limiting, Limits, Period, PrefixLengths, Protocol, Treatment, Unit},
+    text::quoted,
+};
+
+const FORGIVE_AFTER: Period = Period(Duration::from_hours(24));
+/// For `within` and `forgive-after`. The kernel's clock may step by 10 ms, and starts at 49 days.
+const MEMORIES: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_hours(30 * 24);
+
+#[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
+impl Reader<'_> {
+    pub(super) fn treatment(
+        &mut self,
+        name: &str,
+        keys: &RuleKeys,
+        place: &Range<usize>,
+    ) -> Result<Treatment> {
+        let is_wide = keys.per_subnet.is_some() || keys.total.is_some();
+        let has_tcp = keys.protocol.is_none_or(|it| it.matches(TCP));
+        let limits = [
+            ("per-source", &keys.per_source),
+            ("per-subnet", &keys.per_subnet),
+            ("total", &keys.total),
+        ];
+        let first_limit = limits.iter().find(|it| it.1.is_some());
+        if let (Some(action), Some((key, _))) = (&keys.action, first_limit) {
+            let message =
+                format!("a rule has an action or limits, not both; remove `action` or `{key}`");
+            return Err(self.error(&action.span(), "rule.action", message));
+        }
+        self.needs(
+            "source-prefix",
+            &keys.source_prefix,
+            keys.per_source.is_some(),
+            "`per-source`",
+        )?;
+        self.needs(
+            "subnet-prefix",
+            &keys.subnet_prefix,
+            keys.per_subnet.is_some(),
+            "`per-subnet`",
+        )?;
+        self.needs(
+            "challenge",
+            &keys.challenge,
+            is_wide && has_tcp,
+            "`per-subnet` or `total` on TCP",
+        )?;
+        if first_limit.is_none() && keys.ban.is_none() {
+            let message =
+                "it does nothing; add an `action`, or `per-source`, `per-subnet` or `total` limits";
+            return match &keys.action {
+                Some(action) => Ok(Treatment::Act { action: *action.get_ref() }),
+                None => Err(self.error(place, &format!("rule {}", quoted(name)), message)),
+            };
+        }
+
+        let [per_source, per_subnet, total] =
+            limits.map(|(key, limits)| self.limits(key, limits, keys.protocol));
+        let per_source = per_source?;
+        let challenge = keys.challenge.as_ref().is_none_or(|it| *it.get_ref());
+        let limiting = Limiting {
+            per_source,
+            per_subnet: per_subnet?,
+            total: total?,
+            source_prefix: self.prefix(
+                "source-prefix",
+                &keys.source_prefix,
+                PrefixLengths::SOURCE,
+            )?,
+            subnet_prefix: self.prefix(
+                "subnet-prefix",
+                &keys.subnet_prefix,
+                PrefixLengths::SUBNET,
+            )?,
+            challenge: (is_wide && has_tcp).then_some(challenge),
+            ban: keys
+                .ban
+                .as_ref()
+                .map(|ban| self.ladder(ban, per_source, keys.protocol))
+                .transpose()?,
+        };
+        let (source, subnet) = (limiting.source_prefix, limiting.subnet_prefix);
+        if let (Some(_), Some(limits)) = (&keys.per_source, &keys.per_subnet)
+            && (subnet.ipv4 > source.ipv4 || subnet.ipv6 > source.ipv6)
+        {
+            let message = "a subnet would be smaller than a source; shorten `subnet-prefix`, or \
+                           lengthen `source-prefix`";
+            return Err(self.error(&limits.span(), "rule.per-subnet", message));
+        }
+        Ok(Treatment::Limit(Box::new(limiting)))
+    }
+
+    fn needs<T>(&self, key: &str, value: &Key<T>, is_there: bool, what: &str) -> Result<()> {
+        match value {
+            Some(value) if !is_there => {
+                let message = format!("it has no effect without {what}; add that, or remove it");
+                Err(self.error(&value.span(), &format!("rule.{key}"), message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn limits(
+        &mut self,
+        key: &str,
+        keys: &Key<LimitKeys>,
+        protocol: Option<Protocol>,
+    ) -> Result<Limits> {
+        let Some(keys) = keys else { return Ok(Limits::default()) };
+        let (key, place, keys) = (format!("rule.{key}"), keys.span(), keys.get_ref());
+        let connections = format!("{key}.connections");
+        if let (Some(limit), Some(protocol)) = (&keys.connections, protocol)
+            && !protocol.matches(TCP)
+        {
+            let message = format!(
+                "only TCP has connections, and this rule is for {protocol}; limit `packets` instead"
+            );
+            return Err(self.error(&limit.span(), &connections, message));
+        }
+        let limits = Limits {
+            packets: self.limit(&format!("{key}.packets"), &keys.packets, Unit::Packets)?,
+            bytes: self.limit(&format!("{key}.bytes"), &keys.bytes, Unit::Bytes)?,
+            connections: self.limit(&connections, &keys.connections, Unit::Packets)?,
+        };
+        if limits.is_empty() {
+            return Err(self.error(
+                &place,
+                &key,
+                "it is empty; add `packets`, `bytes` or `connections`",
+            ));
+        }
+        Ok(limits)
+    }
+
+    fn prefix(
+        &self,
+        key: &str,
+        keys: &Key<PrefixKeys>,
+        usual: PrefixLengths,
+    ) -> Result<PrefixLengths> {
+        let Some(keys) = keys else { return Ok(usual) };
+        let PrefixKeys { ipv4, ipv6 } = *keys.get_ref();
+        match (ipv4.unwrap_or(usual.ipv4), ipv6.unwrap_or(usual.ipv6)) {
+            (ipv4 @ 1..=32, ipv6 @ 1..=128) => Ok(PrefixLengths { ipv4, ipv6 }),
+            _ => {
+                let message = "use 1 to 32 for ipv4, and 1 to 128 for ipv6";
+                Err(self.error(&keys.span(), &format!("rule.{key}"), message))
+            }
+        }
+    }
+
+    fn ladder(
+        &self,
+        ban: &Spanned<BanKeys>,
+        own: Limits,
+        protocol: Option<Protocol>,
+    ) -> Result<Ladder> {
+        let refuse = |message: &str| Err(self.error(&ban.span(), "rule.ban", message));
+        let keys = ban.get_ref();
+        if own.connections.is_none() && own.packets.is_none() {
+            return refuse(
+                "it counts refusals by `per-source.connections` or `per-source.packets`; add one",
+            );
+        }
+        if own.connections.is_none() && protocol != Some(Protocol::Number(TCP)) && !keys.spoofable {
+            return refuse(
+                "without a handshake, forged packets could get any address banned; use \
+                 protocol = \"tcp\", or accept that with spoofable = true",
+            );
+        }
+        let (Some(after), Some(within), Some(lengths)) = (&keys.after, &keys.within, &keys.lengths)
+        else {
+            return refuse(
+                "it needs `after`, `within` and `for`, as in \
+                 { after = 500, within = \"10s\", for = [\"1m\", \"10m\", \"1h\"] }",
+            );
+        };
+
+        if !(1..=MAX_AFTER).contains(after.get_ref()) {
+            return Err(self.error(
+                &after.span(),
+                "rule.ban.after",
+                format!("use 1 to {MAX_AFTER}"),
+            ));
+        }
+        for (key, period) in [("within", &keys.within), ("forgive-after", &keys.forgive_after)] {
+            if let Some(period) = period.as_ref().filter(|it| !MEMORIES.contains(&it.get_ref().0)) {
+                return Err(self.error(
+                    &period.span(),
+                    &format!("rule.ban.{key}"),
+                    "use 100ms to 30d",
+                ));
+            }
+        }
+        let rungs = &lengths.get_ref().0;
+        if !(1..=MAX_RUNGS).contains(&rungs.len()) || !rungs.is_sorted() {
+            let message = format!("give 1 to {MAX_RUNGS} times, from the shortest to the longest");
+            return Err(self.error(&lengths.span(), "rule.ban.for", message));
+        }
+        Ok(Ladder {
+            after: *after.get_ref(),
+            within: *within.get_ref(),
+            lengths: rungs.clone(),
+            forgive_after: keys.forgive_after.as_ref().map_or(FORGIVE_AFTER, |it| *it.get_ref()),
+            spoofable: keys.spoofable,
+        })
+    }
+}

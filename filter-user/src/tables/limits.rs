@@ -1,0 +1,71 @@
+//! A rule's limits, and the salts that key their buckets.
+
+use filter_common::{
+    address::Address,
+    bucket,
+    defence::Scope,
+    generation,
+    hash::mix,
+    verdict::{Decision, Reason},
+};
+
+use crate::{
+    policy::{Limit, Limiting, PrefixLengths},
+    text,
+};
+
+pub const SCOPES: [Scope; 3] = [Scope::Source, Scope::Subnet, Scope::Total];
+
+/// The limits of one scope, each with the reason that it refuses for. Connections come last.
+pub fn limits_in(limiting: &Limiting, scope: Scope) -> Vec<(Reason, Limit)> {
+    use Reason as R;
+    let (limits, reasons) = match scope {
+        Scope::Source => {
+            (limiting.per_source, [R::SourcePackets, R::SourceBytes, R::SourceConnections])
+        }
+        Scope::Subnet => {
+            (limiting.per_subnet, [R::SubnetPackets, R::SubnetBytes, R::SubnetConnections])
+        }
+        Scope::Total => (limiting.total, [R::TotalPackets, R::TotalBytes, R::TotalConnections]),
+    };
+    let all = reasons.into_iter().zip([limits.packets, limits.bytes, limits.connections]);
+    all.filter_map(|(reason, limit)| Some((reason, limit?))).collect()
+}
+
+pub fn counts_syns(reason: Reason) -> bool {
+    matches!(
+        reason,
+        Reason::SourceConnections | Reason::SubnetConnections | Reason::TotalConnections
+    )
+}
+
+pub fn masks(prefix: PrefixLengths) -> [Address; 2] {
+    [prefix.ipv4, prefix.ipv6].map(Address::mask)
+}
+
+/// Whose buckets these are.
+#[derive(Clone, Copy)]
+pub struct Identity<'a> {
+    pub secret: u64,
+    /// Only for the decisions. A rule keeps its buckets when it moves.
+    pub slot: u16,
+    pub name: &'a str,
+    pub prefix: PrefixLengths,
+}
+
+impl Identity<'_> {
+    pub fn salt(self, purpose: &str) -> u64 {
+        let Self { secret, name, prefix: PrefixLengths { ipv4, ipv6 }, .. } = self;
+        mix(secret ^ text::digest(&format!("{purpose} /{ipv4} /{ipv6} {name}")))
+    }
+
+    pub fn compile(self, reason: Reason, limit: Limit) -> generation::Limit {
+        let rate = limit.rate();
+        generation::Limit {
+            rate,
+            salt: self.salt(&format!("{} {limit}", reason.name())),
+            scale: bucket::scale(&rate),
+            refusal: Decision::new(self.slot, reason),
+        }
+    }
+}
