@@ -59,6 +59,11 @@ impl Rank {
     }
 
     #[inline(always)]
+    pub const fn is_lowest(self) -> bool {
+        self.level() == Self::STRAY.level()
+    }
+
+    #[inline(always)]
     pub const fn has_share(self) -> bool {
         self.0 & Self::HAS_SHARE != 0
     }
@@ -76,7 +81,7 @@ impl Rank {
         if recent.refusal && outranked {
             // Three eighths or a half, so that a burst from the ranks above fits.
             self.level().saturating_sub(1) * (headroom / 8)
-        } else if recent.refusal || outranked || recent.proxies {
+        } else if recent.refusal || outranked || recent.proxies || self == Self::STRAY {
             self.level() * min(headroom / 64 + cost, headroom / 10)
         } else {
             0
@@ -95,7 +100,7 @@ impl Rank {
     }
 }
 
-/// Who wants a total at present. Without competition a rank has the whole burst.
+/// Who wants a total at present. Without competition any rank but a stray has the whole burst.
 #[derive(Clone, Copy, Debug)]
 pub struct Recent {
     pub refusal: bool,

@@ -15,6 +15,10 @@ use crate::{
     word::{Word, words},
 };
 
+/// Where one prefix's buckets are. They lie side by side, so that they share a page of memory.
+#[derive(Clone, Copy)]
+pub struct Buckets(u64);
+
 /// One prefix's bucket for one limit, which may not be in the table yet.
 pub struct Bucket {
     set: &'static [Word; WAYS * 2],
@@ -50,22 +54,30 @@ impl Held {
     }
 }
 
-impl Bucket {
+impl Buckets {
     #[inline(always)]
-    pub fn new(
-        salt: u64,
-        scale: u32,
-        family: Family,
-        prefix: Address,
-        now_ns: u64,
-    ) -> Option<Self> {
-        let hash = mix(absorb(salt ^ era(now_ns), family, prefix));
-        Some(Self {
-            set: words(&maps::BUCKETS, hash as u32 & BUCKETS_MASK.load())?,
-            key: bucket::key(hash, scale),
-        })
+    pub fn new(salt: u64, family: Family, prefix: Address, now_ns: u64) -> Self {
+        Self(mix(absorb(salt ^ era(now_ns), family, prefix)))
     }
 
+    #[inline(always)]
+    pub fn nth(self, nth: u32, salt: u64, scale: u32) -> Option<Bucket> {
+        Some(Bucket { set: self.set(nth)?, key: bucket::key(self.0 ^ salt, scale) })
+    }
+
+    /// Starts loading a cache line.
+    #[inline(always)]
+    pub fn touch(self, nth: u32) {
+        self.set(nth).map(|set| set[0].load());
+    }
+
+    #[inline(always)]
+    fn set(self, nth: u32) -> Option<&'static [Word; WAYS * 2]> {
+        words(&maps::BUCKETS, (self.0 as u32).wrapping_add(nth) & BUCKETS_MASK.load())
+    }
+}
+
+impl Bucket {
     #[inline(always)]
     pub fn find(&self) -> Option<Held> {
         // Jumps beat arithmetic here: a flooder is in the same way every time.

@@ -12,8 +12,9 @@ use crate::{
 };
 
 /// The set in which a flow's note is, or would be.
+#[derive(Clone, Copy)]
 pub struct Place {
-    ways: &'static [Word; WAYS],
+    pub ways: &'static [Word; WAYS],
     hash: u64,
 }
 

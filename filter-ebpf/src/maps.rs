@@ -10,7 +10,7 @@ use aya_ebpf::{
 };
 use filter_common::{
     BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES, bucket, caller, flow, fragment,
-    generation::{BUDGET_SLOTS, BudgetState, Generation},
+    generation::{BUDGET_SLOTS, BudgetState, Generation, RULE_SLOTS},
     ledger::Line,
     lists::Page,
     verdict::{COUNTERS, Count},
@@ -34,6 +34,14 @@ pub static CELLS: ArrayOfMaps<Pages, 2> = ArrayOfMaps::new();
 /// Empty until a policy has a defence.
 #[btf_map]
 pub static LEDGER: ArrayOfMaps<Lines, 1> = ArrayOfMaps::new();
+
+/// Until when a rule's totals, and a subnet's own limits, count as refusing. These are only hints.
+#[btf_map]
+pub static PRESSED: Array<u64, RULE_SLOTS> = Array::new();
+#[btf_map]
+pub static TROUBLED: Array<u64, TROUBLED_SLOTS> = Array::new();
+/// 16 KB, which stays in the cache.
+pub const TROUBLED_SLOTS: usize = 2048;
 
 #[btf_map]
 pub static CALLERS: Table<caller::Caller, { caller::CALLERS }> = Table::new();

@@ -14,6 +14,7 @@ use filter_common::{
 
 use crate::{
     flows::{Found, Place},
+    ledger,
     settings::SECRET,
 };
 
@@ -56,6 +57,12 @@ impl Connection {
         Place::in_ledger(Table::Handshakes, handshake_hash(self.hash, acknowledgement))
     }
 
+    /// Starts loading the cache line of its note.
+    #[inline(always)]
+    pub fn touch(self) {
+        ledger::line(Table::Accepted, self.hash).map(|line| line[0].load());
+    }
+
     /// Its note, if it is accepted.
     #[inline(always)]
     pub fn find(self) -> Option<Found> {
@@ -83,15 +90,10 @@ impl Connection {
     }
 }
 
-#[inline(always)]
-pub fn is_proven(generation: &Generation, family: Family, peer: Address, now: u32) -> bool {
-    proof_place(generation, family, peer).is_some_and(|place| place.find(now).is_some())
-}
-
 /// Returns whether the proof is the source's first.
 #[inline(always)]
 pub fn prove(generation: &Generation, family: Family, peer: Address, now: u32) -> bool {
-    let Some(place) = proof_place(generation, family, peer) else { return false };
+    let Some(place) = place(generation, family, peer) else { return false };
     if let Some(found) = place.find(now) {
         found.renew(false, now + PROOF_IDLE);
         return false;
@@ -100,8 +102,9 @@ pub fn prove(generation: &Generation, family: Family, peer: Address, now: u32) -
     true
 }
 
+/// Where a source's proof is, or would be.
 #[inline(always)]
-fn proof_place(generation: &Generation, family: Family, peer: Address) -> Option<Place> {
+pub fn place(generation: &Generation, family: Family, peer: Address) -> Option<Place> {
     let source = peer.masked(family, &generation.proof_mask);
     Place::in_ledger(Table::Proven, source_hash(SECRET.load(), family, source))
 }

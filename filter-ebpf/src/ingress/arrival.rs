@@ -4,7 +4,7 @@ use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
 use filter_common::{address::Address, generation::Generation, limit::Rate};
 
 use crate::{
-    buckets::Bucket,
+    buckets::{Bucket, Buckets},
     meter::Charge,
     parse::{Packet, Segment},
 };
@@ -24,11 +24,17 @@ impl Arrival<'_> {
         Charge::new(rate, self.packet.length.min(u16::MAX.into()) as u16, overdraft, self.now_ns)
     }
 
-    /// The bucket of the source's prefix.
+    /// The buckets of the source's prefix.
+    #[inline(always)]
+    pub fn buckets(&self, salt: u64, masks: &[Address; 2]) -> Buckets {
+        let Packet { family, source, .. } = *self.packet;
+        Buckets::new(salt, family, source.masked(family, masks), self.now_ns)
+    }
+
+    /// One that stands alone.
     #[inline(always)]
     pub fn bucket(&self, salt: u64, scale: u32, masks: &[Address; 2]) -> Option<Bucket> {
-        let Packet { family, source, .. } = *self.packet;
-        Bucket::new(salt, scale, family, source.masked(family, masks), self.now_ns)
+        self.buckets(salt, masks).nth(0, 0, scale)
     }
 
     /// The packet must be TCP.

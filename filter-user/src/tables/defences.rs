@@ -4,10 +4,9 @@ use bytemuck::Zeroable;
 use filter_common::{
     address::Address,
     ban, bucket,
-    defence::{Defence, MAX_LIMITS, Plan, Scope, ScopedLimit},
+    defence::{Defence, FIRST_TOTAL, Scope, ScopedLimit},
     generation::{Generation, NO_RULE},
     limit::{Rate, bucket_time},
-    verdict::Reason,
 };
 
 use super::limits::{Identity, SCOPES, counts_syns, limits_in, masks};
@@ -17,39 +16,47 @@ use crate::{
 };
 
 pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> Defence {
+    let subnet = Identity { prefix: limiting.subnet_prefix, ..source };
     let mut limits = Vec::new();
     for scope in SCOPES {
         let identity = match scope {
             Scope::Source => source,
-            Scope::Subnet => Identity { prefix: limiting.subnet_prefix, ..source },
+            Scope::Subnet => subnet,
             Scope::Total => Identity { prefix: PrefixLengths { ipv4: 0, ipv6: 0 }, ..source },
         };
         // Connections go first, so that a SYN which two limits would refuse counts towards a ban.
         let mut own = limits_in(limiting, scope);
         own.sort_by_key(|limit| !counts_syns(limit.0));
-        limits.extend(own.into_iter().map(|(reason, limit)| ScopedLimit {
+        limits.extend(own.into_iter().zip(0..).map(|((reason, limit), nth)| ScopedLimit {
             limit: identity.compile(reason, limit),
             scope: scope as u32,
+            nth,
             syns_only: counts_syns(reason).into(),
         }));
     }
-    let total_connections =
-        limits.iter().position(|it| it.limit.refusal.is(Reason::TotalConnections));
-    let plan = |narrowest: Scope, is_syn: bool| {
-        let applies =
-            |it: &ScopedLimit| it.scope >= narrowest as u32 && (is_syn || it.syns_only == 0);
-        Plan::new((0..limits.len()).filter(|&index| applies(&limits[index])))
+    let (narrow, totals) =
+        limits.split_at(limits.partition_point(|it| it.scope < Scope::Total as u32));
+    let lines = |scope: Scope, is_syn: bool| {
+        let met =
+            limits.iter().filter(|it| it.scope == scope as u32 && (is_syn || it.syns_only == 0));
+        met.map(|it| 1 << it.nth).sum()
     };
     let mut defence = Defence {
-        plans: [Scope::Source, Scope::Total].map(|from| [plan(from, false), plan(from, true)]),
-        total_connections: total_connections.unwrap_or(MAX_LIMITS) as u32,
+        narrow_end: narrow.len() as u8,
+        totals_end: FIRST_TOTAL + totals.len() as u8,
+        limits_segments: limits.iter().any(|it| it.syns_only == 0).into(),
         challenges: (limiting.challenge == Some(true)).into(),
         has_proxies: (!policy.proxies.is_empty()).into(),
+        lines: [false, true]
+            .map(|is_syn| [lines(Scope::Source, is_syn), lines(Scope::Subnet, is_syn)]),
+        source_salt: source.salt("sources"),
+        subnet_salt: subnet.salt("subnets"),
         subnet_mask: masks(limiting.subnet_prefix),
         ladder: limiting.ban.as_ref().map_or(Zeroable::zeroed(), |it| ladder(it, source)),
         ..Zeroable::zeroed()
     };
-    defence.limits[..limits.len()].copy_from_slice(&limits);
+    defence.limits[..narrow.len()].copy_from_slice(narrow);
+    defence.limits[FIRST_TOTAL.into()..][..totals.len()].copy_from_slice(totals);
     defence
 }
 

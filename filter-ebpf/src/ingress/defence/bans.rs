@@ -11,7 +11,7 @@ use filter_common::{
     verdict::{Decision, Reason},
 };
 
-use super::{Arrival, Case, out_of_line};
+use super::{Arrival, Case, hints, out_of_line};
 use crate::{buckets::Bucket, ledger, meter::Charge, parse::Role, word::Word};
 
 // These make a ladder's salt key three kinds of bucket.
@@ -20,15 +20,16 @@ const OTHER_STRIKES: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 const FINISHED: u64 = u64::MAX;
 
 /// Where a source's ban by one rule is, or would be.
-struct Place {
-    set: &'static ledger::Line,
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub set: &'static ledger::Line,
     hash: u64,
     tag: u64,
 }
 
 impl Place {
     #[inline(always)]
-    fn of(arrival: &Arrival, slot: u16) -> Option<Self> {
+    pub fn of(arrival: &Arrival, slot: u16) -> Option<Self> {
         let salt = arrival.generation.defence(slot).ladder.salt;
         let hash = ban::hash(salt, arrival.packet.family, source(arrival, slot));
         Some(Self { set: ledger::line(Table::Bans, hash)?, hash, tag: ban::tag(hash, salt) })
@@ -37,6 +38,17 @@ impl Place {
     #[inline(always)]
     fn find(&self) -> Option<&'static Word> {
         self.set.as_chunks().0.iter().find(|[tag, _]| tag.load() == self.tag).map(|[_, it]| it)
+    }
+
+    #[inline(always)]
+    pub fn refuses(&self, arrival: &Arrival, case: Case) -> bool {
+        let sentence = Sentence(self.find().map_or(0, Word::load));
+        let covers = !sentence.syns_only() || arrival.packet.role == Role::Syn;
+        let refuses = covers && sentence.until_ns() > arrival.now_ns;
+        if refuses {
+            hints::note_own_refusal(arrival, case);
+        }
+        refuses
     }
 
     /// Takes over the way whose ban ends first.
@@ -62,11 +74,9 @@ fn source(arrival: &Arrival, slot: u16) -> Address {
 }
 
 out_of_line! {
-    pub fn is_banned(arrival, slot) -> u32 {
-        let Some(sentence) = Place::of(arrival, slot as u16).and_then(|it| it.find()) else { return 0 };
-        let sentence = Sentence(sentence.load());
-        let covers = !sentence.syns_only() || arrival.packet.role == Role::Syn;
-        u32::from(covers && sentence.until_ns() > arrival.now_ns)
+    pub fn is_banned(arrival, case) -> u32 {
+        let case = Case(case);
+        Place::of(arrival, case.slot()).is_some_and(|place| place.refuses(arrival, case)).into()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use filter_common::{
     branchless::opaque,
-    defence::{Defence, Plan, ScopedLimit},
+    defence::{Defence, ScopedLimit},
     rank::Rank,
     verdict::{Decision, Reason},
 };
@@ -17,23 +17,28 @@ pub enum Pass {
     Refund,
 }
 
-/// From the top: the limits that are still to be met, the pass, the rank, and the rule's slot.
+/// From the top: the index of a limit, the pass, the rank, and the rule's slot.
 #[derive(Clone, Copy)]
 pub struct Case(pub u64);
 
 impl Case {
     const RANK_SHIFT: u32 = 16;
     const PASS_SHIFT: u32 = 24;
-    const PLAN_SHIFT: u32 = 28;
+    const INDEX_SHIFT: u32 = 32;
 
     #[inline(always)]
-    pub fn new(slot: u16, rank: Rank, plan: Plan) -> Self {
-        Self(u64::from(slot) | u64::from(rank.0) << Self::RANK_SHIFT).with(plan)
+    pub fn new(slot: u16) -> Self {
+        Self(slot.into())
     }
 
     #[inline(always)]
-    pub fn with(self, plan: Plan) -> Self {
-        Self(opaque(self.0 & ((1 << Self::PLAN_SHIFT) - 1) | plan.0 << Self::PLAN_SHIFT))
+    pub fn ranked(self, rank: Rank) -> Self {
+        Self(self.0 & !(0xff << Self::RANK_SHIFT) | u64::from(rank.0) << Self::RANK_SHIFT)
+    }
+
+    #[inline(always)]
+    pub fn at(self, index: u8) -> Self {
+        Self(u64::from(self.0 as u32) | u64::from(index) << Self::INDEX_SHIFT)
     }
 
     /// It must be in the first pass.
@@ -54,12 +59,12 @@ impl Case {
 
     #[inline(always)]
     pub fn is(self, pass: Pass) -> bool {
-        self.0 >> Self::PASS_SHIFT & 0xf == pass as u64
+        (self.0 >> Self::PASS_SHIFT) as u8 == pass as u8
     }
 
     #[inline(always)]
-    pub fn plan(self) -> Plan {
-        Plan(self.0 >> Self::PLAN_SHIFT)
+    pub fn index(self) -> u8 {
+        (self.0 >> Self::INDEX_SHIFT) as u8
     }
 
     #[inline(always)]
@@ -67,13 +72,12 @@ impl Case {
         arrival.generation.defence(self.slot())
     }
 
-    /// The next limit to meet.
     #[inline(always)]
     pub fn limit<'a>(self, arrival: &Arrival<'a>) -> Option<&'a ScopedLimit> {
-        limit(self.defence(arrival), self.plan().first())
+        limit(self.defence(arrival), self.index().into())
     }
 
-    /// The decision if that limit refuses.
+    /// The decision if its limit refuses.
     #[inline(always)]
     pub fn refusal(self, arrival: &Arrival) -> Decision {
         self.limit(arrival).map_or(Reason::NoRule.into(), |it| it.limit.refusal)

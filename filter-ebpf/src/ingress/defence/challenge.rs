@@ -13,8 +13,9 @@ use super::{Arrival, Case, out_of_line};
 use crate::{answer, ledger, meter, settings::SECRET, word::Word};
 
 /// The set in which a SYN's note is, or would be.
-struct Place {
-    ways: &'static ledger::Line,
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub ways: &'static ledger::Line,
     hash: u64,
     now_ns: u64,
 }
@@ -27,13 +28,19 @@ impl Place {
     }
 
     #[inline(always)]
-    fn of_syn(arrival: &Arrival) -> Option<Self> {
+    pub fn of_syn(arrival: &Arrival) -> Option<Self> {
         Self::of(arrival, digest(arrival.segment()?.sequence))
     }
 
     #[inline(always)]
     fn find(&self) -> Option<&'static Word> {
         self.ways.iter().find(|way| Note(way.load()).is_for(self.hash, self.now_ns))
+    }
+
+    /// The SYN's rank, if its source is not proven.
+    #[inline(always)]
+    pub fn rank(self) -> Rank {
+        self.find().map_or(Rank::SUSPECT, |way| Note(way.load()).rank(self.now_ns))
     }
 
     #[inline(always)]
@@ -45,14 +52,6 @@ impl Place {
     #[inline(always)]
     fn write(&self, way: &Word, stage: Stage) {
         way.store(Note::new(self.hash, stage, self.now_ns).0);
-    }
-}
-
-out_of_line! {
-    /// The rank of an unproven source's SYN.
-    pub fn syn_rank(arrival, _) -> u32 {
-        let way = Place::of_syn(arrival).and_then(|place| place.find());
-        way.map_or(Rank::SUSPECT, |way| Note(way.load()).rank(arrival.now_ns)).0.into()
     }
 }
 

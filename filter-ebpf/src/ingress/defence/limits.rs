@@ -1,24 +1,63 @@
-//! One limit of a defence, for a source or a subnet.
+//! What the limits of all scopes have in common.
+
+use core::ops::Range;
 
 use filter_common::{
-    defence::{Scope, ScopedLimit},
+    defence::{Defence, ScopedLimit},
     limit::OVERDRAFT,
     rank::Rank,
 };
 
-use super::{Arrival, Case, Pass, out_of_line, total};
-use crate::meter::Charge;
+use super::{Arrival, Case, Pass, case::limit};
+use crate::{meter::Charge, parse::Role};
 
-pub const ADMITTED: u32 = 0;
-pub const REFUSED: u32 = 1;
-/// A higher rank might have been admitted.
-pub const OUTRANKED: u32 = 2;
+/// Whether a limit refused, above that limit's index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Answer(pub u32);
 
+impl Answer {
+    pub const ADMITTED: Self = Self(0);
+    pub const REFUSED: Self = Self(1 << 8);
+    pub const OUTRANKED: Self = Self(1 << 9);
+
+    #[inline(always)]
+    pub fn index(self) -> u8 {
+        self.0 as u8
+    }
+
+    /// Whether a higher rank might have been admitted.
+    #[inline(always)]
+    pub fn is_for_rank(self) -> bool {
+        self.0 & Self::OUTRANKED.0 != 0
+    }
+}
+
+/// Shows the packet to the limits in a range that apply to it, until one refuses. A refund ends at
+/// the case's own limit.
 #[inline(always)]
-pub fn meet(arrival: &Arrival, case: Case) -> u32 {
-    match case.limit(arrival) {
-        Some(limit) if limit.scope == Scope::Total as u32 => total::meet_total(arrival, case.0),
-        _ => meet_bucket(arrival, case.0),
+pub fn sweep(
+    arrival: &Arrival,
+    case: Case,
+    range: impl Fn(&Defence) -> Range<u8>,
+    refusal: impl Fn(&Arrival, Case, &ScopedLimit) -> Option<Answer>,
+) -> Answer {
+    let mut index = u64::from(range(case.defence(arrival)).start);
+    loop {
+        // Whatever the compiler works out ahead of the loop, it has to keep on the stack.
+        let (case, arrival) =
+            (Case(afresh(case.0)), &Arrival { now_ns: afresh(arrival.now_ns), ..*arrival });
+        let defence = case.defence(arrival);
+        let is_over = index >= range(defence).end.into()
+            || (case.is(Pass::Refund) && index >= case.index().into());
+        let Some(scoped) = limit(defence, index).filter(|_| !is_over) else {
+            return Answer::ADMITTED;
+        };
+        if (scoped.syns_only == 0 || arrival.packet.role == Role::Syn)
+            && let Some(answer) = refusal(arrival, case, scoped)
+        {
+            return Answer(answer.0 | index as u32);
+        }
+        index = afresh(index + 1);
     }
 }
 
@@ -27,38 +66,10 @@ pub fn charge(arrival: &Arrival, limit: &ScopedLimit, rank: Rank) -> Charge {
     arrival.charge(&limit.limit.rate, if rank == Rank::FOLLOWER { OVERDRAFT } else { 0 })
 }
 
-out_of_line! {
-    fn meet_bucket(arrival, case) -> u32 {
-        bucket_answer(arrival, Case(case)).unwrap_or(ADMITTED)
-    }
-}
-
+/// The same value, which the compiler takes for a new one each time.
 #[inline(always)]
-fn bucket_answer(arrival: &Arrival, case: Case) -> Option<u32> {
-    let (scoped, rank) = (case.limit(arrival)?, case.rank());
-    let is_subnet = scoped.scope == Scope::Subnet as u32;
-    let masks = if is_subnet {
-        &case.defence(arrival).subnet_mask
-    } else {
-        &arrival.generation.rule(case.slot()).source_mask
-    };
-    // Open connections have buckets of their own, which forged packets cannot drain.
-    let salt = if rank == Rank::CONNECTED { !scoped.limit.salt } else { scoped.limit.salt };
-    let bucket = arrival.bucket(salt, scoped.limit.scale, masks)?;
-    let way =
-        if case.is(Pass::Take) { bucket.find_or_claim(arrival.now_ns)? } else { bucket.find()? };
-
-    let whole = charge(arrival, scoped, rank);
-    if case.is(Pass::Refund) {
-        way.meter.refund(whole);
-        return None;
-    }
-    let mut own = whole;
-    if is_subnet && way.has_refused() {
-        own = whole.leaving(rank.subnet_reserve(whole.cost, whole.headroom));
-    }
-    if way.note(if case.is(Pass::Take) { way.meter.take(own) } else { way.meter.admits(own) }) {
-        return None;
-    }
-    Some(if is_subnet && way.meter.admits(whole) { OUTRANKED } else { REFUSED })
+pub fn afresh(mut value: u64) -> u64 {
+    // SAFETY: moving a register to itself changes nothing.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nostack)) };
+    value
 }

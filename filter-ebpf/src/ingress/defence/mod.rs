@@ -4,95 +4,117 @@
 //! its own, because together they would not fit the stack.
 
 mod bans;
+mod buckets;
 mod case;
 mod challenge;
+mod hints;
 mod limits;
-mod standing;
+mod segments;
+mod survey;
 mod total;
 
+use core::ops::ControlFlow;
+
 use filter_common::{
-    branchless::at,
-    defence::Plan,
+    branchless::opaque,
     rank::Rank,
     verdict::{Decision, Reason},
 };
 
 use self::{
     case::{Case, Pass},
-    limits::{ADMITTED, OUTRANKED},
+    limits::Answer,
+    survey::Survey,
 };
 use super::{Arrival, out_of_line};
-use crate::parse::Role;
-
-const IS_PROXY: u64 = 1 << 16;
-const IS_FOLLOWER: u64 = 1 << 17;
 
 /// A follower is a later fragment of an admitted datagram.
 #[inline(always)]
 pub fn decide(arrival: &Arrival, slot: u16, is_proxy: bool, is_follower: bool) -> Decision {
-    let flags = u64::from(is_proxy) * IS_PROXY + u64::from(is_follower) * IS_FOLLOWER;
-    Decision(defend(arrival, u64::from(slot) | flags))
+    let rank = match (is_proxy, is_follower) {
+        (true, _) => Rank::PROXY,
+        (false, true) => Rank::FOLLOWER,
+        (false, false) => Rank::STRAY,
+    };
+    Decision(defend(arrival, Case::new(slot).ranked(rank).0))
 }
 
 out_of_line! {
-    fn defend(arrival, argument) -> u32 {
-        let slot = argument as u16;
-        let defence = arrival.generation.defence(slot);
-        let rank = if argument & IS_FOLLOWER != 0 {
-            Rank::FOLLOWER
-        } else if argument & IS_PROXY != 0 {
-            Rank::PROXY
-        } else if defence.ladder.after != 0 && bans::is_banned(arrival, slot.into()) != 0 {
-            return Decision::new(slot, Reason::Banned).0;
-        } else {
-            match standing::rank(arrival, slot.into()) {
-                standing::ANSWERS_CHALLENGE => return Decision::new(slot, Reason::ChallengeAnswer).0,
-                rank => Rank(rank as u8),
-            }
-        };
-        let plans = at(&arrival.generation.defence(slot).plans, usize::from(argument & IS_PROXY != 0));
-        let plan = *at(plans, usize::from(arrival.packet.role == Role::Syn));
-        meet_limits(arrival, Case::new(slot, rank, plan)).0
+    fn defend(arrival, case) -> u32 {
+        let mut case = Case(case);
+        if case.rank() == Rank::STRAY {
+            case = match screen(arrival, case) {
+                ControlFlow::Continue(ranked) => ranked,
+                ControlFlow::Break(decision) => return decision.0,
+            };
+        }
+        // The barrier leaves only the case itself to keep, and so the stack small.
+        meet_limits(arrival, Case(opaque(case.0))).0
     }
 }
 
-/// Charges every bucket of the case's plan, or none.
+/// Ranks a source's packet, unless something decides it before its limits do.
 #[inline(always)]
-fn meet_limits(arrival: &Arrival, whole: Case) -> Decision {
-    const ALL: Plan = Plan(0);
+fn screen(arrival: &Arrival, case: Case) -> ControlFlow<Decision, Case> {
+    let banned = |case: Case| ControlFlow::Break(Decision::new(case.slot(), Reason::Banned));
+    let survey = Survey::of(arrival, case);
+    if survey.is_banned() {
+        return banned(case);
+    }
+    let case = case.ranked(match survey.rank() {
+        rank @ (Rank::STRAY | Rank::FAMILIAR) => segments::rank(arrival, case, rank)?,
+        rank => rank,
+    });
+    if survey.totals_come_first() {
+        if case.rank().is_lowest() {
+            let answer = total::meet(arrival, case);
+            if answer != Answer::ADMITTED {
+                return ControlFlow::Break(refuse(arrival, case, answer));
+            }
+        }
+        if case.defence(arrival).ladder.after != 0 && bans::is_banned(arrival, case.0) != 0 {
+            return banned(case);
+        }
+    }
+    ControlFlow::Continue(case)
+}
 
-    let (mut answer, mut left) = sweep(arrival, whole, ALL);
-    if answer == ADMITTED {
-        (answer, left) = sweep(arrival, whole.in_pass(Pass::Take), ALL);
-        if answer != ADMITTED {
+/// Charges every bucket that the packet meets, or none.
+#[inline(always)]
+fn meet_limits(arrival: &Arrival, case: Case) -> Decision {
+    let sweep = |case: Case| match if case.rank() == Rank::PROXY {
+        Answer::ADMITTED
+    } else {
+        buckets::meet(arrival, case)
+    } {
+        Answer::ADMITTED => total::meet(arrival, case),
+        refusal => refusal,
+    };
+    let mut answer = sweep(case);
+    if answer == Answer::ADMITTED {
+        answer = sweep(case.in_pass(Pass::Take));
+        if answer != Answer::ADMITTED {
             // Another CPU took the last tokens since they were looked at.
-            sweep(arrival, whole.in_pass(Pass::Refund), left);
+            sweep(case.in_pass(Pass::Refund).at(answer.index()));
         }
     }
-    let case = whole.with(left);
-    if answer == ADMITTED {
-        if case.rank() == Rank::ANSWERED || case.rank() == Rank::REPEATED {
-            challenge::spend_cookie(arrival, 0);
-        }
-        return Decision::new(case.slot(), Reason::WithinLimits);
+    if answer != Answer::ADMITTED {
+        return refuse(arrival, case, answer);
     }
-    if answer == OUTRANKED && case.rank().is_unvouched() {
+    if case.rank() == Rank::ANSWERED || case.rank() == Rank::REPEATED {
+        challenge::spend_cookie(arrival, 0);
+    }
+    Decision::new(case.slot(), Reason::WithinLimits)
+}
+
+#[inline(always)]
+fn refuse(arrival: &Arrival, case: Case, answer: Answer) -> Decision {
+    let case = case.at(answer.index());
+    if answer.is_for_rank() && case.rank().is_unvouched() {
         return Decision(challenge::challenge(arrival, case.0));
     }
-    if case.plan().first() == 0 && case.defence(arrival).ladder.after != 0 {
+    if case.index() == 0 && case.defence(arrival).ladder.after != 0 {
         bans::strike(arrival, case.0);
     }
     case.refusal(arrival)
-}
-
-/// Meets limits until one refuses or only `end` is left. Returns the last answer, and what is left.
-#[inline(always)]
-fn sweep(arrival: &Arrival, mut case: Case, end: Plan) -> (u32, Plan) {
-    while !case.plan().is_empty() && case.plan() != end {
-        match limits::meet(arrival, case) {
-            ADMITTED => case = case.with(case.plan().rest()),
-            answer => return (answer, case.plan()),
-        }
-    }
-    (ADMITTED, end)
 }

@@ -1,7 +1,7 @@
 //! A limit that all sources share. See [`filter_common::rank`].
 
 use filter_common::{
-    defence::ScopedLimit,
+    defence::{FIRST_TOTAL, ScopedLimit},
     flow::{flow_time, seconds},
     ledger::Table,
     limit::{bucket_time, era},
@@ -9,8 +9,8 @@ use filter_common::{
 };
 
 use super::{
-    Arrival, Case, Pass,
-    limits::{self, ADMITTED, OUTRANKED},
+    Arrival, Case, Pass, hints,
+    limits::{self, Answer},
     out_of_line,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 
 /// How long a refusal, and a packet from a proven source, count as recent.
 const REFUSAL_MEMORY: u32 = seconds(1);
-const PROVEN_MEMORY: u32 = seconds(60);
+const PROVEN_MEMORY: u32 = seconds(600);
 
 struct Total(&'static ledger::Line);
 
@@ -77,20 +77,31 @@ impl Total {
     }
 }
 
+#[inline(always)]
+pub fn meet(arrival: &Arrival, case: Case) -> Answer {
+    Answer(meet_totals(arrival, case.0))
+}
+
 out_of_line! {
-    pub fn meet_total(arrival, case) -> u32 {
-        let case = Case(case);
-        let Some(scoped) = case.limit(arrival) else { return ADMITTED };
-        let Some(total) = Total::of(arrival, scoped) else { return ADMITTED };
-        let charge = limits::charge(arrival, scoped, case.rank());
-        if case.is(Pass::Refund) {
-            total.bucket().refund(charge);
-        } else if !admits(arrival, case, &total, charge, scoped.syns_only != 0) {
-            total.refusal_until().update((flow_time(arrival.now_ns) + REFUSAL_MEMORY).into());
-            return OUTRANKED;
-        }
-        ADMITTED
+    fn meet_totals(arrival, case) -> u32 {
+        limits::sweep(arrival, Case(case), |it| FIRST_TOTAL..it.totals_end, refusal).0
     }
+}
+
+#[inline(always)]
+fn refusal(arrival: &Arrival, case: Case, scoped: &ScopedLimit) -> Option<Answer> {
+    let total = Total::of(arrival, scoped)?;
+    let charge = limits::charge(arrival, scoped, case.rank());
+    if case.is(Pass::Refund) {
+        total.bucket().refund(charge);
+        return None;
+    }
+    if admits(arrival, case, &total, charge, scoped.syns_only != 0) {
+        return None;
+    }
+    total.refusal_until().update((flow_time(arrival.now_ns) + REFUSAL_MEMORY).into());
+    hints::note_total_refusal(arrival, case);
+    Some(Answer::OUTRANKED)
 }
 
 #[inline(always)]
@@ -127,8 +138,10 @@ fn admits(arrival: &Arrival, case: Case, total: &Total, charge: Charge, syns: bo
     if !total.bucket().take(own) {
         return false;
     }
+    // These are worked out again, because keeping them would take the stack past its limit.
+    let charge = Charge { cost: limits::afresh(charge.cost), ..charge };
     if case.rank().has_share() {
-        total.share().take(share);
+        total.share().take(charge.one_part_in(SHARE));
     }
     if on_trial {
         total.trial().take(charge.one_part_in(TRIAL));
