@@ -87,8 +87,10 @@ fn the_demo_shows_the_difference() {
     let share = |round: &str| {
         report[round]["served"].as_f64().unwrap() / report[round]["requests"].as_f64().unwrap()
     };
-    assert!(
-        share("calm") > 0.95 && share("unprotected") < 0.5 && share("protected") > 0.95,
-        "{report:#}"
-    );
+    for round in ["calm", "protected", "spoofed_protected"] {
+        assert!(share(round) > 0.95, "{report:#}");
+    }
+    for round in ["unprotected", "spoofed_unprotected"] {
+        assert!(share(round) < 0.5, "{report:#}");
+    }
 }

@@ -80,6 +80,24 @@ pub fn flood(flooder: IpAddr, server: SocketAddr, stop: &AtomicBool) -> Result<u
     Ok(attempts)
 }
 
+/// Sends thousands of SYNs a second until told to stop, each from a new address that this side does
+/// not have. Returns how many.
+pub fn forge(server: SocketAddr, stop: &AtomicBool) -> Result<u64> {
+    const SHARED_ADDRESS_SPACE: u32 = 0x6440_0000;
+
+    let mut sent = 0;
+    while !stop.load(Ordering::Relaxed) {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
+        socket.set_ip_transparent_v4(true)?;
+        socket.bind(&SocketAddr::from(((SHARED_ADDRESS_SPACE + sent).to_be_bytes(), 0)).into())?;
+        // This sends the SYN, and closing the socket sends nothing more.
+        let _ = socket.connect(&server.into());
+        sent += 1;
+        thread::sleep(FLOOD_PAUSE);
+    }
+    Ok(sent.into())
+}
+
 fn socket(from: IpAddr) -> io::Result<Socket> {
     let from = SocketAddr::new(from, 0);
     let socket = Socket::new(Domain::for_address(from), Type::STREAM, None)?;

@@ -7,7 +7,7 @@ mod crowd;
 pub mod namespace;
 mod server;
 
-use std::{fmt, net::SocketAddr, sync::atomic::AtomicBool, thread, time::Duration};
+use std::{fmt, fs, net::SocketAddr, sync::atomic::AtomicBool, thread, time::Duration};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -26,18 +26,28 @@ name = "web"
 protocol = "tcp"
 ports = [80]
 per-source = { connections = "10/s burst 20" }
+total = { connections = "100/s" }
 "#;
 
-const SERVER: &str = "198.18.0.1";
-const FLOODER: &str = "198.18.0.66";
+const SERVER: [u8; 4] = [198, 18, 0, 1];
+const FLOODER: [u8; 4] = [198, 18, 0, 66];
 const CLIENTS: std::ops::Range<u8> = 100..120;
 const ROUND: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flood {
+    None,
+    Connections,
+    ForgedSyns,
+}
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub calm: Round,
     pub unprotected: Round,
     pub protected: Round,
+    pub spoofed_unprotected: Round,
+    pub spoofed_protected: Round,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,25 +67,50 @@ pub fn run(progress: impl Fn(&str)) -> Result<Report> {
         server::CAPACITY,
         CLIENTS.len()
     ));
-    progress("1/3 No flood ...");
-    let calm = round(false, false)?;
-    progress("2/3 A flood, and no filter ...");
-    let unprotected = round(true, false)?;
-    progress("3/3 The same flood, and floodwall allowing each address 10 connections a second ...");
-    let protected = round(true, true)?;
-    Ok(Report { calm, unprotected, protected })
+    let round = |step: &str, flood, protect| {
+        progress(step);
+        play(flood, protect)
+    };
+    Ok(Report {
+        calm: round("1/5 No flood ...", Flood::None, false)?,
+        unprotected: round(
+            "2/5 A flood of connections, and no filter ...",
+            Flood::Connections,
+            false,
+        )?,
+        protected: round(
+            "3/5 The same, and floodwall allowing each address 10 connections a second ...",
+            Flood::Connections,
+            true,
+        )?,
+        spoofed_unprotected: round(
+            "4/5 SYNs from forged addresses fill the queue of a server without SYN cookies ...",
+            Flood::ForgedSyns,
+            false,
+        )?,
+        spoofed_protected: round(
+            "5/5 The same, and floodwall challenging unknown addresses ...",
+            Flood::ForgedSyns,
+            true,
+        )?,
+    })
 }
 
 /// Each round has its own network, so that none inherits another's queues.
-fn round(flood: bool, protect: bool) -> Result<Round> {
-    let server_address = SocketAddr::new(SERVER.parse()?, 80);
-    let flooder = FLOODER.parse()?;
+fn play(flood: Flood, protect: bool) -> Result<Round> {
+    let (server_address, flooder) = (SocketAddr::from((SERVER, 80)), FLOODER.into());
     let clients: Vec<_> = CLIENTS.map(|host| [198, 18, 0, host].into()).collect();
 
     let (inside, outside) = (Namespace::new()?, Namespace::new()?);
     inside.join("server", &outside, "world")?;
     inside.add_addresses("server", [server_address.ip()], 24)?;
     outside.add_addresses("world", clients.iter().copied().chain([flooder]), 24)?;
+
+    if flood == Flood::ForgedSyns {
+        // The server's answers to forged addresses must have somewhere to go.
+        inside.route_all_through(FLOODER.into())?;
+        inside.run(|| Ok(fs::write("/proc/sys/net/ipv4/tcp_syncookies", "0")?))?;
+    }
 
     let source = Source { name: "demo".to_owned(), text: POLICY.to_owned() };
     let policy = Policy::parse(&source, kernel::tick()?)?.policy;
@@ -85,11 +120,16 @@ fn round(flood: bool, protect: bool) -> Result<Round> {
     let stop = AtomicBool::new(false);
     let (served, flood_attempts) = thread::scope(|scope| {
         scope.spawn(|| server::serve(&listener, &stop));
-        let flood = flood
-            .then(|| scope.spawn(|| outside.run(|| crowd::flood(flooder, server_address, &stop))));
+        let flood = scope.spawn(|| {
+            outside.run(|| match flood {
+                Flood::None => Ok(0),
+                Flood::Connections => crowd::flood(flooder, server_address, &stop),
+                Flood::ForgedSyns => crowd::forge(server_address, &stop),
+            })
+        });
         let served = outside.run(|| Ok(crowd::visit(&clients, server_address, ROUND)));
         stop.store(true, std::sync::atomic::Ordering::Relaxed);
-        (served, flood.map_or(Ok(0), namespace::join))
+        (served, namespace::join(flood))
     });
     let dropped = filter
         .map_or(Ok(0), |filter| filter.stats(&policy).map(|it| it.all.total.dropped.packets))?;
@@ -100,7 +140,9 @@ fn attach(policy: &Policy) -> Result<Filter> {
     let interface = host::interfaces()?.into_iter().find(|it| it.name == "server");
     let mut filter = Filter::open(policy.tables, kernel::Options::default())?;
     filter.publish(policy, &[])?;
-    filter.attach(&interface.context("the demo's interface is gone")?, Attach::Auto, |_| Ok(()))?;
+    // A veth would lose the challenges that native mode sends back.
+    filter
+        .attach(&interface.context("the demo's interface is gone")?, Attach::Generic, |_| Ok(()))?;
     Ok(filter)
 }
 
@@ -110,6 +152,8 @@ impl fmt::Display for Report {
             ("no flood", &self.calm),
             ("flood, without floodwall", &self.unprotected),
             ("flood, with floodwall", &self.protected),
+            ("spoofed, without floodwall", &self.spoofed_unprotected),
+            ("spoofed, with floodwall", &self.spoofed_protected),
         ];
         let rows = rounds.map(|(name, Round { clients, flood_attempts, dropped })| {
             let time = |ms: Option<f64>| ms.map_or("-".to_owned(), |ms| format!("{ms:.0} ms"));

@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 
 /// Requests a second.
 pub const CAPACITY: u32 = 200;
-const BACKLOG: i32 = 128;
+const BACKLOG: i32 = 512;
 pub const RESPONSE: &[u8] = b"HTTP/1.0 200 OK\r\n\r\nhello\n";
 
 pub fn listen(address: SocketAddr) -> Result<Socket> {
