@@ -5,6 +5,7 @@
 mod bans;
 mod captures;
 mod challenges;
+mod examples;
 mod fragments;
 mod limits;
 mod lists;

@@ -3,7 +3,9 @@
 //! Tests in a module called `every_kernel` also run on the oldest supported kernel.
 
 mod bad_input;
+mod bans;
 mod built_in;
+mod challenges;
 mod commands;
 mod database;
 mod devices;

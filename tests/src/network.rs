@@ -54,6 +54,25 @@ impl Host {
         self.0.add_addresses(interface, addresses, prefix).unwrap();
     }
 
+    /// Adds a container behind this host's NAT, as Docker would. Its port 8080 is published.
+    pub fn add_container(&self) -> Host {
+        let container = Host::default();
+        self.0.join("docker0", &container.0, "eth0").unwrap();
+        self.sh(
+            "ip addr add 172.17.0.1/16 dev docker0; ip addr add fd00::1/64 dev docker0
+             echo 1 > /proc/sys/net/ipv4/ip_forward; echo 1 > /proc/sys/net/ipv6/conf/all/forwarding
+             nft 'add table inet nat
+                  add chain inet nat out { type nat hook postrouting priority 100; }
+                  add rule inet nat out iifname docker0 masquerade
+                  add chain inet nat in { type nat hook prerouting priority -100; }
+                  add rule inet nat in iifname eth0 meta l4proto { tcp, udp } th dport 8080 dnat ip to 172.17.0.2
+                  add rule inet nat in iifname eth0 meta l4proto { tcp, udp } th dport 8080 dnat ip6 to fd00::2'",
+        );
+        container.sh("ip addr add 172.17.0.2/16 dev eth0; ip addr add fd00::2/64 dev eth0
+             ip route add default via 172.17.0.1; ip route add default via fd00::1");
+        container
+    }
+
     /// The id of the XDP program on an interface.
     pub fn xdp_program(&self, name: &str) -> Option<u32> {
         let all = self.run(|| floodwall::host::interfaces().unwrap());
@@ -97,22 +116,7 @@ impl Network {
                   add rule inet lossy in tcp flags == ack tcp window 0 drop'");
     }
 
-    /// Adds a container behind the server's NAT, as Docker would. Its port 8080 is published.
     pub fn add_container(&self) -> Host {
-        let container = Host::default();
-        self.server.0.join("docker0", &container.0, "eth0").unwrap();
-        self.server.sh(
-            "ip addr add 172.17.0.1/16 dev docker0; ip addr add fd00::1/64 dev docker0
-             echo 1 > /proc/sys/net/ipv4/ip_forward; echo 1 > /proc/sys/net/ipv6/conf/all/forwarding
-             nft 'add table inet nat
-                  add chain inet nat out { type nat hook postrouting priority 100; }
-                  add rule inet nat out iifname docker0 masquerade
-                  add chain inet nat in { type nat hook prerouting priority -100; }
-                  add rule inet nat in iifname eth0 meta l4proto { tcp, udp } th dport 8080 dnat ip to 172.17.0.2
-                  add rule inet nat in iifname eth0 meta l4proto { tcp, udp } th dport 8080 dnat ip6 to fd00::2'",
-        );
-        container.sh("ip addr add 172.17.0.2/16 dev eth0; ip addr add fd00::2/64 dev eth0
-             ip route add default via 172.17.0.1; ip route add default via fd00::1");
-        container
+        self.server.add_container()
     }
 }

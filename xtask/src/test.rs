@@ -23,8 +23,9 @@ pub enum Stage {
 }
 
 /// The programs that the tests run, and Debian's packages of them.
-const TOOLS: [(&str, &str); 7] = [
+const TOOLS: [(&str, &str); 8] = [
     ("ip", "iproute2"),
+    ("ethtool", "ethtool"),
     ("fail2ban-server", "fail2ban"),
     ("nft", "nftables"),
     ("ping", "iputils-ping"),

@@ -17,6 +17,7 @@ mode = "Observe"
 attach = "generic"
 allow = ["192.0.2.0/24"]
 block = "2001:db8:bad::/48"
+proxies = ["10.0.0.5"]
 budgets = { dhcp = "5/s" }
 tables = { buckets = 1000 }
 
@@ -35,6 +36,11 @@ name = "web"
 ports = [80, "8000-8099"]
 source-prefix = { ipv6 = 56 }
 per-source = { connections = "600/min burst 100", packets = "50000/s", bytes = "200Mbit/s burst 10MB" }
+per-subnet = { connections = "200/s" }
+subnet-prefix = { ipv4 = 22 }
+total = { connections = "20000/s", bytes = "1Gbit/s" }
+challenge = false
+ban = { after = 500, within = "10s", for = ["1m", "10m", "1H"], forgive-after = "7d" }
 "#;
 
 #[test]
@@ -106,6 +112,61 @@ fn errors_name_the_file_line_key_and_remedy() {
         assert!(
             error.starts_with(&format!("p.toml:{place}")) && error.contains(remedy),
             "{text}\n{error}"
+        );
+    }
+}
+
+#[test]
+fn limits_and_bans_that_cannot_work_are_refused_with_a_remedy() {
+    let banning = |limit: &str, keys: &str| format!("per-source.{limit}\nban = {{ {keys} }}");
+    let ladder = |keys: &str| banning("connections = \"5/s\"", keys);
+    let usual = "after = 5, within = \"1s\", for = \"1m\"";
+    for (keys, key, remedy) in [
+        ("action = \"drop\"\ntotal.packets = \"1/s\"".to_owned(), "action", "or `total`"),
+        (
+            "protocol = \"udp\"\ntotal.connections = \"1/s\"".to_owned(),
+            "total.connections",
+            "`packets`",
+        ),
+        (
+            "total.packets = \"1/s\"\nsubnet-prefix.ipv4 = 8".to_owned(),
+            "subnet-prefix",
+            "`per-subnet`",
+        ),
+        (
+            "per-subnet.packets = \"1/s\"\nsubnet-prefix.ipv4 = 33".to_owned(),
+            "subnet-prefix",
+            "1 to 32",
+        ),
+        (
+            "per-source.packets = \"1/s\"\nchallenge = true".to_owned(),
+            "challenge",
+            "`total` on TCP",
+        ),
+        (
+            "per-source.packets = \"1/s\"\nper-subnet.packets = \"9/s\"\nsubnet-prefix.ipv6 = 96"
+                .to_owned(),
+            "per-subnet",
+            "shorten",
+        ),
+        (format!("action = \"drop\"\nban = {{ {usual} }}"), "ban", "add one"),
+        (banning("bytes = \"1MB/s\"", usual), "ban", "add one"),
+        (banning("packets = \"1/s\"", usual), "ban", "spoofable = true"),
+        (ladder("after = 5"), "ban", "it needs `after`, `within` and `for`"),
+        (ladder(&usual.replace('5', "0")), "ban.after", "use 1 to"),
+        (ladder(&usual.replace("\"1s\"", "10")), "ban.within", "a number and a unit"),
+        (ladder(&usual.replace("1s", "99d")), "ban.within", "to 30d"),
+        (
+            ladder(&usual.replace("\"1m\"", "[\"1h\", \"1m\"]")),
+            "ban.for",
+            "shortest to the longest",
+        ),
+        (ladder(&usual.replace("\"1m\"", "[]")), "ban.for", "1 to 8"),
+    ] {
+        let error = parse(&rule(&keys)).unwrap_err().to_string();
+        assert!(
+            error.contains(&format!(": rule.{key}: ")) && error.contains(remedy),
+            "{keys}\n{error}"
         );
     }
 }

@@ -109,3 +109,32 @@ fn explain(path: &Path, error: &Error) -> Error {
     };
     anyhow!("cannot use the database {}: {cause}", path.display())
 }
+
+#[cfg(test)]
+mod tests {
+    use filter_common::address::Family;
+
+    use super::*;
+    use crate::{lists::List, range::AddressRange};
+
+    #[test]
+    fn a_database_of_the_first_version_opens_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("db");
+        let old = Connection::open(&path).unwrap();
+        old.execute_batch(&format!(
+            "{}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1;
+             INSERT INTO entries VALUES (4, 0, x'c0000201', x'c0000201', 'block', 't', 'c', NULL, 0, NULL)",
+            MIGRATIONS[0]
+        ))
+        .unwrap();
+
+        let store = Store::open(&path).unwrap();
+        let entries = store.entries(List::Block, AddressRange::all(Family::V4)).unwrap();
+        assert_eq!(
+            entries.iter().map(|it| it.listed.range.to_string()).collect::<Vec<_>>(),
+            ["192.0.2.1"]
+        );
+        assert_eq!(store.bans().unwrap(), []);
+    }
+}

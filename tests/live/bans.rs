@@ -1,0 +1,144 @@
+//! Bans that real clients earn, the `ban` commands, and the warning about an unlisted proxy.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
+
+use rig::{
+    Family, Home, Network, address, eventually, rule,
+    traffic::{self, PATIENCE, SILENCE},
+};
+use serde_json::{Value, json};
+
+use crate::{both, server};
+
+fn policy(lengths: &str) -> String {
+    let ban = format!("ban = {{ after = 10, within = \"1m\", for = [{lengths}] }}");
+    rule("web", &format!("ports = 80\nper-source.connections = \"5/s\"\n{ban}"))
+}
+
+fn connects(network: &Network, from: IpAddr, wait: Duration) -> bool {
+    traffic::connect(&network.clients, from, server(Family::of(from), 80), wait).is_ok()
+}
+
+/// Connects far faster than the policy allows.
+fn offend(network: &Network, n: u32) {
+    for _ in 0..30 {
+        for family in Family::ALL {
+            connects(network, address(family, n), Duration::from_millis(5));
+        }
+    }
+}
+
+fn bans(home: &Home) -> Vec<Value> {
+    home.json("ban list")["entries"].as_array().unwrap().clone()
+}
+
+#[test]
+fn three_offences_give_three_longer_bans_across_a_crash_and_a_reboot() {
+    let network = Network::default();
+    let _server = traffic::file_server(&network.server, 80);
+    let home = Home::new(&network.server, &policy("\"6s\", \"12s\", \"1h\""));
+    let expect = |offence: u8, longer_than: u64| {
+        let bans = bans(&home);
+        assert_eq!(bans.iter().map(|it| &it["offence"]).collect::<Vec<_>>(), [offence; 2]);
+        let end = humantime::parse_rfc3339(bans[0]["expires_at"].as_str().unwrap()).unwrap();
+        assert!(end > SystemTime::now() + Duration::from_secs(longer_than), "{bans:?}");
+    };
+
+    let agent = home.start();
+    offend(&network, 2);
+    expect(1, 0);
+    eventually("the first ban ends", || bans(&home).is_empty());
+
+    // The kernel bans with no agent.
+    drop(agent);
+    offend(&network, 2);
+    let agent = home.start();
+    expect(2, 6);
+    eventually("the second ban ends", || bans(&home).is_empty());
+
+    let reboot = |agent| {
+        drop(agent);
+        home.cli("detach");
+        home.start()
+    };
+    let agent = reboot(agent);
+    offend(&network, 2);
+    expect(3, 3500);
+    let _agent = reboot(agent);
+    expect(3, 3500);
+    for family in Family::ALL {
+        assert!(!connects(&network, address(family, 2), SILENCE));
+        assert!(connects(&network, address(family, 3), PATIENCE));
+    }
+}
+
+#[test]
+fn a_ban_is_saved_unasked_spares_open_connections_and_can_be_lifted_for_good() {
+    let network = Network::default();
+    let _server = traffic::file_server(&network.server, 80);
+    let home = Home::new(&network.server, &policy("\"1h\", \"2h\""));
+    let agent = home.start();
+    home.cli("ban list").says("nobody is banned");
+    let from = address(Family::V6, 2);
+    let mut open =
+        traffic::connect(&network.clients, from, server(Family::V6, 80), PATIENCE).unwrap();
+
+    offend(&network, 2);
+    eventually("the bans are logged", || agent.log().contains("ban list"));
+    traffic::download(&mut open, 1_000_000).unwrap();
+    assert_eq!(home.listed("ban"), ["198.18.0.2", "2001:db8:0:2::/64"]);
+    home.cli("ban list").says("new connections");
+
+    assert_eq!(home.json(&format!("ban remove {from}"))["changed"], true);
+    assert_eq!(home.json(&format!("ban remove {from}"))["changed"], false);
+    assert!(connects(&network, from, PATIENCE));
+    drop(agent);
+    home.cli("detach");
+    let _agent = home.start();
+    assert_eq!(home.listed("ban"), ["198.18.0.2"]);
+}
+
+#[test]
+fn an_allowed_crawler_is_never_banned() {
+    let network = Network::default();
+    let _server = traffic::file_server(&network.server, 80);
+    let home = Home::new(&network.server, &policy("\"1h\""));
+    let _agent = home.start();
+    home.cli(&format!("allow add {}", both(2)));
+    offend(&network, 2);
+    offend(&network, 3);
+    assert_eq!(home.listed("ban"), ["198.18.0.3", "2001:db8:0:3::/64"]);
+}
+
+#[test]
+fn a_source_with_most_of_a_rules_connections_is_pointed_out_until_it_is_listed() {
+    let network = Network::default();
+    let _server = traffic::file_server(&network.server, 80);
+    let home = Home::new(&network.server, "");
+    let agent = home.start();
+    let visit = |n, count| {
+        for _ in 0..count {
+            let from = address(Family::V4, n);
+            let stream = traffic::connect(&network.clients, from, server(Family::V4, 80), PATIENCE);
+            traffic::download(&mut stream.unwrap(), 10).unwrap();
+        }
+    };
+    for _ in 0..40 {
+        [2, 3, 4].into_iter().for_each(|n| visit(n, 1));
+    }
+    assert_eq!(home.json("status")["warnings"], json!([]));
+
+    visit(2, 100);
+    let warning = "198.18.0.2 carries most of the connections of rule `builtin-tcp`";
+    home.cli("status").says(warning).says("`proxies`");
+    assert_eq!(agent.log().matches(warning).count(), 1);
+
+    home.write_policy("proxies = \"198.18.0.2\"");
+    home.cli("reload");
+    assert_eq!(home.json("status")["warnings"], json!([]));
+    home.cli("block add 198.18.0.0/30").says("a proxy is never blocked");
+    visit(2, 600);
+}
