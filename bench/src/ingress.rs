@@ -37,7 +37,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             contenders::xdp_filter(&listed)?,
         ];
 
-        let name = if family == Family::V4 { "IPv4" } else { "IPv6" };
+        let name = workloads::name(family);
         report::heading(
             &format!("{name}, ns per packet net of the empty program"),
             &[

@@ -1,6 +1,8 @@
 //! Measures floodwall, and prints Markdown tables. See docs/performance.md for the method.
 
 mod contenders;
+mod defences;
+mod drills;
 mod egress;
 mod footprint;
 mod ingress;
@@ -27,22 +29,29 @@ struct Args {
     /// How often each figure is measured; the median is reported
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Run only the drills whose names hold this
+    #[arg(long, default_value = "", value_name = "TEXT")]
+    drill: String,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     /// Nanoseconds per incoming packet
     Ingress,
+    /// The same for spoofed packets, with every limit and a ban
+    Defences,
     /// Nanoseconds per outgoing packet
     Egress,
     /// TCP over veth in each attach mode
     Throughput,
     /// The agent's memory and idle time
     Footprint,
+    /// Real clients served under attack, beside nftables
+    Drills,
 }
 
 fn main() -> Result<ExitCode> {
-    let Args { object, parts, rounds } = Args::parse();
+    let Args { object, parts, rounds, drill } = Args::parse();
     let (object, rounds) = (fs::read(object)?, usize::from(rounds));
     let cpus = <procfs::CpuInfo as procfs::Current>::current()?;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -57,6 +66,8 @@ fn main() -> Result<ExitCode> {
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
             Part::Ingress => on_one_cpu(|| ingress::run(&object, rounds, &mut targets)),
+            Part::Defences => on_one_cpu(|| defences::run(&object, rounds, &mut targets)),
+            Part::Drills => drills::run(&drill, &mut targets),
             Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
             Part::Throughput => throughput::run(&object, rounds, &mut targets),
             Part::Footprint => footprint::run(&mut targets),

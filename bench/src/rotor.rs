@@ -15,6 +15,8 @@ pub const PACKETS: u32 = 1 << 20;
 #[derive(Clone, Copy)]
 pub enum Kind {
     Xdp,
+    /// XDP that may rewrite the frame, which is therefore put back each time.
+    RestoringXdp,
     /// XDP without multi-buffer support.
     PlainXdp,
     Egress,
@@ -69,6 +71,13 @@ impl Rotor {
     pub fn time(&mut self, contender: &Contender, frame: &[u8]) -> Result<f64> {
         let (rotor, next) = match contender.kind {
             Kind::Xdp => ("rotor", "NEXT"),
+            Kind::RestoringXdp => {
+                let mut original = [0; 128];
+                original[0] = frame.len().try_into()?;
+                original[1..=frame.len()].copy_from_slice(frame);
+                Array::<_, [u8; 128]>::try_from(self.map("ORIGINAL")?)?.set(0, original, 0)?;
+                ("rotor_restoring", "NEXT")
+            }
             Kind::PlainXdp => ("rotor_plain", "NEXT_PLAIN"),
             Kind::Egress => ("rotor_tx", "NEXT_TX"),
         };

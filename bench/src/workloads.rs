@@ -10,6 +10,10 @@ use rig::Family;
 pub const LISTED: usize = 100_000;
 pub const SPOOFED: usize = 1 << 20;
 
+pub fn name(family: Family) -> &'static str {
+    if family == Family::V4 { "IPv4" } else { "IPv6" }
+}
+
 /// Distinct random addresses: [`LISTED`] to list, and [`SPOOFED`] others.
 ///
 /// IPv4 addresses come from the whole space. IPv6 ones are each in their own /64, spread over

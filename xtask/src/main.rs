@@ -26,7 +26,7 @@ enum Task {
         /// [default: all]
         stages: Vec<test::Stage>,
     },
-    /// Measure the cost per packet, throughput and memory
+    /// Measure the cost per packet, throughput, memory, and clients served under attack
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -60,7 +60,13 @@ fn run(task: Task) -> Result<()> {
         Task::Bench { arguments } => {
             host::install(
                 sh,
-                &[("ip", "iproute2"), ("nft", "nftables"), ("xdp-filter", "xdp-tools")],
+                &[
+                    ("ethtool", "ethtool"),
+                    ("ip", "iproute2"),
+                    ("nft", "nftables"),
+                    ("nginx", "nginx-light"),
+                    ("xdp-filter", "xdp-tools"),
+                ],
             )?;
             let object = Toolchain::set_up(sh)?.build("bench-ebpf")?;
             cmd!(

@@ -4,6 +4,7 @@
 use aya_ebpf::{
     EbpfContext,
     bindings::xdp_action::{XDP_ABORTED, XDP_PASS},
+    helpers::generated::{bpf_xdp_adjust_tail, bpf_xdp_store_bytes},
     macros::{classifier, map, xdp},
     maps::{Array, ProgramArray},
     programs::{TcContext, XdpContext},
@@ -15,6 +16,10 @@ static ADDRESSES: Array<[u8; 8]> = Array::with_max_entries(1 << 20, 1 << 10);
 /// How many packets have been sent, and the number of addresses in use less one.
 #[map]
 static POSITION: Array<[u32; 2]> = Array::with_max_entries(1, 0);
+
+/// The frame's length, from 64 to 127, and then the frame.
+#[map]
+static ORIGINAL: Array<[u8; 128]> = Array::with_max_entries(1, 0);
 
 // One array can hold only programs of one kind, and handling multi-buffer frames makes a kind.
 #[map]
@@ -30,6 +35,20 @@ const DESTINATION: [usize; 2] = [30, 38];
 
 #[xdp(frags)]
 pub fn rotor(ctx: XdpContext) -> u32 {
+    rotate(&ctx, ctx.data(), ctx.data_end(), SOURCE, &NEXT);
+    XDP_ABORTED
+}
+
+#[xdp(frags)]
+pub fn rotor_restoring(ctx: XdpContext) -> u32 {
+    let Some([length, frame @ ..]) = ORIGINAL.get(0) else { return XDP_ABORTED };
+    let length = u32::from(length & 63) + 64;
+    let missing = length.wrapping_sub((ctx.data_end() - ctx.data()) as u32).cast_signed();
+    // SAFETY: the context is this program's, and `frame` holds the 127 bytes that are read at most.
+    unsafe {
+        bpf_xdp_adjust_tail(ctx.ctx, missing);
+        bpf_xdp_store_bytes(ctx.ctx, 0, frame.as_ptr().cast_mut().cast(), length);
+    }
     rotate(&ctx, ctx.data(), ctx.data_end(), SOURCE, &NEXT);
     XDP_ABORTED
 }

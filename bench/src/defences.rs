@@ -1,0 +1,100 @@
+//! The cost of a spoofed packet on a rule with source, subnet and total limits and a ban.
+
+use anyhow::Result;
+use rig::{Family, Packet};
+
+use crate::{
+    contenders::{self, Floodwall},
+    report::{self, Targets, alternate},
+    rotor::{Contender, Kind, Rotor},
+    workloads::{self, SPOOFED},
+};
+
+const PLAIN: &str = "[[rule]]\nname = \"plain\"\nports = 9998\nper-source.packets = \"10/s\"\n";
+const LOW: &str = "20000";
+const HIGH: &str = "100M";
+const NO_CAP: &str = "budgets.challenges = \"100M/s\"\n";
+
+/// One limit for each source, each subnet and the total, and a ban.
+fn one_each(measure: &str, total: &str) -> String {
+    format!(
+        r#"{PLAIN}
+        [[rule]]
+        name = "one each"
+        ports = 9999
+        per-source.{measure} = "10/s"
+        per-subnet.{measure} = "100/s"
+        total.{measure} = "{total}/s"
+        ban = {{ after = 500, within = "10s", for = ["1m", "10m", "1h"], spoofable = true }}"#
+    )
+}
+
+/// Nine limits and a ban on port 9999, beside the plain rule.
+fn everything(total: &str) -> String {
+    format!(
+        r#"{PLAIN}
+        [[rule]]
+        name = "everything"
+        ports = 9999
+        per-source = {{ connections = "10/s", packets = "100/s", bytes = "1MB/s" }}
+        per-subnet = {{ connections = "100/s", packets = "1000/s", bytes = "10MB/s" }}
+        total = {{ connections = "{total}/s", packets = "{total}/s", bytes = "10GB/s" }}
+        ban = {{ after = 500, within = "10s", for = ["1m", "10m", "1h"] }}"#
+    )
+}
+
+pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
+    for family in Family::ALL {
+        let name = workloads::name(family);
+        let (listed, others) = workloads::addresses(family);
+        let mut rotor = Rotor::load(object)?;
+        rotor.set_addresses(&others[..SPOOFED])?;
+        let restoring = |it: Contender| Contender { kind: Kind::RestoringXdp, ..it };
+        let floodwall = |policy: &str| Floodwall::new(policy, &listed)?.ingress().map(restoring);
+        let empty = rotor.contender("empty", Kind::RestoringXdp)?;
+        let baseline = restoring(contenders::baseline(&mut rotor, &listed)?);
+
+        report::heading(
+            &format!("{name}, a million spoofed sources, ns per packet net of the empty program"),
+            &["Packets", "Baseline", "Three limits", "Nine limits"],
+        );
+        let udp = |port| Packet::udp(others[0], 40_000, port).sized(64).frame();
+        let tcp = |flags| Packet::tcp(others[0], 40_000, 9999, flags).sized(64).frame();
+        for (workload, frame, measure, total, cap) in [
+            ("UDP, over the total", udp(9999), "packets", LOW, ""),
+            ("ACKs, over the total", tcp(Packet::ACK), "packets", LOW, ""),
+            ("SYNs, over the total", tcp(Packet::SYN), "connections", LOW, ""),
+            ("SYNs, each one challenged", tcp(Packet::SYN), "connections", LOW, NO_CAP),
+            ("UDP, all admitted", udp(9999), "packets", HIGH, ""),
+            ("SYNs, all admitted", tcp(Packet::SYN), "connections", HIGH, ""),
+        ] {
+            let three = floodwall(&(cap.to_owned() + &one_each(measure, total)))?;
+            let nine = floodwall(&(cap.to_owned() + &everything(total)))?;
+            let all = [&empty, &baseline, &three, &nine];
+            let [empty, rest @ ..] = alternate::<4>(rounds, |turn| rotor.time(all[turn], &frame))?;
+            let [baseline, own @ ..] = rest.map(|it| it.minus(&empty).median());
+            let mut cells = vec![format!("{baseline:.0}")];
+            for (own, limits) in own.into_iter().zip(["three", "nine"]) {
+                cells.push(format!("{own:.0} ({:.1}×)", baseline / own));
+                let what = format!("{name}, {workload}, {limits} limits: baseline ÷ floodwall");
+                targets.at_least(&what, baseline / own, 3.0);
+            }
+            report::row(workload, &cells);
+        }
+
+        let plain = [floodwall(&everything(LOW))?, floodwall(PLAIN)?, floodwall(PLAIN)?];
+        let [beside, alone, control] =
+            alternate(rounds, |turn| rotor.time(&plain[turn], &udp(9998)))?;
+        let (more, spread) =
+            (beside.minus(&alone).median(), alone.minus(&control).largest_magnitude());
+        println!(
+            "\nA plain rule beside the nine limits costs {more:+.0} ns, with a spread of {spread:.0}."
+        );
+        targets.at_most(
+            &format!("{name}: ns more for a plain rule beside a defence"),
+            more,
+            spread,
+        );
+    }
+    Ok(())
+}

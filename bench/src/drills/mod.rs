@@ -1,0 +1,111 @@
+//! Drills: real clients and an attack meet nginx, behind no filter, nftables and floodwall.
+
+mod clients;
+mod scenarios;
+mod stage;
+
+use std::thread;
+
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rig::Family;
+
+use self::{
+    clients::{Flooding, Outcome},
+    scenarios::{Drill, Goal},
+    stage::{Defence, Stage},
+};
+use crate::{
+    report::{self, Targets},
+    workloads,
+};
+
+/// What one defence made of one drill.
+struct Played {
+    /// By group.
+    outcomes: Vec<Outcome>,
+    syns_seen: u64,
+    seconds: f64,
+    bans: usize,
+    /// The share of its rate that the flood kept up.
+    flood_pace: f64,
+}
+
+/// Runs the drills whose names hold `only`.
+pub fn run(only: &str, targets: &mut Targets) -> Result<()> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    for family in Family::ALL {
+        let name = workloads::name(family);
+        report::heading(
+            &format!("{name}: the share served, and its p99 in ms"),
+            &["Drill", "Clients", "No filter", "nftables", "floodwall"],
+        );
+        for drill in scenarios::all().iter().filter(|drill| drill.name.contains(only)) {
+            let played = Defence::ALL.map(|defence| play(drill, family, defence));
+            print(drill, &played);
+            judge(&format!("{name}, {}", drill.name), drill, &played[2], targets);
+        }
+    }
+    Ok(())
+}
+
+fn play(drill: &Drill, family: Family, defence: Defence) -> Played {
+    let stage = Stage::new(drill, family);
+    let running = stage.defend(drill, defence);
+    let prepared: Vec<_> = drill.groups.iter().map(|group| group.prepare(&stage)).collect();
+
+    let (before, start) = (stage.syns_seen(), std::time::Instant::now());
+    let flood = drill.flood.map(|flood| flood.start(&stage));
+    let outcomes = thread::scope(|scope| {
+        let stage = &stage;
+        let groups: Vec<_> =
+            prepared.into_iter().map(|it| scope.spawn(move || it.run(stage))).collect();
+        groups.into_iter().map(|group| group.join().unwrap()).collect()
+    });
+    let flood_pace = flood.map_or(1.0, Flooding::finish);
+    let (syns_seen, seconds) = (stage.syns_seen() - before, start.elapsed().as_secs_f64());
+    Played { outcomes, syns_seen, seconds, bans: running.bans(), flood_pace }
+}
+
+fn print(drill: &Drill, played: &[Played; 3]) {
+    let mut title = drill.name;
+    let mut row = |clients: &str, cell: &dyn Fn(&Played) -> String| {
+        let cells = [clients.to_owned()].into_iter().chain(played.iter().map(cell));
+        report::row(std::mem::take(&mut title), &cells.collect::<Vec<_>>());
+    };
+    for (index, group) in drill.groups.iter().enumerate() {
+        row(group.name, &|it| match group.goal {
+            Goal::Rate(..) => format!("{:.0}/s", it.outcomes[index].per_second()),
+            _ => it.outcomes[index].to_string(),
+        });
+    }
+    if drill.ceiling.is_some() {
+        row("SYNs that reach the server", &|it| {
+            format!("{:.0}/s", it.syns_seen as f64 / it.seconds)
+        });
+    }
+}
+
+fn judge(name: &str, drill: &Drill, played: &Played, targets: &mut Targets) {
+    for (group, outcome) in drill.groups.iter().zip(&played.outcomes) {
+        let what = format!("{name}, {}", group.name);
+        match group.goal {
+            Goal::Share(share) => {
+                targets.at_least(&format!("{what}: % served"), outcome.percent(), share)
+            }
+            Goal::Rate(least, most) => {
+                targets.at_least(&format!("{what}: served a second"), outcome.per_second(), least);
+                targets.at_most(&format!("{what}: served a second"), outcome.per_second(), most);
+            }
+            Goal::Report => {}
+        }
+    }
+    if let Some(ceiling) = drill.ceiling {
+        // The bucket starts with one second's worth.
+        let most = f64::from(ceiling) * (played.seconds + 1.0);
+        targets.at_most(&format!("{name}: SYNs seen"), played.syns_seen as f64, most);
+    }
+    targets.at_least(&format!("{name}: the flood's pace"), played.flood_pace, 0.98);
+    targets.at_most(&format!("{name}: bans"), played.bans as f64, 0.0);
+}
