@@ -4,6 +4,7 @@
 //!
 //! - [`cli`], [`demo`]: what users run.
 //! - [`agent`]: keeps the kernel in step with the policy and the database.
+//! - [`replay`]: runs a capture through the kernel programs, or suggests a policy from it.
 //! - [`control`]: the messages between the commands and the agent.
 //! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
@@ -20,6 +21,7 @@ pub mod kernel;
 pub mod lists;
 pub mod policy;
 pub mod range;
+pub mod replay;
 pub mod stats;
 pub mod store;
 pub mod tables;

@@ -70,6 +70,10 @@ pub enum Command {
         #[arg(long)]
         print: bool,
     },
+    /// Try a policy on recorded traffic, or suggest one; touches no interface and no agent
+    #[command(after_help = "Record with `tcpdump -i eth0 -s 128 -w FILE`. A filter that is on \
+                            hides what it drops from tcpdump.")]
+    Replay(Replay),
     /// Apply the policy file again
     Reload {
         /// Undo the reload after this long, unless `floodwall confirm` follows
@@ -109,6 +113,24 @@ pub struct Run {
     pub debug: bool,
     #[command(flatten)]
     pub force: Force,
+}
+
+#[derive(Debug, Args)]
+pub struct Replay {
+    /// A pcap or pcapng file, or - for standard input
+    pub capture: PathBuf,
+    /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Show who is treated differently under this second policy
+    #[arg(long, value_name = "FILE")]
+    pub against: Option<PathBuf>,
+    /// The server's address or prefix, whose packets leave rather than arrive; repeat it for more
+    #[arg(long = "host", value_name = "ADDR", value_delimiter = ',')]
+    pub hosts: Vec<AddressRange>,
+    /// Print a policy that fits this capture of normal traffic; needs no root
+    #[arg(long, conflicts_with_all = ["policy", "against"])]
+    pub suggest: bool,
 }
 
 #[derive(Debug, Subcommand)]

@@ -7,6 +7,7 @@ mod feed_check;
 mod lists;
 mod output;
 mod progress;
+mod replay;
 mod stats;
 mod status;
 
@@ -49,6 +50,7 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         }
         Command::Ban(command) => bans::run(&home, command, output),
         Command::Check { file, print } => check::run(file.as_deref(), print, output),
+        Command::Replay(arguments) => replay::run(&arguments, output),
         Command::Reload { revert_after, force } => output
             .change(&client::call(&home, &Request::Reload { revert_after, force: force.force })?),
         Command::Confirm => output.change(&client::call(&home, &Request::Confirm)?),

@@ -62,8 +62,11 @@ impl Filter {
         })
     }
 
+    /// Like [`Self::judge`], and quicker, because the frame is not copied back.
     pub fn passes(&self, framing: Framing, frame: &[u8]) -> Result<bool> {
-        Ok(self.judge(framing, frame)? == Fate::Passed)
+        let program: &Xdp = self.program(ingress_name(framing))?.try_into()?;
+        let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::default() };
+        Ok(program.test_run(options)?.return_value == XDP_PASS)
     }
 
     /// Shows the [loaded](Self::load) egress program an Ethernet frame as if the host had sent it.

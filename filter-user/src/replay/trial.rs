@@ -1,0 +1,108 @@
+//! One policy in the real kernel programs, attached to nothing.
+
+use std::{ops::AddAssign, time::Duration};
+
+use anyhow::Result;
+use filter_common::verdict::Verdict;
+use serde::Serialize;
+
+use crate::{
+    host::Framing,
+    kernel::{Clock, Filter, Options},
+    policy::{Mode, Policy},
+    stats::Stats,
+};
+
+/// Linux starts its own clock here, so the programs may look some weeks back.
+const CLOCK_START: Duration = Duration::from_hours(49 * 24);
+/// Within the hour for which the programs remember that a port serves.
+const PORTS_RENEWAL: Duration = Duration::from_mins(50);
+
+/// Each packet is in exactly one of the three.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Counts {
+    pub passed: u64,
+    pub dropped: u64,
+    pub would_drop: u64,
+}
+
+impl AddAssign<Verdict> for Counts {
+    fn add_assign(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::Passed => self.passed += 1,
+            Verdict::Dropped => self.dropped += 1,
+            Verdict::WouldDrop => self.would_drop += 1,
+        }
+    }
+}
+
+pub struct Trial<'a> {
+    policy: &'a Policy,
+    /// A program's answer does not say what it only observed. So a policy that observes anything
+    /// has a second filter, which enforces all of it.
+    filters: Vec<Filter>,
+    now: Option<Duration>,
+    ports_due: Duration,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(policy: &'a Policy) -> Result<Self> {
+        let mut enforced = Policy::clone(policy);
+        enforced.mode = Mode::Enforce;
+        enforced.rules.iter_mut().for_each(|rule| rule.mode = Mode::Enforce);
+        let mut filters = vec![load(policy)?];
+        if enforced != *policy {
+            filters.push(load(&enforced)?);
+        }
+        Ok(Self { policy, filters, now: None, ports_due: Duration::ZERO })
+    }
+
+    pub fn set_time(&mut self, now: Duration) -> Result<()> {
+        if self.now.replace(now) == Some(now) {
+            return Ok(());
+        }
+        self.filters.iter_mut().try_for_each(|filter| filter.set_clock(CLOCK_START + now))
+    }
+
+    pub fn send(&self, frame: &[u8]) -> Result<()> {
+        self.filters.iter().try_for_each(|filter| filter.note_sent(frame))
+    }
+
+    /// Stands in for the server's UDP sockets. Without them the programs would take its answers
+    /// for flows that it opened, and pass whatever those peers sent next.
+    pub fn keep_udp_ports_open(&mut self) -> Result<()> {
+        let now = self.now.unwrap_or_default();
+        if now >= self.ports_due {
+            self.ports_due = now + PORTS_RENEWAL;
+            let ports: Vec<_> = (0..=u16::MAX).collect();
+            self.filters.iter_mut().try_for_each(|filter| filter.note_serving(&ports))?;
+        }
+        Ok(())
+    }
+
+    pub fn receive(&self, frame: &[u8]) -> Result<Verdict> {
+        let mut verdict = Verdict::Passed;
+        for (filter, refusal) in self.filters.iter().zip([Verdict::Dropped, Verdict::WouldDrop]) {
+            if !filter.passes(Framing::Ethernet, frame)? {
+                verdict = worse(verdict, refusal);
+            }
+        }
+        Ok(verdict)
+    }
+
+    pub fn stats(&self) -> Result<Stats> {
+        self.filters[0].stats(self.policy)
+    }
+}
+
+pub fn worse(one: Verdict, other: Verdict) -> Verdict {
+    if one == Verdict::Passed || other == Verdict::Dropped { other } else { one }
+}
+
+fn load(policy: &Policy) -> Result<Filter> {
+    let options = Options { clock: Clock::Manual, ..Options::default() };
+    let mut filter = Filter::open(policy.tables, options)?;
+    filter.load(Framing::Ethernet)?;
+    filter.publish(policy, &[])?;
+    Ok(filter)
+}
