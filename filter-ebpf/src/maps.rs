@@ -65,7 +65,7 @@ pub static COUNTS: PerCpuArray<Count, COUNTERS> = PerCpuArray::new();
 
 /// The time in nanoseconds, where the loader chose to set it by hand.
 #[btf_map]
-pub static CLOCK: Array<u64, 1> = Array::new();
+pub static CLOCK: Table<u64> = Table::new();
 
 #[inline(always)]
 pub fn generation() -> Option<&'static Generation> {

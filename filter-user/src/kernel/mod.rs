@@ -3,6 +3,7 @@
 mod attach;
 mod bans;
 mod callers;
+mod clock;
 mod counters;
 mod debug;
 mod flows;
@@ -25,6 +26,7 @@ use nix::time::{ClockId, clock_getres};
 
 pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
+    clock::ManualClock,
     debug::DebugLog,
     pins::Pins,
     preflight::preflight,
