@@ -84,7 +84,7 @@ impl<'a> Replay<'a> {
     fn meet(&mut self, packet: &Packet) -> Result<()> {
         let is_udp = packet.headers.is_some_and(|it| it.protocol == UDP);
         for (trial, _) in &mut self.trials {
-            trial.set_time(packet.time)?;
+            trial.set_time(packet.time);
             if is_udp && !self.hosts.is_empty() {
                 trial.keep_udp_ports_open()?;
             }

@@ -16,8 +16,6 @@ use crate::text::counted;
 
 /// The most that Linux merges into one frame.
 const MAX_MERGED_BYTES: usize = 512 << 10;
-/// No kernel's clock is finer, and setting the filter's costs a system call.
-const CLOCK_STEP_NS: u32 = 1_000_000;
 
 pub struct Packet<'a> {
     /// Since the first packet.
@@ -96,10 +94,8 @@ impl<F: FnMut(&Packet) -> Result<()>> Reader<F> {
             return Ok(());
         }
 
-        let elapsed = self.timeline.elapsed;
-        let stepped_ns = elapsed.subsec_nanos() / CLOCK_STEP_NS * CLOCK_STEP_NS;
         (self.visit)(&Packet {
-            time: Duration::new(elapsed.as_secs(), stepped_ns),
+            time: self.timeline.elapsed,
             frame: &self.frame,
             headers,
             segment_size: headers.and_then(|it| self.sizes.observe(&self.frame, &it)),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     host::Framing,
-    kernel::{Clock, Filter, Options},
+    kernel::{Clock, Filter, ManualClock, Options},
     policy::{Mode, Policy},
     stats::Stats,
 };
@@ -41,7 +41,8 @@ pub struct Trial<'a> {
     /// A program's answer does not say what it only observed. So a policy that observes anything
     /// has a second filter, which enforces all of it.
     filters: Vec<Filter>,
-    now: Option<Duration>,
+    clocks: Vec<ManualClock>,
+    now: Duration,
     ports_due: Duration,
 }
 
@@ -54,14 +55,13 @@ impl<'a> Trial<'a> {
         if enforced != *policy {
             filters.push(load(&enforced)?);
         }
-        Ok(Self { policy, filters, now: None, ports_due: Duration::ZERO })
+        let clocks = filters.iter().map(Filter::manual_clock).collect::<Result<_>>()?;
+        Ok(Self { policy, filters, clocks, now: Duration::ZERO, ports_due: Duration::ZERO })
     }
 
-    pub fn set_time(&mut self, now: Duration) -> Result<()> {
-        if self.now.replace(now) == Some(now) {
-            return Ok(());
-        }
-        self.filters.iter_mut().try_for_each(|filter| filter.set_clock(CLOCK_START + now))
+    pub fn set_time(&mut self, now: Duration) {
+        self.now = now;
+        self.clocks.iter_mut().for_each(|clock| clock.set(CLOCK_START + now));
     }
 
     pub fn send(&self, frame: &[u8]) -> Result<()> {
@@ -71,9 +71,8 @@ impl<'a> Trial<'a> {
     /// Stands in for the server's UDP sockets. Without them the programs would take its answers
     /// for flows that it opened, and pass whatever those peers sent next.
     pub fn keep_udp_ports_open(&mut self) -> Result<()> {
-        let now = self.now.unwrap_or_default();
-        if now >= self.ports_due {
-            self.ports_due = now + PORTS_RENEWAL;
+        if self.now >= self.ports_due {
+            self.ports_due = self.now + PORTS_RENEWAL;
             let ports: Vec<_> = (0..=u16::MAX).collect();
             self.filters.iter_mut().try_for_each(|filter| filter.note_serving(&ports))?;
         }

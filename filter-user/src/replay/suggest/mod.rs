@@ -45,7 +45,7 @@ pub fn suggest(capture: impl Read, hosts: &[AddressRange]) -> Result<Suggestion>
         anyhow::Ok(survey)
     };
     let (mut opening, mut survey) = (Vec::new(), None::<Survey>);
-    let capture = packets::read(capture, |packet| {
+    let mut capture = packets::read(capture, |packet| {
         let Some(headers) = packet.headers else { return Ok(()) };
         let segments = packet.segment_size.map_or(1, |it| offload::payloads(&headers, it).len());
         let seen = Seen { time: packet.time, headers, segments: segments as u64 };
@@ -60,6 +60,7 @@ pub fn suggest(capture: impl Read, hosts: &[AddressRange]) -> Result<Suggestion>
     })?;
     ensure!(!opening.is_empty(), "it holds no IP packet with whole headers; record with `-s 128`");
     let findings = survey.map_or_else(|| begin(&opening), Ok)?.finish()?;
+    capture.notes.extend_from_slice(&findings.notes);
     let policy = writer::policy(&findings, &capture)?;
     Ok(Suggestion { capture, hosts: findings.hosts, policy })
 }

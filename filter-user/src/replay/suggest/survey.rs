@@ -15,6 +15,7 @@ use crate::{
     replay::{
         headers::{Headers, RST, SYN},
         is_own,
+        packets::packets,
         recent::Recent,
     },
 };
@@ -75,6 +76,7 @@ pub struct Findings {
     pub hosts: Vec<AddressRange>,
     /// Has a port only if it is a service.
     pub peaks: BTreeMap<Class, Peaks>,
+    pub notes: Vec<String>,
 }
 
 /// The signs that a port is a service.
@@ -90,7 +92,9 @@ struct Port {
 pub struct Survey {
     hosts: Vec<AddressRange>,
     has_sent: bool,
-    has_received: bool,
+    /// Packets from or to the server, and all others.
+    own: u64,
+    foreign: u64,
     ports: HashMap<Class, Port>,
     services: usize,
     first_fragments: Recent<Class>,
@@ -105,7 +109,8 @@ impl Survey {
         Self {
             hosts,
             has_sent: false,
-            has_received: false,
+            own: 0,
+            foreign: 0,
             ports: HashMap::new(),
             services: 0,
             first_fragments: Recent::new(),
@@ -119,9 +124,11 @@ impl Survey {
         let is_sent = is_own(&self.hosts, headers);
         let is_received = self.hosts.iter().any(|host| host.contains(headers.destination));
         self.has_sent |= is_sent;
-        self.has_received |= is_received;
         if is_sent || is_received {
+            self.own += 1;
             self.watch_port(headers, is_sent);
+        } else {
+            self.foreign += 1;
         }
         if is_sent {
             return Ok(());
@@ -142,11 +149,28 @@ impl Survey {
     }
 
     pub fn finish(mut self) -> Result<Findings> {
-        ensure!(self.has_received, "no packet goes to a --host address; check it, or leave it out");
+        ensure!(self.own > 0, "no packet has a --host address; check it, or leave it out");
         self.end_second();
         let mut peaks = mem::take(&mut self.peaks);
         peaks.retain(|&class, _| self.leftover(class).is_none());
-        Ok(Findings { hosts: self.hosts, peaks })
+        let mut notes = Vec::new();
+        if self.services == 0 {
+            notes.push(
+                "no TCP or UDP service was seen; if the server has another address, name it with \
+                 --host"
+                    .to_owned(),
+            );
+        } else if self.foreign > self.own / 10 {
+            notes.push(format!(
+                "services were not looked for in {} between other addresses; if the server has \
+                 more, name each with --host",
+                packets(self.foreign)
+            ));
+        }
+        if self.services == MAX_SERVICES {
+            notes.push(format!("only the first {MAX_SERVICES} services have rules of their own"));
+        }
+        Ok(Findings { hosts: self.hosts, peaks, notes })
     }
 
     fn watch_port(&mut self, headers: &Headers, is_sent: bool) {

@@ -47,15 +47,15 @@ pub fn policy(findings: &Findings, capture: &Summary) -> Result<String> {
          # load balancers under `proxies`. Try it on other captures with\n\
          #   floodwall replay CAPTURE --policy FILE --host {}\n\
          # and on the server with `floodwall run --observe`.\n\n\
-         # They take whatever the rules here do not.\n\
+         # The built-in rules take whatever the rules here do not.\n\
          builtin-rules = true\n",
         packets(capture.packets),
         capture.seconds,
         hosts.join(" and "),
         hosts.join(","),
     );
-    if !findings.peaks.keys().any(|class| matches!(class, Class::Port { .. })) {
-        out += "\n# The capture shows no TCP or UDP service at that address.\n";
+    for note in &capture.notes {
+        writeln!(out, "\n# Note: {note}.")?;
     }
     for (&class, peaks) in &findings.peaks {
         match class {
