@@ -13,6 +13,10 @@ mod guard;
 mod list_files;
 mod own_traffic;
 mod reloads;
+mod replay;
+mod replay_files;
+mod replay_formats;
+mod replay_suggest;
 mod restarts;
 
 use std::net::SocketAddr;
