@@ -18,9 +18,7 @@ use crate::report::{self, Targets};
 const IDLE: Duration = Duration::from_secs(10);
 
 pub fn run(targets: &mut Targets) -> Result<()> {
-    let maps_before: HashSet<_> = loaded_maps().flatten().map(|map| map.id()).collect();
-    let programs_before: HashSet<_> =
-        loaded_programs().flatten().map(|program| program.id()).collect();
+    let kernel = KernelMemory::since_now();
     let network = Network::default();
     let home = Home::new(&network.server, "");
     let agent = home.start();
@@ -41,17 +39,10 @@ pub fn run(targets: &mut Targets) -> Result<()> {
     thread::sleep(IDLE);
     let idle_percent = (busy()? - before) as f64 / IDLE.as_nanos() as f64 * 100.0;
 
-    let mut kernel = 0;
-    for map in loaded_maps().flatten().filter(|it| !maps_before.contains(&it.id())) {
-        kernel += charged_bytes(map.fd()?)?;
-    }
-    for program in loaded_programs().flatten().filter(|it| !programs_before.contains(&it.id())) {
-        kernel += charged_bytes(program.fd()?)?;
-    }
     let status = process.status()?;
     let megabytes = |kibibytes: Option<u64>| kibibytes.unwrap_or(0) as f64 * 1024.0 / 1e6;
     let (kernel, resident, peak) =
-        (kernel as f64 / 1e6, megabytes(status.vmrss), megabytes(status.vmhwm));
+        (kernel.megabytes()?, megabytes(status.vmrss), megabytes(status.vmhwm));
 
     report::heading(
         "The agent with the built-in policy",
@@ -65,6 +56,32 @@ pub fn run(targets: &mut Targets) -> Result<()> {
     targets.at_most("resident memory, MB", resident, 20.0);
     targets.at_most("idle time, % of a core", idle_percent, 0.5);
     Ok(())
+}
+
+/// Counts the maps and programs that were not there when it was made.
+pub struct KernelMemory {
+    maps: HashSet<u32>,
+    programs: HashSet<u32>,
+}
+
+impl KernelMemory {
+    pub fn since_now() -> Self {
+        Self {
+            maps: loaded_maps().flatten().map(|map| map.id()).collect(),
+            programs: loaded_programs().flatten().map(|program| program.id()).collect(),
+        }
+    }
+
+    pub fn megabytes(&self) -> Result<f64> {
+        let mut bytes = 0;
+        for map in loaded_maps().flatten().filter(|it| !self.maps.contains(&it.id())) {
+            bytes += charged_bytes(map.fd()?)?;
+        }
+        for program in loaded_programs().flatten().filter(|it| !self.programs.contains(&it.id())) {
+            bytes += charged_bytes(program.fd()?)?;
+        }
+        Ok(bytes as f64 / 1e6)
+    }
 }
 
 /// What the kernel says that a map or program takes.

@@ -6,6 +6,7 @@ mod drills;
 mod egress;
 mod footprint;
 mod ingress;
+mod lists;
 mod report;
 mod rotor;
 mod throughput;
@@ -46,6 +47,10 @@ enum Part {
     Throughput,
     /// The agent's memory and idle time
     Footprint,
+    /// The time and memory that large lists take to load
+    Loading,
+    /// Nanoseconds per packet with a large list
+    Lists,
     /// Real clients served under attack, beside nftables
     Drills,
 }
@@ -67,6 +72,8 @@ fn main() -> Result<ExitCode> {
         match part {
             Part::Ingress => on_one_cpu(|| ingress::run(&object, rounds, &mut targets)),
             Part::Defences => on_one_cpu(|| defences::run(&object, rounds, &mut targets)),
+            Part::Loading => lists::run(rounds, &mut targets),
+            Part::Lists => on_one_cpu(|| lists::per_packet(&object, rounds, &mut targets)),
             Part::Drills => drills::run(&drill, &mut targets),
             Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
             Part::Throughput => throughput::run(&object, rounds, &mut targets),

@@ -5,7 +5,7 @@
 pub struct Samples(pub Vec<f64>);
 
 impl Samples {
-    fn sorted(&self) -> Vec<f64> {
+    pub fn sorted(&self) -> Vec<f64> {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
         sorted

@@ -115,7 +115,9 @@ pub struct Generation {
     /// Which of the two cell arrays `lists` points into.
     pub cells_slot: u64,
     /// 1 if some defence needs to know who has finished a handshake.
-    pub keeps_proofs: u64,
+    pub keeps_proofs: u32,
+    /// 1 if some feed is in observe mode.
+    pub observes_feeds: u32,
     /// What makes a proven source, by family.
     pub proof_mask: [Address; 2],
     pub cookie_key: [u64; 2],

@@ -33,8 +33,8 @@ pub struct Page {
     pub cells: [Cell; PAGE_CELLS],
 }
 
-/// Points to a node, a class, a [`Runs`], or nothing. From the top: the cell, two bits for the
-/// quarter of it, and two for the kind.
+/// Points to a node, a class, a [`Runs`], a [`WideRuns`], or nothing. From the top: the cell, and
+/// four bits for the kind, of which a `Runs` uses two for its quarter of the cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Link(pub u32);
@@ -45,6 +45,7 @@ impl Link {
 
     const NODE: u32 = 1;
     const RUNS: u32 = 2;
+    const WIDE_RUNS: u32 = 4;
 
     pub const fn to_node(cell: u32) -> Self {
         Self(cell << 4 | Self::NODE)
@@ -56,6 +57,10 @@ impl Link {
 
     pub const fn to_runs(cell: u32, quarter: u32) -> Self {
         Self(cell << 4 | quarter << 2 | Self::RUNS)
+    }
+
+    pub const fn to_wide_runs(cell: u32) -> Self {
+        Self(cell << 4 | Self::WIDE_RUNS)
     }
 
     #[inline(always)]
@@ -93,6 +98,29 @@ impl Runs {
     }
 }
 
+/// The same as [`Runs`] in a whole cell, for a list of a million addresses.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WideRuns {
+    pub class: Link,
+    /// In order. Unused places repeat the last.
+    pub ranges: [[u16; 2]; 15],
+}
+
+impl WideRuns {
+    #[inline(always)]
+    fn link(&self, address: Address) -> Link {
+        let low = address.high >> 32 & 0xffff;
+        // Place 0 is the class, and stands for "before the first range".
+        let places: &[[u16; 2]; 16] = bytemuck::must_cast_ref(self);
+        let mut place = 0;
+        for step in [8, 4, 2, 1] {
+            place += step * less(at(places, place + step)[0].into(), low + 1) as usize;
+        }
+        if place != 0 && low <= at(places, place)[1].into() { self.class } else { Link::UNLISTED }
+    }
+}
+
 /// Everything that the lists say of an address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -105,7 +133,12 @@ pub struct Class {
     /// The same for `to`.
     pub to_row: u16,
     /// 1 for a proxy.
-    pub is_proxy: u32,
+    pub is_proxy: u16,
+    /// The slots of the first feed that blocks the address, and of the first that only observes
+    /// it; 0 for none.
+    pub blocking_feed: u16,
+    pub observing_feed: u16,
+    pub padding: [u16; 3],
 }
 
 impl Class {
@@ -115,7 +148,7 @@ impl Class {
     }
 
     pub fn to_cell(self) -> Cell {
-        bytemuck::must_cast(ClassCell { class: self, unused: [0; 5] })
+        bytemuck::must_cast(ClassCell { class: self, unused: [0; 4] })
     }
 }
 
@@ -123,7 +156,7 @@ impl Class {
 #[repr(C)]
 struct ClassCell {
     class: Class,
-    unused: [u64; 5],
+    unused: [u64; 4],
 }
 
 /// `last[i]` is the last address of child `i`. Unused places hold the highest address.
@@ -232,6 +265,8 @@ impl Directory {
             } else if family == Family::V4 && link.0 & Link::RUNS != 0 {
                 let quarters: &[Runs; 4] = bytemuck::must_cast_ref(cell);
                 at(quarters, (link.0 >> 2) as usize).link(address)
+            } else if family == Family::V4 && link.0 & Link::WIDE_RUNS != 0 {
+                bytemuck::must_cast_ref::<_, WideRuns>(cell).link(address)
             } else {
                 return Some(Class::in_cell(cell));
             };

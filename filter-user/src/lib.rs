@@ -7,6 +7,7 @@
 //! - [`replay`]: runs a capture through the kernel programs, or suggests a policy from it.
 //! - [`control`]: the messages between the commands and the agent.
 //! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
+//! - [`feeds`]: fetches published lists and vets them.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
 //! - [`policy`], [`lists`], [`bans`], [`range`], [`text`]: what users write, parsed and checked.
 
@@ -15,6 +16,7 @@ pub mod bans;
 pub mod cli;
 pub mod control;
 pub mod demo;
+pub mod feeds;
 pub mod home;
 pub mod host;
 pub mod kernel;

@@ -80,6 +80,27 @@ pub struct Stats {
     /// Everything since the filter was attached, rules that have since been removed included.
     #[serde(flatten)]
     pub all: Tally,
-    /// In the policy's order.
+    /// Both are in the policy's order.
     pub rules: Vec<RuleTally>,
+    #[serde(default)]
+    pub feeds: Vec<RuleTally>,
+}
+
+impl Stats {
+    /// Splits a reason's count under the verdict with this index in [`Verdicts::named`]: each rule's
+    /// and each `@feed`'s part, and then the rest with no name. Empty parts are left out.
+    pub fn parts(&self, reason: &str, verdict: usize) -> Vec<(String, Traffic)> {
+        let of = |tally: &Tally| {
+            tally.reasons.get(reason).copied().unwrap_or_default().named()[verdict].1
+        };
+        let rules = self.rules.iter().map(|rule| (rule.name.clone(), of(&rule.tally)));
+        let feeds = self.feeds.iter().map(|feed| (format!("@{}", feed.name), of(&feed.tally)));
+        let mut parts: Vec<_> = rules.chain(feeds).collect();
+        parts.push((
+            String::new(),
+            parts.iter().fold(of(&self.all), |rest, part| rest.since(part.1)),
+        ));
+        parts.retain(|part| part.1.packets > 0);
+        parts
+    }
 }

@@ -20,7 +20,11 @@ pub fn read(source: impl Read, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(max_bytes + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {} MB", max_bytes / 1_000_000);
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(decode(&bytes))
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
 /// Escapes whatever a terminal would act on rather than show.
@@ -64,6 +68,10 @@ pub fn spelling<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
 
         fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
             self.visit_str(&number.to_string())
+        }
+
+        fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
+            self.visit_str(&value.to_string())
         }
     }
 

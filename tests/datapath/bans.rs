@@ -31,7 +31,7 @@ fn offend(filter: &mut Offline, source: IpAddr, length: u64) {
     hammer(filter, source, 29);
     assert_eq!(filter.verdict(&syn), "dropped: per-source-connections of web");
     assert_eq!(filter.verdict(&syn), BANNED);
-    filter.advance(seconds(length) - millis(1));
+    filter.advance(millis(length * 1000 - 1));
     assert_eq!(filter.verdict(&syn), BANNED);
     filter.advance(millis(1));
     assert!(filter.passes(&syn));

@@ -80,7 +80,7 @@ fn check_ack(frame: &[u8], family: Family) {
             let (from, to) = (ip.header().source(), ip.header().destination());
             (from.into(), to.into(), tcp.calc_checksum_ipv6(from, to))
         }
-        other => panic!("{other:?}"),
+        NetSlice::Arp(arp) => panic!("{arp:?}"),
     };
     assert_eq!((from, to), (address(family, 1), address(family, 2)));
     assert_eq!((tcp.source_port(), tcp.destination_port()), (80, 4321));

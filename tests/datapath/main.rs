@@ -6,6 +6,7 @@ mod bans;
 mod captures;
 mod challenges;
 mod examples;
+mod feeds;
 mod fragments;
 mod limits;
 mod lists;

@@ -10,6 +10,8 @@ mod commands;
 mod database;
 mod devices;
 mod fail2ban;
+mod feeds;
+mod feeds_https;
 mod filtering;
 mod guard;
 mod list_files;

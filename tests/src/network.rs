@@ -55,6 +55,7 @@ impl Host {
     }
 
     /// Adds a container behind this host's NAT, as Docker would. Its port 8080 is published.
+    #[must_use]
     pub fn add_container(&self) -> Host {
         let container = Host::default();
         self.0.join("docker0", &container.0, "eth0").unwrap();

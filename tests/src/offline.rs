@@ -92,7 +92,8 @@ impl Offline {
         }
         let [moved] = &moved[..] else { panic!("one packet moved these counters: {moved:?}") };
         assert_eq!(passed, !moved.starts_with("dropped"), "counted as {moved}");
-        match after.rules.iter().zip(&before.rules).find(|(now, then)| now != then) {
+        let rules = after.rules.iter().zip(&before.rules);
+        match rules.chain(after.feeds.iter().zip(&before.feeds)).find(|(now, then)| now != then) {
             Some((rule, _)) => format!("{moved} of {}", rule.name),
             None => moved.clone(),
         }

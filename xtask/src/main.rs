@@ -63,6 +63,7 @@ fn run(task: Task) -> Result<()> {
                 &[
                     ("ethtool", "ethtool"),
                     ("ip", "iproute2"),
+                    ("ipset", "ipset"),
                     ("nft", "nftables"),
                     ("nginx", "nginx-light"),
                     ("xdp-filter", "xdp-tools"),

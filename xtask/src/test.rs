@@ -23,11 +23,13 @@ pub enum Stage {
 }
 
 /// The programs that the tests run, and Debian's packages of them.
-const TOOLS: [(&str, &str); 8] = [
+const TOOLS: [(&str, &str); 10] = [
     ("ip", "iproute2"),
     ("ethtool", "ethtool"),
     ("fail2ban-server", "fail2ban"),
     ("nft", "nftables"),
+    ("nginx", "nginx-light"),
+    ("openssl", "openssl"),
     ("ping", "iputils-ping"),
     ("ssh", "openssh-client"),
     ("sshd", "openssh-server"),

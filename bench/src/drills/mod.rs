@@ -92,7 +92,7 @@ fn judge(name: &str, drill: &Drill, played: &Played, targets: &mut Targets) {
         let what = format!("{name}, {}", group.name);
         match group.goal {
             Goal::Share(share) => {
-                targets.at_least(&format!("{what}: % served"), outcome.percent(), share)
+                targets.at_least(&format!("{what}: % served"), outcome.percent(), share);
             }
             Goal::Rate(least, most) => {
                 targets.at_least(&format!("{what}: served a second"), outcome.per_second(), least);

@@ -3,10 +3,12 @@
 use filter_common::{
     address::{Address, Family},
     branchless::at,
+    generation::NO_RULE,
     lists::{Class, PAGE_CELLS, Page},
+    verdict::{Decision, Reason},
 };
 
-use super::Arrival;
+use super::{Arrival, out_of_line};
 use crate::maps;
 
 /// What the lists say of an address, or `None` if it is on none.
@@ -27,4 +29,19 @@ pub fn look_up(arrival: &Arrival, address: Address) -> Option<&'static Class> {
         }
         Some(at(&page?.cells, cell as usize))
     })
+}
+
+out_of_line! {
+    /// What to count a passed packet under. A feed in observe mode takes it only now, so that its
+    /// addresses still meet the rules.
+    pub fn observed(arrival, decision) -> u32 {
+        let decision = Decision(decision as u32);
+        let is_exempt = decision.is(Reason::AllowList) || decision.is(Reason::Upkeep);
+        match look_up(arrival, arrival.packet.source) {
+            Some(class) if class.observing_feed != NO_RULE && class.is_proxy == 0 && !is_exempt => {
+                Decision::new(class.observing_feed, Reason::BlockList).0
+            }
+            _ => decision.0,
+        }
+    }
 }

@@ -20,7 +20,7 @@ use aya_ebpf::{
 };
 use filter_common::{
     address::Family,
-    generation::Generation,
+    generation::{Generation, NO_RULE},
     verdict::{Decision, Outcome, Reason},
 };
 
@@ -79,7 +79,7 @@ unsafe extern "C" fn parse_any(ctx: *mut xdp_md, framing: u32, packet: *mut Pack
 fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet) -> u32 {
     let arrival = &Arrival { ctx, generation, now_ns: settings::now_ns(), packet, nested: false };
     let decision = decide(arrival);
-    let outcome = generation.outcome(decision);
+    let mut outcome = generation.outcome(decision);
 
     if packet.fragment != Fragment::Whole {
         fragments::remember(arrival, decision);
@@ -88,20 +88,29 @@ fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet) -> u32 {
         debug::log(arrival, decision);
     } else {
         replies::note_passed(arrival, decision);
+        if generation.observes_feeds != 0 {
+            outcome = generation.outcome(Decision(lists::observed(arrival, decision.0.into())));
+        }
     }
     count(outcome, packet.length)
 }
 
 #[inline(always)]
 fn decide(arrival: &Arrival) -> Decision {
+    const UNBLOCKED: Decision = Decision(0);
+
     let packet = arrival.packet;
-    let (mut blocked, mut from_row, mut is_proxy) = (false, 0, false);
+    let (mut block, mut from_row, mut is_proxy) = (UNBLOCKED, 0, false);
     if let Some(class) = lists::look_up(arrival, packet.source) {
         if class.allowed_until > arrival.now_ns {
             return Reason::AllowList.into();
         }
         (from_row, is_proxy) = (class.from_row, class.is_proxy != 0);
-        blocked = class.blocked_until > arrival.now_ns && !is_proxy;
+        if class.blocked_until > arrival.now_ns {
+            block = Reason::BlockList.into();
+        } else if class.blocking_feed != NO_RULE {
+            block = Decision::new(class.blocking_feed, Reason::BlockList);
+        }
     }
     if let Some(fault) = packet.fault {
         return fault.reason().into();
@@ -109,8 +118,8 @@ fn decide(arrival: &Arrival) -> Decision {
     if upkeep::passes(arrival) {
         return Reason::Upkeep.into();
     }
-    if blocked {
-        return Reason::BlockList.into();
+    if block != UNBLOCKED && !is_proxy {
+        return block;
     }
 
     let (slot, overdraft) = if packet.fragment == Fragment::Later {

@@ -9,7 +9,7 @@ use crate::{
     host::{self, Connection},
     kernel::EntrySource,
     lists::{Entry, List, Listed, Tag},
-    policy::{Inbound, Policy},
+    policy::{Feed, FeedAction, Inbound, Policy},
     range::{AddressRange, AddressSet},
     text::quoted,
 };
@@ -32,6 +32,15 @@ fn lifelines(sessions: &[Connection]) -> Result<Vec<Lifeline>> {
     Ok(lifelines.map(|(address, role)| Lifeline { address, role }).collect())
 }
 
+/// The addresses that no feed may block.
+pub fn lifeline_addresses() -> Result<Vec<AddressRange>> {
+    let mut addresses: Vec<_> =
+        lifelines(&host::ssh_sessions()?)?.iter().map(|it| it.address.into()).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    Ok(addresses)
+}
+
 /// The entries of the policy and the database that hold an address.
 fn listings(address: IpAddr, policy: &Policy, database: &Database) -> Vec<Listed> {
     let mut found: Vec<_> = policy.listed().filter(|entry| entry.range.contains(address)).collect();
@@ -49,7 +58,10 @@ fn is_on(list: List, listings: &[Listed]) -> bool {
 
 /// Why a session's packets would be dropped, if they would.
 fn cut_off(session: &Connection, policy: &Policy, listings: &[Listed]) -> Option<String> {
-    if is_on(List::Allow, listings) || !policy.enforces(None) {
+    let allows = |feed: &Feed| {
+        feed.action == FeedAction::Allow && feed.contents.overlaps(session.peer.ip().into())
+    };
+    if is_on(List::Allow, listings) || policy.feeds.iter().any(allows) || !policy.enforces(None) {
         return None;
     }
     if is_on(List::Block, listings) {

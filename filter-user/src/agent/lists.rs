@@ -10,6 +10,7 @@ use super::{Agent, guard};
 use crate::{
     control::{Addition, Change, Entries, Removal, ShownEntry},
     lists::{Entry, List},
+    policy::{Feed, FeedAction, Policy},
     range::{AddressRange, AddressSet},
     store::NewEntries,
     text::{counted, quoted},
@@ -35,12 +36,8 @@ impl Agent {
         }
         let mut notes =
             if list == List::Block { self.overruled_by_allows(ranges)? } else { Vec::new() };
-        if list == List::Block && !policy.proxies.is_empty() {
-            let blocked = AddressSet::new(ranges);
-            let spared = policy.proxies.iter().filter(|&&proxy| blocked.overlaps(proxy));
-            notes.extend(spared.take(MAX_NAMED).map(|proxy| {
-                format!("{proxy} is listed under `proxies`, and a proxy is never blocked")
-            }));
+        if list == List::Block {
+            notes.extend(overruled_by_policy(ranges, policy).take(MAX_NAMED));
         }
         if list == List::Block && !policy.enforces(None) {
             notes.push(
@@ -102,6 +99,11 @@ impl Agent {
                     .as_ref()
                     .map_or("in the policy file".to_owned(), |tag| format!("tag {}", quoted(tag)));
                 notes.push(format!("{range} is {extent} covered by {} ({origin})", other.address));
+            }
+            let feeds =
+                self.active.policy.feeds.iter().filter(|feed| feed.action.list() == Some(list));
+            for feed in feeds.filter(|feed| feed.contents.overlaps(range)) {
+                notes.push(format!("{range} is still listed in feed {}", quoted(&feed.name)));
             }
             if others.len() > MAX_NAMED {
                 notes.push(format!("and by {} more", others.len() - MAX_NAMED));
@@ -174,6 +176,20 @@ impl Agent {
         }
         Ok(notes)
     }
+}
+
+/// A note for each block that a proxy or an allowing feed is spared from.
+fn overruled_by_policy(blocks: &[AddressRange], policy: &Policy) -> impl Iterator<Item = String> {
+    let proxies = Family::ALL.map(|family| policy.proxies.union(family, &policy.feeds));
+    blocks.iter().filter_map(move |&block| {
+        if proxies[block.family() as usize].overlaps(block.span()) {
+            return Some(format!("{block} overlaps `proxies`, and a proxy is never blocked"));
+        }
+        let allows =
+            |feed: &&Feed| feed.action == FeedAction::Allow && feed.contents.overlaps(block);
+        let feed = policy.feeds.iter().find(allows)?;
+        Some(format!("{block} overlaps feed {}, whose addresses stay allowed", quoted(&feed.name)))
+    })
 }
 
 pub(super) fn named(ranges: &[AddressRange]) -> String {

@@ -1,6 +1,7 @@
 //! The agent: it loads the filter, and keeps it in step with the policy and the database.
 
 mod bans;
+mod feeds;
 mod guard;
 mod interfaces;
 mod lists;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use log::{error, info, warn};
+use tokio::sync::mpsc;
 
 pub use self::service::run;
 use self::{
@@ -23,6 +25,7 @@ use self::{
     proxies::ProxyWatch,
 };
 use crate::{
+    feeds::{Courier, Delivery},
     home::Home,
     host,
     kernel::{self, EntrySource, Filter, Pins},
@@ -55,6 +58,9 @@ struct Agent {
     interfaces: Interfaces,
     /// Why the kernel's lists are behind the database, if they are.
     lists_behind: Option<String>,
+    /// One for each of the policy's feeds.
+    couriers: Vec<Courier>,
+    deliveries: mpsc::Sender<Delivery>,
     saved_bans: SavedBans,
     proxy_watch: ProxyWatch,
     warnings: Vec<String>,
@@ -81,7 +87,7 @@ impl EntrySource for Database {
 
 impl Agent {
     /// Everything that can be refused is checked before the kernel's state is touched.
-    fn start(settings: Settings) -> Result<Self> {
+    fn start(settings: Settings, deliveries: mpsc::Sender<Delivery>) -> Result<Self> {
         let pins = Pins::new(&settings.home);
         if let Some(dir) = settings.home.database.parent() {
             // If this fails, opening the database says so.
@@ -131,6 +137,8 @@ impl Agent {
             trial: None,
             interfaces,
             lists_behind: None,
+            couriers: Vec::new(),
+            deliveries,
             saved_bans: SavedBans::default(),
             proxy_watch: ProxyWatch::default(),
             warnings,
@@ -147,6 +155,7 @@ impl Agent {
         }
         agent.pins.remove_outdated(table_sizes)?;
         info!("{}", agent.active);
+        agent.start_feeds();
         Ok(agent)
     }
 

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail};
 use log::{error, info, warn};
 use tokio::time::Instant;
 
-use super::{Agent, Database, Settings, guard, interfaces::Interfaces};
+use super::{Agent, Database, Settings, feeds::Held, guard, interfaces::Interfaces};
 use crate::{
     control::Change,
     kernel,
     lists::Lifetime,
-    policy::{Checked, Mode, Policy, Source},
+    policy::{Checked, Feed, Mode, Policy, Source},
     store::Role,
     tables,
     text::counted,
@@ -23,6 +23,8 @@ pub struct Active {
     pub source: Source,
     pub policy: Policy,
     pub digest: String,
+    /// One for each of the policy's feeds.
+    pub held: Vec<Held>,
     warnings: Vec<String>,
     /// Why this is not what the policy file says.
     pub instead_of_file: Option<String>,
@@ -44,7 +46,14 @@ impl Active {
         }
         // What is stored is what ran. A file that was only observed has not proved itself.
         let source = Source { text: policy.to_toml()?, ..source };
-        Ok(Self { digest: policy.digest()?, source, policy, warnings, instead_of_file: None })
+        Ok(Self {
+            digest: policy.digest()?,
+            source,
+            policy,
+            held: Vec::new(),
+            warnings,
+            instead_of_file: None,
+        })
     }
 
     fn from_file(settings: &Settings) -> Result<Self> {
@@ -58,6 +67,7 @@ impl Active {
         let last_good = stored(Role::LastGood);
 
         let from_file = Self::from_file(settings).and_then(|new| {
+            let new = new.with_feeds(None, database)?;
             if settings.force || last_good.as_ref().is_some_and(|good| good.digest == new.digest) {
                 return Ok(new);
             }
@@ -81,12 +91,18 @@ impl Active {
             (Err(error), Some(good)) => {
                 let why = format!("running the last good policy, because {error:#}");
                 error!("{why}");
-                Self { instead_of_file: Some(why), ..good }
+                Self { instead_of_file: Some(why), ..good }.with_feeds(None, database)?
             }
             (Err(error), None) => return Err(error),
         };
-        active.warnings.iter().for_each(|warning| warn!("{warning}"));
+        active.remarks().iter().for_each(|remark| warn!("{remark}"));
         Ok(active)
+    }
+
+    /// All that the operator should hear when it is applied.
+    fn remarks(&self) -> Vec<String> {
+        let (problems, warnings) = self.feed_troubles();
+        [self.warnings.clone(), problems, warnings, self.feed_notes()].concat()
     }
 
     /// Stores this as the last good policy. Returns a warning if it cannot.
@@ -94,8 +110,11 @@ impl Active {
         if self.instead_of_file.is_some() {
             return None;
         }
-        let saved =
-            database.get_mut().and_then(|store| store.save_policy(Role::LastGood, &self.source));
+        let feeds: Vec<_> = self.policy.feeds.iter().map(Feed::key).collect();
+        let saved = database.get_mut().and_then(|store| {
+            store.save_policy(Role::LastGood, &self.source)?;
+            store.keep_only_feeds(&feeds)
+        });
         saved.err().map(|error| {
             format!("the policy applies, but is not saved as the last good one: {error:#}")
         })
@@ -116,7 +135,9 @@ impl fmt::Display for Active {
 impl Agent {
     /// Applies the policy file again. On an error nothing changes.
     pub(super) fn reload(&mut self, revert_after: Option<Lifetime>, force: bool) -> Result<Change> {
-        let new = Active::from_file(&self.settings)?;
+        let new =
+            Active::from_file(&self.settings)?.with_feeds(Some(&self.active), &self.database)?;
+        new.ensure_files_are_read()?;
         if revert_after.is_none() && !force {
             // A policy on trial has not passed the guard, so it is no measure for the next.
             let settled = self.trial.as_ref().map_or(&self.active, |trial| &trial.previous);
@@ -129,7 +150,7 @@ impl Agent {
             self.database.get_mut()?.save_policy(Role::Unconfirmed, &new.source)?;
         }
 
-        let mut notes = new.warnings.clone();
+        let mut notes = new.remarks();
         notes.extend(guard::blocked_lifelines(&new.policy, &self.database)?);
         let previous = self.apply(new, wanted, &mut notes)?;
         let changed = previous.digest != self.active.digest;
@@ -205,6 +226,7 @@ impl Agent {
         self.filter.publish(&new.policy, &self.database)?;
         self.lists_behind = None;
         let previous = std::mem::replace(&mut self.active, new);
+        self.start_feeds();
         self.restore_bans();
         if !previous.policy.keeps_proofs() {
             self.prove_connected_peers();

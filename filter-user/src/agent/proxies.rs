@@ -13,7 +13,7 @@ use super::Agent;
 use crate::{
     kernel::EntrySource,
     lists::List,
-    policy::{Inbound, Policy},
+    policy::{FeedAction, Inbound, Policy},
     range::AddressRange,
     text::quoted,
 };
@@ -66,13 +66,9 @@ impl ProxyWatch {
         let current = self
             .findings
             .iter()
-            .filter(|(_, (source, when))| when.elapsed() < MEMORY && !is_proxy(policy, *source));
+            .filter(|(_, (source, when))| when.elapsed() < MEMORY && !policy.is_proxy(*source));
         current.map(|(rule, &(source, _))| warning(rule, source))
     }
-}
-
-fn is_proxy(policy: &Policy, source: AddressRange) -> bool {
-    policy.proxies.iter().any(|proxy| proxy.overlaps(source))
 }
 
 fn warning(rule: &str, source: AddressRange) -> String {
@@ -92,8 +88,12 @@ impl Agent {
             Err(error) => return debug!("cannot read the sample of connections: {error:#}"),
         }
         for (rule, source) in watch.majorities() {
-            let mut is_listed =
-                is_proxy(policy, source) || policy.allow.iter().any(|it| it.overlaps(source));
+            let mut is_listed = policy.is_proxy(source)
+                || policy
+                    .feeds
+                    .iter()
+                    .any(|it| it.action == FeedAction::Allow && it.contents.overlaps(source))
+                || policy.allow.iter().any(|it| it.overlaps(source));
             // Without the database, the policy's own entries are all that is known.
             let _ =
                 self.database.overlapping(source, &mut |it| is_listed |= it.list == List::Allow);

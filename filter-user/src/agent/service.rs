@@ -6,7 +6,8 @@ use anyhow::Result;
 use log::{debug, error, info, warn};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    time::{Instant, MissedTickBehavior, interval, sleep_until},
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior, interval_at, sleep_until},
 };
 
 use super::{Agent, Settings};
@@ -23,15 +24,17 @@ const DEBUG_POLL: Duration = Duration::from_millis(200);
 /// A ban is on the disk this long after the kernel imposed it.
 const BANS_POLL: Duration = Duration::from_millis(500);
 const CALLERS_POLL: Duration = Duration::from_secs(2);
+const LIFELINES_POLL: Duration = Duration::from_secs(30);
 
 /// Runs the agent until it is told to stop.
 pub fn run(settings: Settings) -> Result<()> {
     kernel::preflight()?;
     let lock = Lock::take(&settings.home)?;
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(serve(settings, lock))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(settings, lock));
+    // A name lookup or a large feed must not hold up the exit.
+    runtime.shutdown_background();
+    served
 }
 
 async fn serve(settings: Settings, lock: Lock) -> Result<()> {
@@ -43,15 +46,17 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
     let mut server = Server::listen(&settings.home, &lock)?;
     let had_terminal = has_terminal();
 
-    let mut agent = Agent::start(settings)?;
+    let (sender, mut deliveries) = mpsc::channel(1);
+    let mut agent = Agent::start(settings, sender)?;
     let mut debug_log =
         agent.settings.debug.then(|| DebugLog::new(&mut agent.filter)).transpose()?;
     let mut next_poll = debug_log.as_ref().map(|_| Instant::now());
-    let [mut bans_poll, mut callers_poll] = [BANS_POLL, CALLERS_POLL].map(|period| {
-        let mut poll = interval(period);
-        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        poll
-    });
+    let [mut bans_poll, mut callers_poll, mut lifelines_poll] =
+        [BANS_POLL, CALLERS_POLL, LIFELINES_POLL].map(|period| {
+            let mut poll = interval_at(Instant::now() + period, period);
+            poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            poll
+        });
     loop {
         tokio::select! {
             Some(call) = server.next() => {
@@ -62,10 +67,12 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
                     return Ok(reply.send(detached).await?);
                 }
             }
+            Some(delivery) = deliveries.recv() => agent.receive(delivery),
             () = watcher.changed() => agent.reconcile(),
             () = reached(agent.trial.as_ref().map(|trial| trial.deadline)) => agent.revert(),
             _ = bans_poll.tick(), if agent.active.policy.bans() => agent.save_bans(),
             _ = callers_poll.tick() => agent.watch_for_proxies(),
+            _ = lifelines_poll.tick(), if agent.active.policy.blocks_by_feed() => agent.spare_lifelines(),
             () = reached(next_poll) => {
                 let lines = debug_log.iter_mut().flat_map(|log| log.drain(&agent.active.policy));
                 lines.for_each(|line| debug!("{line}"));
@@ -96,6 +103,11 @@ impl Agent {
             Request::Status => {
                 self.watch_for_proxies();
                 reply.send(Ok(self.status()))
+            }
+            Request::Feeds => reply.send(self.feeds()),
+            Request::Refresh { name, force } => {
+                let refreshed = self.refresh(name.as_deref(), force);
+                tokio::spawn(async { drop(reply.send(refreshed.await)) })
             }
             Request::Bans => reply.send(self.bans()),
             Request::Unban(ranges) => reply.send(self.unban(&ranges)),

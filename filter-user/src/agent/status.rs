@@ -16,6 +16,8 @@ impl Agent {
         problems.extend(self.lists_behind.clone());
 
         let active = &self.active;
+        let (missing_feeds, stale_feeds) = active.feed_troubles();
+        problems.extend(missing_feeds);
         let deadline = self.trial.as_ref().map(|trial| trial.deadline_by_the_wall);
         Status {
             in_force: problems.is_empty(),
@@ -35,6 +37,7 @@ impl Agent {
             warnings: (active.instead_of_file.iter().chain(&self.warnings))
                 .chain(&self.saved_bans.failure)
                 .cloned()
+                .chain(stale_feeds)
                 .chain(self.proxy_watch.warnings(&active.policy))
                 .collect(),
         }
@@ -44,6 +47,10 @@ impl Agent {
         let size = |list| {
             anyhow::Ok(self.database.get()?.count(list)? + self.active.policy.list(list).len())
         };
-        Ok(ListSizes { allow: size(List::Allow)?, block: size(List::Block)? })
+        Ok(ListSizes {
+            allow: size(List::Allow)?,
+            block: size(List::Block)?,
+            feed_entries: self.active.feed_entries(),
+        })
     }
 }

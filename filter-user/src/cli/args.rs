@@ -169,6 +169,16 @@ pub enum ListCommand {
 
 #[derive(Debug, Subcommand)]
 pub enum FeedCommand {
+    /// Show each feed's size, age, drops and latest error
+    List,
+    /// Fetch feeds now, and wait until they are in force
+    Refresh {
+        /// [default: all]
+        name: Option<String>,
+        /// Take a version that has turned empty, or whose coverage leaps
+        #[arg(long)]
+        force: bool,
+    },
     /// Read a list and count what it covers; needs no root and no agent
     Check {
         /// The file, or - for standard input

@@ -7,18 +7,24 @@ use serde_json::json;
 
 use super::output::{self, Output};
 use crate::{
-    kernel,
+    feeds, kernel,
     policy::{Checked, Policy, Source},
     tables,
     text::{counted, printable},
 };
 
-pub fn run(file: Option<&Path>, print: bool, output: Output) -> Result<()> {
+/// Reads a policy and its local feeds as the agent would, and prints the warnings.
+pub fn load(file: Option<&Path>) -> Result<(Source, Checked)> {
     let source = Source::find(file)?;
-    let Checked { policy, warnings } = Policy::parse(&source, kernel::tick()?)?;
-    tables::check_fit(&policy).with_context(|| source.name.clone())?;
-    warnings.iter().for_each(|warning| output::warn(warning));
+    let mut checked = Policy::parse(&source, kernel::tick()?)?;
+    checked.warnings.extend(feeds::load_files(&mut checked.policy));
+    tables::check_fit(&checked.policy).with_context(|| source.name.clone())?;
+    checked.warnings.iter().for_each(|warning| output::warn(warning));
+    Ok((source, checked))
+}
 
+pub fn run(file: Option<&Path>, print: bool, output: Output) -> Result<()> {
+    let (source, Checked { policy, warnings }) = load(file)?;
     let digest = policy.digest()?;
     let mut report =
         json!({ "valid": true, "source": source.name, "digest": digest, "warnings": warnings });

@@ -3,7 +3,7 @@
 mod args;
 mod bans;
 mod check;
-mod feed_check;
+mod feeds;
 mod lists;
 mod output;
 mod progress;
@@ -18,7 +18,7 @@ use clap::Parser;
 use log::{Level, LevelFilter};
 
 use self::{
-    args::{Cli, Command, FeedCommand, Run},
+    args::{Cli, Command, Run},
     output::Output,
 };
 use crate::{
@@ -45,9 +45,7 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Stats { watch } => stats::show(&home, watch, output),
         Command::Block(command) => lists::run(&home, List::Block, command, output),
         Command::Allow(command) => lists::run(&home, List::Allow, command, output),
-        Command::Feed(FeedCommand::Check { file, select }) => {
-            feed_check::run(&file, select, output)
-        }
+        Command::Feed(command) => feeds::run(&home, command, output),
         Command::Ban(command) => bans::run(&home, command, output),
         Command::Check { file, print } => check::run(file.as_deref(), print, output),
         Command::Replay(arguments) => replay::run(&arguments, output),

@@ -10,16 +10,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    args,
+    args, check,
     output::{self, Output},
     progress::Progress,
 };
 use crate::{
-    kernel,
-    policy::{Checked, Policy, Source},
+    policy::{Checked, Origin, Policy},
     replay::{self, Counts, Outcome, Ranking, Replay, Report},
-    stats::Stats,
-    tables,
+    stats::{Stats, Traffic},
     text::{self, counted, printable, quoted},
 };
 
@@ -55,10 +53,13 @@ pub fn run(arguments: &args::Replay, output: Output) -> Result<()> {
 }
 
 fn load(file: Option<&Path>) -> Result<(String, Policy)> {
-    let source = Source::find(file)?;
-    let Checked { policy, warnings } = Policy::parse(&source, kernel::tick()?)?;
-    tables::check_fit(&policy).with_context(|| source.name.clone())?;
-    warnings.iter().for_each(|warning| output::warn(warning));
+    let (source, Checked { policy, .. }) = check::load(file)?;
+    for feed in policy.feeds.iter().filter(|feed| matches!(feed.origin, Origin::Url(_))) {
+        output::warn(&format!(
+            "feed {} is empty here; download it and name it with `file` to include it",
+            quoted(&feed.name)
+        ));
+    }
     Ok((printable(&source.name).into_owned(), policy))
 }
 
@@ -103,21 +104,13 @@ fn describe_outcome(policy: &str, Outcome { counts, stats }: &Outcome) -> String
 fn reasons(stats: &Stats) -> String {
     let mut rows = Vec::new();
     for (reason, all) in &stats.all.reasons {
-        for (index, (verdict, mut rest)) in all.named().into_iter().enumerate() {
-            for rule in &stats.rules {
-                let own =
-                    rule.tally.reasons.get(reason).copied().unwrap_or_default().named()[index].1;
-                rows.push(([verdict, reason, &rule.name], own));
-                rest = rest.since(own);
-            }
-            rows.push(([verdict, reason, ""], rest));
+        for (index, (verdict, _)) in all.named().into_iter().enumerate() {
+            rows.extend(stats.parts(reason, index).into_iter().map(|part| (verdict, reason, part)));
         }
     }
-    rows.retain(|(_, traffic)| traffic.packets > 0);
-    rows.sort_by_key(|&([verdict, ..], traffic)| (verdict, Reverse(traffic.packets)));
-    let rows = rows.into_iter().map(|(names, traffic)| {
-        let [verdict, reason, rule] = names.map(str::to_owned);
-        [verdict, reason, rule, traffic.packets.to_string(), traffic.bytes.to_string()]
+    rows.sort_by_key(|(verdict, _, (_, traffic))| (*verdict, Reverse(traffic.packets)));
+    let rows = rows.into_iter().map(|(verdict, reason, (owner, Traffic { packets, bytes }))| {
+        [verdict.to_owned(), reason.clone(), owner, packets.to_string(), bytes.to_string()]
     });
     text::table(["VERDICT", "REASON", "RULE", ">PACKETS", ">BYTES"], &rows.collect::<Vec<_>>())
 }

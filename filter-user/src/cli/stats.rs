@@ -12,7 +12,7 @@ use super::output::Output;
 use crate::{
     control::{Request, client},
     home::Home,
-    stats::{Stats, Traffic, Verdicts},
+    stats::{Stats, Traffic},
     text,
 };
 
@@ -41,21 +41,13 @@ pub fn show(home: &Home, watch: bool, output: Output) -> Result<()> {
 fn lines(stats: &Stats) -> Vec<Line> {
     let mut lines = Vec::new();
     for (index, (verdict, total)) in stats.all.total.named().into_iter().enumerate() {
-        let of = |verdicts: &Verdicts| verdicts.named()[index].1;
-        let mut push = |reason: &str, rule: &str, traffic: Traffic| {
-            if traffic.packets > 0 || reason == "(all)" {
-                lines.push(([verdict, reason, rule].map(str::to_owned), traffic));
-            }
-        };
-        push("(all)", "", total);
-        for (reason, verdicts) in &stats.all.reasons {
-            let mut rest = of(verdicts);
-            for rule in &stats.rules {
-                let own = rule.tally.reasons.get(reason).map(of).unwrap_or_default();
-                push(reason, &rule.name, own);
-                rest = rest.since(own);
-            }
-            push(reason, "", rest);
+        lines.push(([verdict, "(all)", ""].map(str::to_owned), total));
+        for reason in stats.all.reasons.keys() {
+            let parts = stats.parts(reason, index).into_iter();
+            lines
+                .extend(parts.map(|(owner, traffic)| {
+                    ([verdict.to_owned(), reason.clone(), owner], traffic)
+                }));
         }
     }
     lines

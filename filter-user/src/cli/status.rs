@@ -49,11 +49,11 @@ fn describe(status: &Status) -> String {
             .iter()
             .map(|time| ("trial", format!("the policy is undone at {time} unless confirmed"))),
     );
-    lines.extend(
-        status.lists.iter().map(|ListSizes { allow, block }| {
-            ("lists", format!("{block} blocked, {allow} allowed"))
-        }),
-    );
+    lines.extend(status.lists.iter().map(|ListSizes { allow, block, feed_entries }| {
+        let feeds =
+            if *feed_entries > 0 { format!(", {feed_entries} in feeds") } else { String::new() };
+        ("lists", format!("{block} blocked, {allow} allowed{feeds}"))
+    }));
     lines.extend(status.warnings.iter().map(|warning| ("warning", warning.clone())));
     lines.extend(status.problems.iter().map(|problem| ("problem", problem.clone())));
     let lines = lines.iter().map(|(label, text)| format!("{label:<10} {}\n", printable(text)));

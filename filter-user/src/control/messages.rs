@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     host::XdpMode,
     lists::{Comment, Lifetime, List, Tag},
-    policy::Mode,
+    policy::{FeedAction, Mode},
     range::AddressRange,
+    stats::Traffic,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,10 +21,16 @@ pub enum Request {
     Entries(List),
     /// Answered with [`Bans`].
     Bans,
+    /// Answered with [`Feeds`].
+    Feeds,
     /// This and the rest are answered with a [`Change`].
     Add(Addition),
     Remove(Removal),
     Unban(Vec<AddressRange>),
+    Refresh {
+        name: Option<String>,
+        force: bool,
+    },
     Reload {
         revert_after: Option<Lifetime>,
         force: bool,
@@ -94,6 +101,32 @@ pub struct ShownBan {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub struct Feeds {
+    pub feeds: Vec<FeedStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FeedStatus {
+    pub name: String,
+    pub action: FeedAction,
+    pub mode: Mode,
+    pub origin: String,
+    pub in_force: bool,
+    pub entries: u32,
+    pub skipped: u32,
+    pub ipv4_addresses: u64,
+    /// In decimal.
+    pub ipv6_addresses: String,
+    /// Since the origin last had the version in force.
+    pub age_seconds: Option<u64>,
+    /// Why the latest attempt to get a newer one failed.
+    pub error: Option<String>,
+    pub notes: Vec<String>,
+    pub dropped: Traffic,
+    pub would_drop: Traffic,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     /// True if there are no `problems`.
     pub in_force: bool,
@@ -130,4 +163,7 @@ pub struct PolicyStatus {
 pub struct ListSizes {
     pub allow: usize,
     pub block: usize,
+    /// The entries of all feeds.
+    #[serde(default)]
+    pub feed_entries: usize,
 }

@@ -1,4 +1,4 @@
-//! Gives each rule's counters a place that they keep through reloads and restarts.
+//! Gives each rule's and feed's counters a place that they keep through reloads and restarts.
 //!
 //! The first counters belong to no rule: one for each reason and verdict. The rest are handed out
 //! by name, and a pinned array of labels records whose each is.
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     policy::Policy,
     stats::{RuleTally, Stats},
-    tables::CounterName,
+    tables::{CounterName, Owner},
     text,
 };
 
@@ -29,7 +29,7 @@ const SHARED_COUNTERS: usize = REASON_SLOTS * Verdict::ALL.len();
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Label {
-    /// A digest of the rule's name; 0 if the counter is free or shared.
+    /// A digest of the rule's or feed's name; 0 if the counter is free or shared.
     rule: u64,
     /// The shared counter for the same reason and verdict.
     shared: u64,
@@ -49,8 +49,20 @@ fn shared(reason: Reason, verdict: Verdict) -> u16 {
     reason as u16 * Verdict::ALL.len() as u16 + verdict as u16
 }
 
-fn rule_digest(name: &str) -> u64 {
-    text::digest(name) | 1
+/// `None` for nobody, whose counters are the shared ones.
+fn digest(owner: Owner) -> Option<u64> {
+    match owner {
+        Owner::Nobody => None,
+        Owner::Rule(name) => Some(text::digest(name) | 1),
+        Owner::Feed(name) => Some(!text::digest(name) | 1),
+    }
+}
+
+/// The rules, and then the feeds.
+fn owners(policy: &Policy) -> impl Iterator<Item = (&str, u64)> {
+    let rules = policy.rules.iter().map(|rule| (&*rule.name, Owner::Rule(&rule.name)));
+    let feeds = policy.feeds.iter().map(|feed| (&*feed.name, Owner::Feed(&feed.name)));
+    rules.chain(feeds).filter_map(|(name, owner)| Some((name, digest(owner)?)))
 }
 
 impl Counters {
@@ -70,7 +82,7 @@ impl Counters {
     /// The counter with this name, which is made if need be.
     pub fn index(&mut self, name: CounterName) -> Result<u16> {
         let shared = shared(name.reason, name.verdict);
-        let Some(rule) = name.rule.map(rule_digest) else { return Ok(shared) };
+        let Some(rule) = digest(name.owner) else { return Ok(shared) };
         if let Some(&index) = self.owned.get(&(rule, shared)) {
             return Ok(index);
         }
@@ -86,7 +98,7 @@ impl Counters {
 
     /// Frees the counters of rules that are gone. Their counts stay in the totals.
     pub fn retire_all_but(&mut self, policy: &Policy) -> Result<()> {
-        let kept: HashSet<_> = policy.rules.iter().map(|rule| rule_digest(&rule.name)).collect();
+        let kept: HashSet<_> = owners(policy).map(|(_, digest)| digest).collect();
         let gone: Vec<_> = self.owned.extract_if(|(rule, _), _| !kept.contains(rule)).collect();
         let mut labels = Mapped::<Label>::new(&self.label_map)?;
         let cpus = nr_cpus().map_err(|(_, error)| error)?;
@@ -102,13 +114,9 @@ impl Counters {
 
     pub fn read(&self, policy: &Policy) -> Result<Stats> {
         let labels = Mapped::<Label>::new(&self.label_map)?;
-        let digests: Vec<_> = policy.rules.iter().map(|rule| rule_digest(&rule.name)).collect();
-        let tally = |rule: &crate::policy::Rule| RuleTally {
-            name: rule.name.clone(),
-            ..RuleTally::default()
-        };
-        let mut stats =
-            Stats { rules: policy.rules.iter().map(tally).collect(), ..Stats::default() };
+        let (names, digests): (Vec<_>, Vec<_>) = owners(policy).unzip();
+        let tally = |name: &str| RuleTally { name: name.to_owned(), ..RuleTally::default() };
+        let mut stats = Stats { rules: names.into_iter().map(tally).collect(), ..Stats::default() };
 
         for &reason in Reason::ALL {
             for verdict in Verdict::ALL {
@@ -127,6 +135,7 @@ impl Counters {
                 }
             }
         }
+        stats.feeds = stats.rules.split_off(policy.rules.len());
         Ok(stats)
     }
 

@@ -28,6 +28,7 @@ pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
     clock::ManualClock,
     debug::DebugLog,
+    memory::release_unused,
     pins::Pins,
     preflight::preflight,
     programs::Fate,

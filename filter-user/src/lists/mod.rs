@@ -1,5 +1,7 @@
 //! The allow list and the block list.
 
+mod contents;
+pub mod private;
 pub mod reader;
 
 use std::{
@@ -10,6 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub use self::contents::Contents;
 use crate::range::AddressRange;
 
 /// The most entries in one import, and in the database.

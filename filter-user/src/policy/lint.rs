@@ -2,7 +2,7 @@
 
 use filter_common::address::Family;
 
-use super::{PortRange, Rule, or_all};
+use super::{Addresses, PortRange, Rule, or_all};
 use crate::{
     range::{AddressRange, AddressSet, Union},
     text::quoted,
@@ -36,24 +36,32 @@ struct Reach<'a> {
     protocols: Vec<u8>,
     ports: Union,
     source_ports: Union,
+    /// A feed may come to hold any address, or none.
     from: AddressSet,
     to: AddressSet,
+    surely_from: AddressSet,
+    surely_to: AddressSet,
 }
 
 impl<'a> Reach<'a> {
     fn of(rule: &'a Rule) -> Self {
         let ports = |ports: &[PortRange]| or_all(ports).iter().map(|it| it.span()).collect();
         let everyone = Family::ALL.map(AddressRange::all);
-        let addresses = |ranges: &[AddressRange]| {
-            AddressSet::new(if ranges.is_empty() { &everyone } else { ranges })
+        let at_least = |it: &Addresses| {
+            AddressSet::new(if it.is_empty() { &everyone[..] } else { &it.ranges })
+        };
+        let at_most = |it: &Addresses| {
+            if it.feeds.is_empty() { at_least(it) } else { AddressSet::new(&everyone) }
         };
         Self {
             rule,
             protocols: (0..=u8::MAX).filter(|&number| rule.matches_protocol(number)).collect(),
             ports: ports(&rule.ports),
             source_ports: ports(&rule.source_ports),
-            from: addresses(&rule.from),
-            to: addresses(&rule.to),
+            from: at_most(&rule.from),
+            to: at_most(&rule.to),
+            surely_from: at_least(&rule.from),
+            surely_to: at_least(&rule.to),
         }
     }
 
@@ -73,8 +81,8 @@ impl<'a> Reach<'a> {
         other.ports.spans().iter().any(|&span| self.ports.overlaps(span))
             && other.protocols.iter().any(|&protocol| self.rule.matches_protocol(protocol))
             && union_covers(&self.source_ports, &other.source_ports)
-            && covers(&self.from, &other.from)
-            && covers(&self.to, &other.to)
+            && (self.rule.from == other.rule.from || covers(&self.surely_from, &other.from))
+            && (self.rule.to == other.rule.to || covers(&self.surely_to, &other.to))
     }
 }
 

@@ -1,13 +1,14 @@
 //! The policy: what a user asks of the filter, checked and complete.
 
 mod ban;
+mod feed;
 mod file;
 mod limit;
 mod lint;
 mod rule;
 mod values;
 
-use std::{fs::File, net::IpAddr, path::Path, time::Duration};
+use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use filter_common::protocol::{TCP, UDP};
@@ -15,6 +16,7 @@ use serde::Serialize;
 
 pub use self::{
     ban::{Ladder, Period},
+    feed::{Addresses, Feed, FeedAction, Origin, Percentage},
     limit::{Limit, Unit},
     rule::{Action, Inbound, Limiting, Limits, PrefixLengths, Rule, Treatment, or_all},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
@@ -26,6 +28,7 @@ use crate::{
 };
 
 pub const DEFAULT_PATH: &str = "/etc/floodwall/policy.toml";
+pub const MAX_FEEDS: usize = 60;
 /// Room for 400,000 addresses.
 const MAX_FILE_BYTES: u64 = 8_000_000;
 
@@ -62,17 +65,22 @@ pub struct Policy {
     pub attach: Attach,
     /// Always false: `rules` already holds them, if they were asked for.
     builtin_rules: bool,
-    /// These three are sorted.
+    /// Both lists are sorted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<AddressRange>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub block: Vec<AddressRange>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub proxies: Vec<AddressRange>,
+    #[serde(skip_serializing_if = "Addresses::is_empty")]
+    pub proxies: Addresses,
     #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
+    #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
+    pub feeds: Vec<Feed>,
     pub budgets: Budgets,
     pub tables: TableSizes,
+    /// The addresses that no feed blocks. The agent fills these in.
+    #[serde(skip)]
+    pub spared: Vec<AddressRange>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -139,7 +147,7 @@ impl Policy {
 
     /// The first rule that matches, found the slow and obvious way.
     pub fn rule_for(&self, packet: &Inbound) -> Option<&Rule> {
-        self.rules.iter().find(|rule| rule.matches(packet))
+        self.rules.iter().find(|rule| rule.matches(packet, &self.feeds))
     }
 
     /// The UDP ports that rules name as services. A wide range, such as "1024-65535", names none.
@@ -149,8 +157,24 @@ impl Policy {
         udp_rules.flat_map(|rule| &rule.ports).copied().filter(|it| it.last - it.first < WIDEST)
     }
 
-    pub fn is_proxy(&self, address: IpAddr) -> bool {
-        self.proxies.iter().any(|range| range.contains(address))
+    /// Whether any of the range is a proxy.
+    pub fn is_proxy(&self, range: impl Into<AddressRange>) -> bool {
+        self.proxies.overlaps(range.into(), &self.feeds)
+    }
+
+    pub fn blocks_by_feed(&self) -> bool {
+        self.feeds.iter().any(|feed| feed.action == FeedAction::Block)
+    }
+
+    /// Whether traffic could be refused for want of the feed's addresses.
+    pub fn lets_in(&self, feed: &Feed) -> bool {
+        let names = |addresses: &Addresses| addresses.feeds.contains(&feed.name);
+        feed.action == FeedAction::Allow
+            || names(&self.proxies)
+            || self
+                .rules
+                .iter()
+                .any(|rule| !rule.drops_all() && (names(&rule.from) || names(&rule.to)))
     }
 
     /// The rules that do more than limit each source.

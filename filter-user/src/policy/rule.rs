@@ -8,7 +8,7 @@ use filter_common::{
 };
 use serde::Serialize;
 
-use super::{Ladder, Limit, Mode, PortRange, Protocol, values::keywords};
+use super::{Addresses, Feed, Ladder, Limit, Mode, PortRange, Protocol, values::keywords};
 use crate::range::{AddressRange, Span};
 
 /// An empty list matches anything. Every list is sorted.
@@ -21,10 +21,10 @@ pub struct Rule {
     pub ports: Vec<PortRange>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub source_ports: Vec<PortRange>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub from: Vec<AddressRange>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub to: Vec<AddressRange>,
+    #[serde(skip_serializing_if = "Addresses::is_empty")]
+    pub from: Addresses,
+    #[serde(skip_serializing_if = "Addresses::is_empty")]
+    pub to: Addresses,
     #[serde(skip_serializing_if = "is_default")]
     pub mode: Mode,
     #[serde(flatten)]
@@ -133,9 +133,9 @@ impl Rule {
         self.protocol.map_or(!has_ports || matches!(number, TCP | UDP), |it| it.matches(number))
     }
 
-    pub fn matches(&self, packet: &Inbound) -> bool {
-        let end_matches = |ranges: &[AddressRange], ports: &[PortRange], end: SocketAddr| {
-            (ranges.is_empty() || ranges.iter().any(|range| range.contains(end.ip())))
+    pub fn matches(&self, packet: &Inbound, feeds: &[Feed]) -> bool {
+        let end_matches = |addresses: &Addresses, ports: &[PortRange], end: SocketAddr| {
+            (addresses.is_empty() || addresses.overlaps(end.ip().into(), feeds))
                 && (ports.is_empty() || ports.iter().any(|ports| ports.contains(end.port())))
         };
         self.matches_protocol(packet.protocol)

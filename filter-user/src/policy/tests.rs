@@ -17,7 +17,7 @@ mode = "Observe"
 attach = "generic"
 allow = ["192.0.2.0/24"]
 block = "2001:db8:bad::/48"
-proxies = ["10.0.0.5"]
+proxies = ["10.0.0.5", "@cdn"]
 budgets = { dhcp = "5/s" }
 tables = { buckets = 1000 }
 
@@ -41,6 +41,22 @@ subnet-prefix = { ipv4 = 22 }
 total = { connections = "20000/s", bytes = "1Gbit/s" }
 challenge = false
 ban = { after = 500, within = "10s", for = ["1m", "10m", "1H"], forgive-after = "7d" }
+
+[[feed]]
+name = "cdn"
+action = "match"
+url = "https://example.com/ranges.json"
+select = { service = "CLOUDFRONT", zone = [1, 2], live = true }
+refresh = "12h"
+
+[[feed]]
+name = "bad"
+action = "Block"
+file = "lists/bad.txt"
+mode = "observe"
+include-private = true
+max-coverage = "40%"
+max-change = 100
 "#;
 
 #[test]
@@ -169,6 +185,31 @@ fn limits_and_bans_that_cannot_work_are_refused_with_a_remedy() {
             "{keys}\n{error}"
         );
     }
+}
+
+#[test]
+fn feeds_that_cannot_work_are_refused_with_a_remedy() {
+    let feed = |keys: &str| format!("[[feed]]\nname = \"a\"\n{keys}\n");
+    let blocking = |keys: &str| feed(&format!("action = \"block\"\n{keys}"));
+    let file = "file = \"f\"";
+    for (text, key, remedy) in [
+        (feed(file), "feed.action", "\"block\", \"allow\" or \"match\""),
+        (blocking(""), "feed", "a `url` or a `file`"),
+        (blocking("url = \"http://example.com/\""), "feed.url", "use https://"),
+        (blocking("url = \"example.com/list\""), "feed.url", "write it like"),
+        (blocking(file).repeat(2), "feed.name", "rename one"),
+        (blocking(file).replace("[[feed]]", "[feed]"), "feed", "[[feed]]"),
+        (blocking("file = \"f\"\nmax-coverage = 40"), "feed.max-coverage", "\"100%\""),
+        (blocking("file = \"f\"\nrefresh = \"1ms\""), "feed.refresh", "1s or more"),
+        (feed("action = \"allow\"\nfile = \"f\"\nmode = \"observe\""), "feed.mode", "remove it"),
+        (format!("allow = \"@a\"\n{}", blocking(file)), "allow", "action = \"allow\""),
+        (rule("from = \"@b\"\naction = \"drop\""), "rule.from", "add a [[feed]]"),
+    ] {
+        let error = parse(&text).unwrap_err().to_string();
+        assert!(error.contains(&format!(": {key}: ")) && error.contains(remedy), "{text}\n{error}");
+    }
+    let unused = parse(&feed("action = \"match\"\nfile = \"f\"")).unwrap().warnings;
+    assert!(unused.len() == 1 && unused[0].contains("nothing uses it"), "{unused:?}");
 }
 
 #[test]

@@ -95,6 +95,10 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
         Ok(vec![T::deserialize(text.into_deserializer())?])
     }
 
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Vec<T>, E> {
+        Ok(vec![T::deserialize(value.into_deserializer())?])
+    }
+
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<Vec<T>, E> {
         Ok(vec![T::deserialize(number.into_deserializer())?])
     }

@@ -51,6 +51,7 @@ impl<'a> Trial<'a> {
         let mut enforced = Policy::clone(policy);
         enforced.mode = Mode::Enforce;
         enforced.rules.iter_mut().for_each(|rule| rule.mode = Mode::Enforce);
+        enforced.feeds.iter_mut().for_each(|feed| feed.mode = feed.mode.and(Some(Mode::Enforce)));
         let mut filters = vec![load(policy)?];
         if enforced != *policy {
             filters.push(load(&enforced)?);

@@ -1,10 +1,11 @@
-//! The database: list entries that commands made, a copy of the bans, and the last good policy.
+//! The database: list entries that commands made, copies of bans and feeds, and the last good policy.
 //!
 //! It is the only copy of the entries outside the kernel, so the agent's memory does not grow
 //! with them.
 
 mod bans;
 mod entries;
+mod feeds;
 mod policies;
 
 use std::{
@@ -22,8 +23,11 @@ pub use self::{entries::NewEntries, policies::Role};
 /// "flwl", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x666c_776c;
 /// Migration `i` takes the schema from version `i` to the next. Only append.
-const MIGRATIONS: [&str; 2] =
-    [include_str!("schema/1-entries.sql"), include_str!("schema/2-bans.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("schema/1-entries.sql"),
+    include_str!("schema/2-bans.sql"),
+    include_str!("schema/3-feeds.sql"),
+];
 
 pub struct Store {
     connection: Connection,

@@ -38,10 +38,17 @@ fn push<T: PartialEq>(steps: &mut Steps<T>, at: u128, value: T) {
     }
 }
 
-/// Lays `entries` over `ground` within `window`. Where entries overlap, the latest expiry counts.
+/// The same as [`spans`], for those in a window and cut to it.
+pub fn spans_within<T: Copy>(steps: &[(u128, T)], window: Span) -> impl Iterator<Item = (Span, T)> {
+    let cut = move |(span, value): (Span, T)| {
+        (Span { first: span.first.max(window.first), ..span }, value)
+    };
+    spans(within(steps, window), window.last).map(cut)
+}
+
+/// Lays `entries` over adjoining spans. Where entries overlap, the latest expiry counts.
 pub fn overlay<T: PartialEq>(
-    ground: &[(u128, Class)],
-    window: Span,
+    ground: impl Iterator<Item = (Span, Class)>,
     mut entries: Vec<Timed>,
     mut value: impl FnMut(Class) -> T,
 ) -> Steps<T> {
@@ -51,8 +58,8 @@ pub fn overlay<T: PartialEq>(
     let mut open = [BinaryHeap::new(), BinaryHeap::new()];
     let mut steps = Steps::new();
 
-    for (span, below) in spans(within(ground, window), window.last) {
-        let mut at = span.first.max(window.first);
+    for (span, below) in ground {
+        let mut at = span.first;
         loop {
             while let Some(entry) = entries.next_if(|entry| entry.span.first <= at) {
                 open[entry.list as usize].push((entry.until, entry.span.last));

@@ -12,16 +12,13 @@ use filter_common::{
 
 use super::flatten::{Steps, memberships, spans};
 use crate::{
-    policy::{PortRange, Rule, or_all},
-    range::{AddressRange, Union},
+    policy::{Addresses, Policy, PortRange, Rule, or_all},
+    range::Union,
 };
 
 /// Returns each address's `from` and `to` rows and whether it is a proxy, by family.
-pub fn fill(
-    matcher: &mut Matcher,
-    rules: &[Rule],
-    proxies: &[AddressRange],
-) -> Result<[Steps<Class>; 2]> {
+pub fn fill(matcher: &mut Matcher, policy: &Policy) -> Result<[Steps<Class>; 2]> {
+    let rules = &policy.rules;
     let slotted = || rules.iter().zip(FIRST_RULE..);
     let (narrow, slots): (Vec<_>, Vec<_>) = slotted().filter(|(rule, _)| rule.is_narrow()).unzip();
     matcher.narrow_rules[..slots.len()].copy_from_slice(&slots);
@@ -70,14 +67,14 @@ pub fn fill(
         matcher.source_port_row[ports].fill(rows.index(&row)?);
     }
 
-    address_rows(matcher, &narrow, proxies)
+    address_rows(matcher, &narrow, policy)
 }
 
 /// Row 0 serves addresses that no rule lists, so they need no place in the lists' trees.
 fn address_rows(
     matcher: &mut Matcher,
     narrow: &[&Rule],
-    proxies: &[AddressRange],
+    policy: &Policy,
 ) -> Result<[Steps<Class>; 2]> {
     let any_from = row_of(narrow.iter().map(|rule| rule.from.is_empty()));
     let any_to = row_of(narrow.iter().map(|rule| rule.to.is_empty()));
@@ -86,17 +83,17 @@ fn address_rows(
     let or = |a: &Row, b: Row| std::array::from_fn(|word| a[word] | b[word]);
 
     let [v4, v6] = Family::ALL.map(|family| {
-        let sets = |ranges: fn(&Rule) -> &[AddressRange]| -> Vec<Union> {
-            narrow.iter().map(|rule| Union::of_family(ranges(rule), family)).collect()
+        let sets = |addresses: fn(&Rule) -> &Addresses| -> Vec<Union> {
+            narrow.iter().map(|rule| addresses(rule).union(family, &policy.feeds)).collect()
         };
-        let proxies = [Union::of_family(proxies, family)];
+        let proxies = [policy.proxies.union(family, &policy.feeds)];
         memberships(
             [&sets(|rule| &rule.from), &sets(|rule| &rule.to), &proxies],
             |[from, to, proxy]| {
                 anyhow::Ok(Class {
                     from_row: from_rows.index(&or(from, any_from))?,
                     to_row: to_rows.index(&or(to, any_to))?,
-                    is_proxy: proxy[0] as u32,
+                    is_proxy: proxy[0] as u16,
                     ..Class::default()
                 })
             },

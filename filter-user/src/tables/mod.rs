@@ -1,6 +1,7 @@
 //! Compiles a policy and list entries to the tables that the kernel program reads.
 
 mod defences;
+mod feeds;
 mod flatten;
 mod limits;
 mod matcher;
@@ -29,15 +30,36 @@ use crate::{
 /// Names a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CounterName<'a> {
-    /// `None` for the steps that belong to no rule.
-    pub rule: Option<&'a str>,
+    pub owner: Owner<'a>,
     pub reason: Reason,
     pub verdict: Verdict,
 }
 
-/// What the policy alone says of every address. List entries are laid over it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner<'a> {
+    /// The steps that belong to no rule.
+    Nobody,
+    Rule(&'a str),
+    Feed(&'a str),
+}
+
+/// What the policy and its feeds say of every address. List entries are laid over it.
 #[derive(Debug)]
-pub struct Ground([Steps<Class>; 2]);
+pub struct Ground {
+    /// By family.
+    steps: [Steps<Class>; 2],
+    feeds: feeds::Layers,
+}
+
+impl Ground {
+    fn within(&self, family: Family, window: Span) -> impl Iterator<Item = (Span, Class)> {
+        self.feeds.over(
+            family,
+            window.first,
+            flatten::spans_within(&self.steps[family as usize], window),
+        )
+    }
+}
 
 /// Fills a zeroed generation with everything but its lists.
 ///
@@ -50,12 +72,17 @@ pub fn compile_policy(
 ) -> Result<Ground> {
     let outcome = |name: CounterName| Ok(Outcome::new(counter(name)?, name.reason, name.verdict));
     rules::fill(generation, policy, secret, outcome)?;
-    let rows = matcher::fill(&mut generation.matcher, &policy.rules, &policy.proxies)?;
-    Ok(Ground(Family::ALL.map(|family| {
+    let rows = matcher::fill(&mut generation.matcher, policy)?;
+    let steps = Family::ALL.map(|family| {
         let own = policy.listed().filter(|it| it.range.family() == family);
         let own = own.map(|it| Timed { list: it.list, span: it.range.span(), until: FOREVER });
-        flatten::overlay(&rows[family as usize], Span::ALL, own.collect(), |class| class)
-    })))
+        flatten::overlay(
+            flatten::spans_within(&rows[family as usize], Span::ALL),
+            own.collect(),
+            |class| class,
+        )
+    });
+    Ok(Ground { steps, feeds: feeds::Layers::new(policy) })
 }
 
 /// Fails if the policy does not fit the kernel's tables.
@@ -64,7 +91,7 @@ pub fn check_fit(policy: &Policy) -> Result<()> {
     const MOST: usize = COUNTERS / 2;
     let mut counters = 0;
     compile_policy(&mut bytemuck::zeroed_box(), policy, 0, |name| {
-        counters += usize::from(name.rule.is_some());
+        counters += usize::from(name.owner != Owner::Nobody);
         Ok(0)
     })?;
     ensure!(
@@ -85,9 +112,8 @@ pub fn compile_lists(
     let mut cells = tree::NewCells::for_empty_array();
     for family in Family::ALL {
         let entries = entries(AddressRange::all(family))?;
-        let steps = flatten::overlay(&ground.0[family as usize], Span::ALL, entries, |class| {
-            cells.class(class)
-        });
+        let steps =
+            flatten::overlay(ground.within(family, Span::ALL), entries, |class| cells.class(class));
         let directory = &mut generation.lists[family as usize];
         sieve::fill(directory, family, &steps);
         tree::fill(directory, family, &steps, &mut cells);
@@ -115,9 +141,8 @@ pub fn patch_lists(
     let window = targets.span();
     let entries = entries(AddressRange::from_span(family, window))?;
     let mut new_cells = tree::NewCells::after(cells);
-    let steps = flatten::overlay(&ground.0[family as usize], window, entries, |class| {
-        new_cells.class(class)
-    });
+    let steps =
+        flatten::overlay(ground.within(family, window), entries, |class| new_cells.class(class));
     Ok(targets.rebuild(&steps, new_cells))
 }
 

@@ -10,10 +10,10 @@ use filter_common::{
 };
 
 use super::{
-    CounterName, defences,
+    CounterName, Owner, defences, feeds,
     limits::{Identity, SCOPES, counts_syns, limits_in, masks},
 };
-use crate::policy::{Action, Limit, Policy, PrefixLengths, Rule, Treatment};
+use crate::policy::{Action, FeedAction, Limit, Policy, PrefixLengths, Rule, Treatment};
 
 /// Ten lines a second can be read as they scroll by.
 const DEBUG_LOG: Rate = Rate::packets(10, 1_000_000_000, 20);
@@ -24,20 +24,20 @@ pub fn fill(
     secret: u64,
     mut outcome: impl FnMut(CounterName) -> Result<Outcome>,
 ) -> Result<()> {
-    let mut outcome = |rule: Option<&Rule>, reason: Reason| {
-        let verdict = match (reason.refuses(), policy.enforces(rule)) {
+    let mut outcome = |owner: Owner, enforces: bool, reason: Reason| {
+        let verdict = match (reason.refuses(), enforces && policy.enforces(None)) {
             (false, _) => Verdict::Passed,
             (true, true) => Verdict::Dropped,
             (true, false) => Verdict::WouldDrop,
         };
-        outcome(CounterName { rule: rule.map(|rule| rule.name.as_str()), reason, verdict })
+        outcome(CounterName { owner, reason, verdict })
     };
 
     // Every slot can count every reason, because a fragment may follow a first fragment that the
     // previous generation decided.
     let mut blank = generation::Rule { decision: Reason::NoRule.into(), ..Zeroable::zeroed() };
     for &reason in Reason::ALL {
-        blank.outcomes[reason as usize] = outcome(None, reason)?;
+        blank.outcomes[reason as usize] = outcome(Owner::Nobody, true, reason)?;
     }
     generation.rules.fill(blank);
 
@@ -53,7 +53,8 @@ pub fn fill(
         let reasons = reasons(rule);
         compiled.decision = Decision::new(slot, reasons[0]);
         for reason in reasons {
-            compiled.outcomes[reason as usize] = outcome(Some(rule), reason)?;
+            compiled.outcomes[reason as usize] =
+                outcome(Owner::Rule(&rule.name), policy.enforces(Some(rule)), reason)?;
         }
         let Some(limiting) = rule.limiting() else { continue };
         let identity = Identity { secret, slot, name: &rule.name, prefix: limiting.source_prefix };
@@ -64,6 +65,13 @@ pub fn fill(
         } else {
             set_limits(compiled, limits_in(limiting, Scope::Source), identity);
         }
+    }
+
+    let slotted = policy.feeds.iter().zip(feeds::first_slot(policy)..);
+    for (feed, slot) in slotted.filter(|it| it.0.action == FeedAction::Block) {
+        generation.rules[usize::from(slot)].outcomes[Reason::BlockList as usize] =
+            outcome(Owner::Feed(&feed.name), !feed.observes(), Reason::BlockList)?;
+        generation.observes_feeds |= u32::from(feed.observes());
     }
 
     defences::fill_shared(generation, policy, secret);

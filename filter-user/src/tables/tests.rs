@@ -142,3 +142,23 @@ fn ascending_additions_stay_searchable_and_seldom_need_a_rebuild() {
         assert!(lists.rebuilds < 10, "{} rebuilds", lists.rebuilds);
     }
 }
+
+/// One class, and from a few ranges in a /16 to thousands, so that every kind of leaf is used.
+#[test]
+fn dense_ipv4_lists_are_searched_right_and_take_few_cells() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for count in [3, 4, 15, 16, 31, 121, 1500] {
+        let mut entry = |until| {
+            let span = Span::prefix(
+                u128::from(random.u32(0x0a01_0000..0x0a02_0000)) << 96,
+                random.u32(30..=32),
+            );
+            (Family::V4, Timed { list: List::Block, span, until })
+        };
+        let mut lists = Lists::new((0..count).map(|_| entry(1)).collect());
+        assert!(lists.cells.len() <= 4 + count / 12, "{count}: {} cells", lists.cells.len());
+        lists.entries.iter().for_each(|&entry| lists.check_around(entry));
+        (0..20).for_each(|_| lists.add(entry(2)));
+        lists.entries.iter().for_each(|&entry| lists.check_around(entry));
+    }
+}

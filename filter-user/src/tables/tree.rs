@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use bytemuck::must_cast;
 use filter_common::{
     address::{Address, Family},
-    lists::{Cell, Class, Directory, INDEX_BITS, Link, MAX_DEPTH, NodeV4, NodeV6, Runs},
+    lists::{Cell, Class, Directory, INDEX_BITS, Link, MAX_DEPTH, NodeV4, NodeV6, Runs, WideRuns},
 };
 
 use super::flatten::{spans, within};
@@ -103,11 +103,21 @@ impl NewCells {
     /// Builds the lowest tree that holds `steps`, with its nodes as full as they can be.
     fn tree(&mut self, family: Family, steps: &[(u128, Link)]) -> Link {
         let Some(height) = height(family, steps.len()).checked_sub(1) else { return steps[0].1 };
-        if let Some(runs) = as_runs(family, steps) {
-            return self.pack(runs);
+        if let Some((class, ranges)) = as_runs(family, steps) {
+            return self.pack(Runs { class, ranges });
+        }
+        if let Some((class, ranges)) = as_runs(family, steps) {
+            return Link::to_wide_runs(self.push(must_cast(WideRuns { class, ranges })));
+        }
+        let mut part_length = fan_out(family).pow(height);
+        if family == Family::V4 && only_class(steps).is_some() {
+            // Parts of this many steps, or fewer, are one cell each.
+            const WIDEST: usize = 2 * 15;
+            part_length =
+                WIDEST * 8_usize.pow(self::height(family, steps.len().div_ceil(WIDEST)).max(1) - 1);
         }
         let (mut children, mut last) = ([Link::UNLISTED; 8], [u128::MAX; 8]);
-        for (i, part) in steps.chunks(fan_out(family).pow(height)).enumerate() {
+        for (i, part) in steps.chunks(part_length).enumerate() {
             children[i] = self.tree(family, part);
             if i > 0 {
                 last[i - 1] = part[0].0 - 1;
@@ -123,22 +133,30 @@ impl NewCells {
     }
 }
 
-/// The steps of one index slot, or of part of it, in the compact form if they fit that.
-fn as_runs(family: Family, steps: &[(u128, Link)]) -> Option<Runs> {
-    if family != Family::V4 || steps.len() > 7 {
+/// The class of all the listed steps, if they have the same.
+fn only_class(steps: &[(u128, Link)]) -> Option<Link> {
+    let mut listed = steps.iter().map(|step| step.1).filter(|&link| link != Link::UNLISTED);
+    listed.next().filter(|&class| listed.all(|link| link == class))
+}
+
+/// The steps of one index slot, or of part of it, as `N` ranges of one class if they fit that.
+fn as_runs<const N: usize>(
+    family: Family,
+    steps: &[(u128, Link)],
+) -> Option<(Link, [[u16; 2]; N])> {
+    if family != Family::V4 || steps.len() > 2 * N + 1 {
         return None;
     }
+    let class = only_class(steps)?;
     // The first step may begin in an earlier slot.
     let start = steps[0].0.max(slot_span(slot_of(steps[1].0)).first);
     let low_half = |number: u128| (number.max(start) >> 96) as u16;
-    let mut listed = spans(steps, u128::MAX).filter(|step| step.1 != Link::UNLISTED).peekable();
-    let &(first, class) = listed.peek()?;
-    let range = |span: Span| [span.first, span.last].map(low_half);
-    let mut ranges = [range(first); 3];
-    for (index, (span, link)) in listed.enumerate() {
-        *ranges.get_mut(index).filter(|_| link == class)? = range(span);
+    let mut ranges = [[0; 2]; N];
+    for (index, (span, _)) in spans(steps, u128::MAX).filter(|step| step.1 == class).enumerate() {
+        let places = ranges.get_mut(index..).filter(|places| !places.is_empty())?;
+        places.fill([span.first, span.last].map(low_half));
     }
-    Some(Runs { class, ranges })
+    Some((class, ranges))
 }
 
 fn fan_out(family: Family) -> usize {

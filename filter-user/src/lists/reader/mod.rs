@@ -25,7 +25,7 @@ use crate::range::AddressRange;
 pub const MAX_FILE_BYTES: u64 = 512_000_000;
 
 /// Keeps the JSON records in which each of these fields has one of its values.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Select(pub BTreeMap<String, Vec<String>>);
 
 #[derive(Debug, Default)]

@@ -1,11 +1,16 @@
 //! The keys of a policy file, as they were written and with their places.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::{
     lists::Label,
-    policy::{Action, Attach, InterfaceName, Mode, Period, PortRange, Protocol, values::OneOrMany},
+    policy::{
+        Action, Attach, FeedAction, InterfaceName, Mode, Percentage, Period, PortRange, Protocol,
+        values::OneOrMany,
+    },
     range::AddressRange,
 };
 
@@ -18,10 +23,11 @@ pub struct PolicyKeys {
     pub mode: Mode,
     pub attach: Attach,
     pub builtin_rules: Option<bool>,
-    pub allow: OneOrMany<AddressRange>,
-    pub block: OneOrMany<AddressRange>,
-    pub proxies: OneOrMany<AddressRange>,
+    pub allow: Key<OneOrMany<Member>>,
+    pub block: Key<OneOrMany<Member>>,
+    pub proxies: Key<OneOrMany<Member>>,
     pub rule: Vec<Spanned<RuleKeys>>,
+    pub feed: Vec<Spanned<FeedKeys>>,
     pub budgets: BudgetKeys,
     pub tables: TableKeys,
 }
@@ -33,8 +39,8 @@ pub struct RuleKeys {
     pub protocol: Option<Protocol>,
     pub ports: Key<OneOrMany<PortRange>>,
     pub source_ports: Key<OneOrMany<PortRange>>,
-    pub from: Key<OneOrMany<AddressRange>>,
-    pub to: Key<OneOrMany<AddressRange>>,
+    pub from: Key<OneOrMany<Member>>,
+    pub to: Key<OneOrMany<Member>>,
     pub mode: Key<Mode>,
     pub action: Key<Action>,
     pub per_source: Key<LimitKeys>,
@@ -117,4 +123,61 @@ pub struct TableKeys {
     pub proven_sources: Key<u32>,
     pub challenges: Key<u32>,
     pub bans: Key<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [[feed]] section")]
+pub struct FeedKeys {
+    pub name: Key<Label<64>>,
+    pub action: Option<FeedAction>,
+    pub url: Key<String>,
+    pub file: Key<String>,
+    #[serde(default)]
+    pub select: BTreeMap<String, OneOrMany<Text>>,
+    pub refresh: Key<Period>,
+    pub mode: Key<Mode>,
+    pub include_private: Key<bool>,
+    pub max_coverage: Option<Percentage>,
+    pub max_change: Key<u32>,
+}
+
+/// A string, or a number or a boolean as it is spelled.
+pub struct Text(pub String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        crate::text::spelling(from, "text, a whole number or a boolean")
+    }
+}
+
+impl std::str::FromStr for Text {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// One item in a list of addresses.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Member {
+    Range(AddressRange),
+    Feed(String),
+}
+
+impl std::str::FromStr for Member {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().strip_prefix('@') {
+            Some(name) => Ok(Self::Feed(name.to_owned())),
+            None => text.parse().map(Self::Range),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Member {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        crate::text::spelling(from, "an address, a prefix, a range or a feed's @name, in quotes")
+    }
 }

@@ -157,12 +157,13 @@ impl Reader<'_> {
     ) -> Result<PrefixLengths> {
         let Some(keys) = keys else { return Ok(usual) };
         let PrefixKeys { ipv4, ipv6 } = *keys.get_ref();
-        match (ipv4.unwrap_or(usual.ipv4), ipv6.unwrap_or(usual.ipv6)) {
-            (ipv4 @ 1..=32, ipv6 @ 1..=128) => Ok(PrefixLengths { ipv4, ipv6 }),
-            _ => {
-                let message = "use 1 to 32 for ipv4, and 1 to 128 for ipv6";
-                Err(self.error(&keys.span(), &format!("rule.{key}"), message))
-            }
+        if let (ipv4 @ 1..=32, ipv6 @ 1..=128) =
+            (ipv4.unwrap_or(usual.ipv4), ipv6.unwrap_or(usual.ipv6))
+        {
+            Ok(PrefixLengths { ipv4, ipv6 })
+        } else {
+            let message = "use 1 to 32 for ipv4, and 1 to 128 for ipv6";
+            Err(self.error(&keys.span(), &format!("rule.{key}"), message))
         }
     }
 

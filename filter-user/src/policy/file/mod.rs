@@ -1,5 +1,6 @@
 //! From a policy file to a [`Policy`], with errors that name the file, line, key and remedy.
 
+mod feeds;
 mod keys;
 mod limiting;
 mod sizes;
@@ -15,21 +16,23 @@ use serde_path_to_error::Segment;
 use toml::Spanned;
 
 use self::keys::{Key, LimitText, PolicyKeys, RuleKeys};
-use super::{Checked, Limit, Mode, Policy, Protocol, Rule, Source, Unit, lint, values::OneOrMany};
+use super::{
+    Checked, FeedAction, Limit, Mode, Policy, Protocol, Rule, Source, Unit, lint, values::OneOrMany,
+};
 use crate::{
     range::AddressSet,
     text::{printable, quoted},
 };
 
 const BUILTIN: &str = include_str!("../builtin.toml");
-/// The built-in rules come on top.
+/// A feed takes a rule's place in the kernel. The built-in rules come on top.
 const MAX_RULES: usize = 2000;
 const _: () = assert!(MAX_RULES + 32 <= RULE_SLOTS - FIRST_RULE as usize);
 
 pub fn parse(source: &Source, tick: Duration) -> Result<Checked> {
     let builtin = Source { name: "built-in".to_owned(), text: BUILTIN.to_owned() };
-    let builtin = Reader { source: &builtin, tick, warnings: Vec::new() }.policy(None)?;
-    let mut reader = Reader { source, tick, warnings: Vec::new() };
+    let builtin = Reader::new(&builtin, tick).policy(None)?;
+    let mut reader = Reader::new(source, tick);
     let policy = reader.policy(Some(&builtin))?;
     Ok(Checked { policy, warnings: reader.warnings })
 }
@@ -38,25 +41,46 @@ struct Reader<'a> {
     source: &'a Source,
     tick: Duration,
     warnings: Vec<String>,
+    feed_names: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(source: &'a Source, tick: Duration) -> Self {
+        Self { source, tick, warnings: Vec::new(), feed_names: Vec::new() }
+    }
 }
 
 #[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
 impl Reader<'_> {
     fn policy(&mut self, builtin: Option<&Policy>) -> Result<Policy> {
         let keys = self.keys()?;
-        let (allow, block) = (sorted(keys.allow.0), sorted(keys.block.0));
+        let feed_places: Vec<_> = keys.feed.iter().map(Spanned::span).collect();
+        let feeds = self.feeds(keys.feed)?;
+        let (allow, block) = (self.ranges("allow", keys.allow)?, self.ranges("block", keys.block)?);
         let appended = match builtin {
             Some(builtin) if keys.builtin_rules != Some(false) => &builtin.rules[..],
             _ => &[],
         };
         let places: Vec<_> = keys.rule.iter().map(Spanned::span).collect();
         let mut rules = self.rules(keys.rule, appended, keys.mode)?;
-        let proxies = sorted(keys.proxies.0);
-        let is_proxy = AddressSet::new(&proxies);
-        let decided = allow.iter().chain(block.iter().filter(|&&it| !is_proxy.overlaps(it)));
+        let proxies = self.addresses("proxies", keys.proxies)?;
+        let listed_proxies = AddressSet::new(&proxies.ranges);
+        let may_be_proxy = |range| !proxies.feeds.is_empty() || listed_proxies.overlaps(range);
+        let decided = allow.iter().chain(block.iter().filter(|&&it| !may_be_proxy(it)));
         for (index, cause) in lint::unreachable_rules(&rules, &AddressSet::new(decided)) {
             let key = format!("rule {}", quoted(&rules[index].name));
             self.warn(&places[index], &key, format!("it can never match: {cause}"));
+        }
+        let users = rules.iter().flat_map(|rule| [&rule.from, &rule.to]).chain([&proxies]);
+        let used: HashSet<_> = users.flat_map(|it| &it.feeds).collect();
+        for (feed, place) in feeds.iter().zip(&feed_places) {
+            if feed.action == FeedAction::Match && !used.contains(&feed.name) {
+                let message = format!(
+                    "nothing uses it; name it as \"@{}\" in `from`, `to` or `proxies`",
+                    feed.name
+                );
+                self.warn(place, &format!("feed {}", quoted(&feed.name)), message);
+            }
         }
         rules.extend_from_slice(appended);
 
@@ -69,6 +93,8 @@ impl Reader<'_> {
             block,
             proxies,
             rules,
+            feeds,
+            spared: Vec::new(),
             budgets: self.budgets(keys.budgets, builtin.map(|it| it.budgets))?,
             tables: self.tables(keys.tables, builtin.map(|it| it.tables))?,
         })
@@ -92,8 +118,8 @@ impl Reader<'_> {
             });
             let key = keys.collect::<Vec<_>>().join(".");
             let message = match error.inner().message() {
-                "invalid type: map, expected a sequence" if key == "rule" => {
-                    "write [[rule]], with two brackets".to_owned()
+                "invalid type: map, expected a sequence" if key == "rule" || key == "feed" => {
+                    format!("write [[{key}]], with two brackets")
                 }
                 other => other.replace("unknown field", "unknown key"),
             };
@@ -147,9 +173,9 @@ impl Reader<'_> {
             let rule = self.rule(text, keys, &place)?;
             narrow += usize::from(rule.is_narrow());
             rules.push(rule);
-            if rules.len() > MAX_RULES || narrow > NARROW_RULES {
+            if rules.len() + self.feed_names.len() > MAX_RULES || narrow > NARROW_RULES {
                 let message = format!(
-                    "too many rules: the most is {MAX_RULES}, of which {NARROW_RULES} may have \
+                    "too many rules: the most is {MAX_RULES} with the feeds, of which {NARROW_RULES} may have \
                      `from`, `to` or `source-ports`; merge some"
                 );
                 return Err(self.error(&place, "rule", message));
@@ -171,25 +197,26 @@ impl Reader<'_> {
             }
         }
         let treatment = self.treatment(name, &keys, place)?;
+        let ports = |list: Key<_>| sorted(list.map_or(OneOrMany::default(), Spanned::into_inner).0);
         Ok(Rule {
             name: name.to_owned(),
             protocol,
-            ports: self.condition("rule.ports", keys.ports)?,
-            source_ports: self.condition("rule.source-ports", keys.source_ports)?,
-            from: self.condition("rule.from", keys.from)?,
-            to: self.condition("rule.to", keys.to)?,
+            ports: ports(self.condition("rule.ports", keys.ports)?),
+            source_ports: ports(self.condition("rule.source-ports", keys.source_ports)?),
+            from: self.addresses("rule.from", self.condition("rule.from", keys.from)?)?,
+            to: self.addresses("rule.to", self.condition("rule.to", keys.to)?)?,
             mode: keys.mode.map(Spanned::into_inner).unwrap_or_default(),
             treatment,
         })
     }
 
-    fn condition<T: Ord>(&self, key: &str, list: Key<OneOrMany<T>>) -> Result<Vec<T>> {
+    fn condition<T>(&self, key: &str, list: Key<OneOrMany<T>>) -> Result<Key<OneOrMany<T>>> {
         match list {
             Some(list) if list.get_ref().0.is_empty() => {
                 let message = "an empty list would match nothing; remove the key to match anything";
                 Err(self.error(&list.span(), key, message))
             }
-            list => Ok(sorted(list.map(Spanned::into_inner).unwrap_or_default().0)),
+            list => Ok(list),
         }
     }
 

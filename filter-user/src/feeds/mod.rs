@@ -1,0 +1,84 @@
+//! Gets a feed's addresses from its file or its URL, and decides whether they can be trusted.
+
+mod courier;
+mod download;
+mod file;
+mod vet;
+
+use std::{sync::Arc, time::SystemTime};
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::{
+    courier::{Courier, Delivery},
+    file::{read_file, signature},
+    vet::{private_ranges, vet},
+};
+use crate::{
+    lists::{Contents, reader},
+    policy::{Feed, Origin, Policy},
+    text::{counted, quoted},
+};
+
+/// One version of a feed.
+#[derive(Clone, Debug)]
+pub struct Edition {
+    pub contents: Arc<Contents>,
+    pub facts: Facts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Facts {
+    pub entries: u32,
+    pub skipped: u32,
+    /// When the origin last had this version.
+    pub checked_at: SystemTime,
+    pub version: Version,
+}
+
+/// What the origin calls a version, so that it can be asked whether there is a newer one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    /// A server's entity tag, or a file's [`signature`].
+    pub tag: Option<String>,
+    pub last_modified: Option<String>,
+}
+
+impl Edition {
+    fn parse(feed: &Feed, text: String, version: Version) -> Result<Self> {
+        let reading = reader::read(&text, &feed.select)?;
+        drop(text);
+        feed.action.list().map_or(Ok(()), |list| reading.check_suits(list))?;
+        if let Some(first) = reading.bad_lines.first() {
+            ensure!(
+                reading.skipped <= reading.ranges.len(),
+                "it has {} and only {}, so it is not taken for a list; line {}: {}",
+                counted(reading.skipped, "bad line", "bad lines"),
+                counted(reading.ranges.len(), "entry", "entries"),
+                first.line,
+                first.error
+            );
+        }
+        let (entries, skipped) = (reading.ranges.len() as u32, reading.skipped as u32);
+        Ok(Self {
+            contents: Arc::new(Contents::new(&reading.ranges)),
+            facts: Facts { entries, skipped, checked_at: SystemTime::now(), version },
+        })
+    }
+}
+
+/// Fills in the feeds that come from files, for a command that runs without the agent. Returns a
+/// warning for each that fails.
+pub fn load_files(policy: &mut Policy) -> Vec<String> {
+    let files = policy.feeds.iter_mut().filter(|feed| matches!(feed.origin, Origin::File(_)));
+    let load = |feed: &mut Feed| {
+        let edition = read_file(feed)?;
+        vet(feed, &edition.contents, None)?;
+        feed.contents = edition.contents;
+        anyhow::Ok(())
+    };
+    let failures = files.filter_map(|feed| {
+        load(feed).with_context(|| format!("feed {}", quoted(&feed.name))).err()
+    });
+    failures.map(|error| format!("{error:#}")).collect()
+}

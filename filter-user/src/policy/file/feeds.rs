@@ -1,0 +1,186 @@
+//! `[[feed]]`, and the `@name`s that refer to one.
+
+use std::{
+    ops::Range,
+    path::{self, Path},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use toml::Spanned;
+use url::{Host, Url};
+
+use super::{
+    Reader,
+    keys::{FeedKeys, Key, Member},
+    sorted,
+};
+use crate::{
+    lists::reader::Select,
+    policy::{
+        Addresses, Feed, FeedAction, MAX_FEEDS, Origin, Percentage, Period, values::OneOrMany,
+    },
+    range::AddressRange,
+    text::quoted,
+};
+
+const REFRESH: Period = Period(Duration::from_hours(12));
+/// More than any reputation list has, and less than a stray /2.
+const MAX_COVERAGE: Percentage = Percentage(20);
+const MAX_CHANGE: u32 = 10;
+
+#[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
+impl Reader<'_> {
+    pub(super) fn feeds(&mut self, all: Vec<Spanned<FeedKeys>>) -> Result<Vec<Feed>> {
+        let mut feeds = Vec::new();
+        for keys in all {
+            let place = keys.span();
+            let feed = self.feed(keys.into_inner(), &place)?;
+            if self.feed_names.contains(&feed.name) {
+                let message = format!("{} is used twice; rename one", quoted(&feed.name));
+                return Err(self.error(&place, "feed.name", message));
+            }
+            if feeds.len() == MAX_FEEDS {
+                let message = format!("too many feeds: the most is {MAX_FEEDS}; merge some");
+                return Err(self.error(&place, "feed", message));
+            }
+            self.feed_names.push(feed.name.clone());
+            feeds.push(feed);
+        }
+        Ok(feeds)
+    }
+
+    fn feed(&self, keys: FeedKeys, place: &Range<usize>) -> Result<Feed> {
+        let Some(name) = &keys.name else {
+            return Err(self.error(
+                place,
+                "feed.name",
+                "every feed needs a name; add one like name = \"drop\"",
+            ));
+        };
+        if name.get_ref().as_str().starts_with('@') {
+            return Err(self.error(
+                &name.span(),
+                "feed.name",
+                "leave the @ out here; it is for using the feed",
+            ));
+        }
+        let Some(action) = keys.action else {
+            let message =
+                "say what to do with its addresses: action = \"block\", \"allow\" or \"match\"";
+            return Err(self.error(place, "feed.action", message));
+        };
+        let blocks = action == FeedAction::Block;
+        for (key, place) in [
+            ("feed.mode", keys.mode.as_ref().map(Spanned::span)),
+            ("feed.include-private", keys.include_private.as_ref().map(Spanned::span)),
+        ] {
+            if let Some(place) = place.filter(|_| !blocks) {
+                return Err(self.error(
+                    &place,
+                    key,
+                    "it has an effect only with action = \"block\"; remove it",
+                ));
+            }
+        }
+        if let Some(refresh) =
+            keys.refresh.as_ref().filter(|it| it.get_ref().0 < Duration::from_secs(1))
+        {
+            return Err(self.error(&refresh.span(), "feed.refresh", "use 1s or more"));
+        }
+        if let Some(factor) = keys.max_change.as_ref().filter(|it| *it.get_ref() < 2) {
+            return Err(self.error(&factor.span(), "feed.max-change", "use a factor of 2 or more"));
+        }
+        let values =
+            |values: OneOrMany<super::keys::Text>| values.0.into_iter().map(|it| it.0).collect();
+        Ok(Feed {
+            name: name.get_ref().as_str().to_owned(),
+            action,
+            origin: self.origin(&keys.url, &keys.file, place)?,
+            refresh: keys.refresh.map_or(REFRESH, Spanned::into_inner),
+            max_coverage: keys.max_coverage.unwrap_or(MAX_COVERAGE),
+            max_change: keys.max_change.map_or(MAX_CHANGE, Spanned::into_inner),
+            mode: blocks.then(|| keys.mode.map(Spanned::into_inner).unwrap_or_default()),
+            include_private: blocks.then(|| keys.include_private.is_some_and(Spanned::into_inner)),
+            select: Select(
+                keys.select.into_iter().map(|(field, it)| (field, values(it))).collect(),
+            ),
+            contents: Arc::default(),
+        })
+    }
+
+    fn origin(
+        &self,
+        url: &Key<String>,
+        file: &Key<String>,
+        place: &Range<usize>,
+    ) -> Result<Origin> {
+        match (url, file) {
+            (Some(text), None) => {
+                let refuse = |why: String| self.error(&text.span(), "feed.url", why);
+                let url = Url::parse(text.get_ref().trim()).map_err(|error| {
+                    refuse(format!("{error}; write it like \"https://example.com/list.txt\""))
+                })?;
+                let is_local = match url.host() {
+                    Some(Host::Domain(name)) => name == "localhost",
+                    Some(Host::Ipv4(address)) => address.is_loopback(),
+                    Some(Host::Ipv6(address)) => address.is_loopback(),
+                    None => false,
+                };
+                if url.scheme() == "https" || (url.scheme() == "http" && is_local) {
+                    return Ok(Origin::Url(url));
+                }
+                Err(refuse(
+                    "anyone on the way could change the list; use https://, or `file`".to_owned(),
+                ))
+            }
+            (None, Some(file)) => {
+                let beside = Path::new(&self.source.name).with_file_name("");
+                let path = path::absolute(beside.join(file.get_ref()));
+                path.map(Origin::File).map_err(|error| self.error(&file.span(), "feed.file", error))
+            }
+            _ => Err(self.error(place, "feed", "give it either a `url` or a `file`")),
+        }
+    }
+
+    pub(super) fn addresses(
+        &self,
+        key: &str,
+        members: Key<OneOrMany<Member>>,
+    ) -> Result<Addresses> {
+        let Some(members) = members else { return Ok(Addresses::default()) };
+        let (place, mut all) = (members.span(), Addresses::default());
+        for member in sorted(members.into_inner().0) {
+            match member {
+                Member::Range(range) => all.ranges.push(range),
+                Member::Feed(name) if self.feed_names.contains(&name) => all.feeds.push(name),
+                Member::Feed(name) => {
+                    let message = format!(
+                        "no feed is called {}; add a [[feed]] with that name",
+                        quoted(&name)
+                    );
+                    return Err(self.error(&place, key, message));
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// For `allow` and `block`, to which a feed adds by its own action.
+    pub(super) fn ranges(
+        &self,
+        key: &str,
+        members: Key<OneOrMany<Member>>,
+    ) -> Result<Vec<AddressRange>> {
+        let place = members.as_ref().map(Spanned::span).unwrap_or_default();
+        let Addresses { ranges, feeds } = self.addresses(key, members)?;
+        match feeds.first() {
+            None => Ok(ranges),
+            Some(name) => {
+                let message = format!("remove `@{name}`, and give that feed action = \"{key}\"");
+                Err(self.error(&place, key, message))
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The last good copy of each feed, for a host that starts while its origin cannot be reached.
+
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use anyhow::Result;
+
+use super::{Store, entries::millis};
+use crate::{
+    feeds::{Edition, Facts, Version},
+    lists::Contents,
+};
+
+impl Store {
+    pub fn feed(&self, key: &str) -> Result<Option<Edition>> {
+        self.read(|db| {
+            let mut query = db.prepare(
+                "SELECT entries, skipped, checked_at, tag, last_modified, ipv4, ipv6
+                 FROM feeds JOIN feed_contents USING (key) WHERE key = ?",
+            )?;
+            let mut rows = query.query([key])?;
+            let Some(row) = rows.next()? else { return Ok(None) };
+            let facts = Facts {
+                entries: row.get(0)?,
+                skipped: row.get(1)?,
+                checked_at: UNIX_EPOCH
+                    + Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()),
+                version: Version { tag: row.get(3)?, last_modified: row.get(4)? },
+            };
+            let contents =
+                Contents::from_bytes(row.get_ref(5)?.as_blob()?, row.get_ref(6)?.as_blob()?)?;
+            Ok(Some(Edition { contents: Arc::new(contents), facts }))
+        })
+    }
+
+    /// Without `contents`, those that are stored stay.
+    pub fn save_feed(
+        &mut self,
+        key: &str,
+        facts: &Facts,
+        contents: Option<&Contents>,
+    ) -> Result<()> {
+        let Facts { entries, skipped, checked_at, version: Version { tag, last_modified } } = facts;
+        self.write(|db| {
+            let row = (key, entries, skipped, millis(*checked_at), tag, last_modified);
+            db.execute("REPLACE INTO feeds VALUES (?, ?, ?, ?, ?, ?)", row)?;
+            if let Some([ipv4, ipv6]) = contents.map(Contents::to_bytes) {
+                db.execute("REPLACE INTO feed_contents VALUES (?, ?, ?)", (key, ipv4, ipv6))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Writes nothing if there are no others.
+    pub fn keep_only_feeds(&mut self, keys: &[String]) -> Result<()> {
+        let mut others: Vec<String> = self.read(|db| {
+            Ok(db
+                .prepare("SELECT key FROM feeds")?
+                .query_map([], |row| row.get(0))?
+                .collect::<Result<_, _>>()?)
+        })?;
+        others.retain(|key| !keys.contains(key));
+        others.iter().try_for_each(|key| {
+            self.write(|db| {
+                db.execute("DELETE FROM feeds WHERE key = ?", [key])?;
+                db.execute("DELETE FROM feed_contents WHERE key = ?", [key])?;
+                Ok(())
+            })
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! Feeds from URLs, with nginx as the publisher.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    process::{Child, Command},
+};
+
+use rig::{
+    Agent, Home, Network, eventually,
+    traffic::{Background, Echo},
+};
+
+use crate::{
+    ECHO,
+    feeds::{assert_heard, feed, first_feed, list},
+};
+
+/// Serves the home's files on the server's loopback, with a certificate of its own.
+struct Publisher(Child);
+
+impl Publisher {
+    fn make_certificate(network: &Network, home: &Home) {
+        network.server.sh(&format!(
+            "cd {}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -keyout key.pem \
+             -out cert.pem -subj /CN=publisher -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+            home.path().display()
+        ));
+    }
+
+    fn start(network: &Network, home: &Home) -> Self {
+        home.write(
+            "nginx.conf",
+            "daemon off; master_process off; user root; pid pid; error_log /dev/null crit; events {}
+             http {
+                 log_format short $status; access_log requests short;
+                 server {
+                     listen 443 ssl; listen 80; ssl_certificate cert.pem; ssl_certificate_key key.pem; root .;
+                     location = /downgrade { return 302 http://127.0.0.1/list.txt; }
+                 }
+             }",
+        );
+        let mut nginx = Command::new("nginx");
+        let publisher = Self(network.server.spawn(nginx.arg("-p").arg(home.path()).args([
+            "-c",
+            "nginx.conf",
+            "-e",
+            "/dev/null",
+        ])));
+        eventually("nginx listens", || {
+            network.server.run(|| TcpStream::connect("127.0.0.1:443").is_ok())
+        });
+        publisher
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Starts an agent that trusts only the publisher, and goes through no proxy but the given one.
+fn start(home: &Home, proxy: Option<&str>) -> Agent {
+    let mut run = home.command("run eth0 --policy policy.toml");
+    run.env_clear()
+        .env("FLOODWALL_HOME", home.path())
+        .env("SSL_CERT_FILE", home.path().join("cert.pem"));
+    home.start_with(run.envs(proxy.map(|proxy| ("http_proxy", proxy))))
+}
+
+fn from_url(action: &str, url: &str) -> String {
+    feed("remote", &format!("action = \"{action}\"\nurl = \"{url}\""))
+}
+
+#[test]
+fn a_download_applies_is_asked_for_conditionally_and_protects_a_host_that_boots_offline() {
+    let network = Network::default();
+    let _server = Echo::new(&network.server, ECHO);
+    let policy =
+        from_url("block", "https://user:secret@127.0.0.1/list.txt?key=secret") + "refresh = \"1s\"";
+    let home = Home::new(&network.server, &policy);
+    Publisher::make_certificate(&network, &home);
+    let publisher = Publisher::start(&network, &home);
+    home.write("list.txt", &list([2]));
+    let agent = start(&home, None);
+    let requests = || fs::read_to_string(home.path().join("requests")).unwrap();
+    eventually("it is asked for again", || requests().contains("304"));
+    assert_eq!(requests().matches("200").count(), 1);
+    assert_heard(&network, [false, true, true]);
+
+    home.write("list.txt", &list([3, 9]));
+    eventually("the new version applies", || first_feed(&home)["entries"] == 4);
+    fs::remove_file(home.path().join("list.txt")).unwrap();
+    home.try_cli("feed refresh").fails_with("404");
+
+    drop((publisher, agent));
+    home.cli("detach");
+    let agent = start(&home, None);
+    home.cli("status");
+    assert_heard(&network, [true, false, true]);
+    let shown = home.try_cli("feed refresh").fails_with("refused").stderr
+        + &home.cli("feed list").stdout
+        + &agent.log();
+    assert!(!shown.contains("secret"), "{shown}");
+    assert!(first_feed(&home)["age_seconds"].is_u64());
+}
+
+#[test]
+fn the_agent_is_not_ready_without_a_feed_that_lets_traffic_in_and_keeps_trying() {
+    let network = Network::default();
+    let home = Home::new(&network.server, &from_url("block", "https://127.0.0.1/list.txt"));
+    Publisher::make_certificate(&network, &home);
+    let _agent = start(&home, None);
+    home.cli("status").says("feed `remote` is not in force");
+    home.write_policy(&from_url("allow", "https://127.0.0.1/list.txt"));
+    home.cli("reload");
+    home.try_cli("status").fails_with("feed `remote` is not in force");
+
+    home.write("list.txt", &list([2]));
+    let _publisher = Publisher::start(&network, &home);
+    eventually("the agent is ready", || home.try_cli("status").code == Some(0));
+}
+
+#[test]
+fn an_unknown_certificate_and_a_redirect_to_plain_http_are_refused() {
+    let network = Network::default();
+    let home = Home::new(&network.server, &from_url("block", "https://127.0.0.1/downgrade"));
+    home.write("list.txt", &list([2]));
+    Publisher::make_certificate(&network, &home);
+    let _publisher = Publisher::start(&network, &home);
+    let _agent = start(&home, None);
+    home.try_cli("feed refresh").fails_with("redirect");
+
+    Publisher::make_certificate(&network, &home);
+    home.write_policy(&from_url("block", "https://127.0.0.1/list.txt"));
+    home.cli("reload");
+    home.try_cli("feed refresh").fails_with("certificate");
+    assert_eq!(first_feed(&home)["in_force"], false);
+}
+
+/// nginx cannot be made to break off like this.
+#[test]
+fn a_download_through_the_systems_proxy_that_is_cut_short_or_too_large_is_refused() {
+    let network = Network::default();
+    let home = Home::new(&network.server, &from_url("block", "http://127.0.0.1:9/list.txt"));
+    Publisher::make_certificate(&network, &home);
+    let listener = network.server.run(|| TcpListener::bind("127.0.0.1:3128").unwrap());
+    socket2::SockRef::from(&listener).set_read_timeout(Some(rig::traffic::SILENCE)).unwrap();
+    let announced = home.path().join("announced");
+    let _proxy = Background::repeat(move |_| {
+        if let Ok((mut stream, _)) = listener.accept() {
+            let _ = stream.read(&mut [0; 4096]);
+            let length = fs::read_to_string(&announced).unwrap();
+            let _ =
+                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n192.0.2.1\n");
+        }
+    });
+    home.write("announced", "10");
+    let _agent = start(&home, Some("http://127.0.0.1:3128"));
+    home.cli("feed refresh");
+    for (length, error) in [("500", "cut short"), ("600000000", "larger than 512 MB")] {
+        home.write("announced", length);
+        home.try_cli("feed refresh").fails_with(error);
+        assert_eq!(first_feed(&home)["entries"], 1);
+    }
+}
