@@ -22,8 +22,7 @@ use crate::{
 };
 
 const SIZES: [usize; 2] = [100_000, 1_000_000];
-const FEED: &str =
-    "[[feed]]\nname = \"big\"\naction = \"block\"\nfile = \"feed.txt\"\nmax-change = 1000000000\n";
+const FEED: &str = "[[feed]]\nname = \"big\"\naction = \"block\"\nfile = \"feed.txt\"\n";
 /// Loading takes seconds, so it gets fewer rounds than a packet does.
 const MOST_ROUNDS: usize = 3;
 

@@ -112,8 +112,10 @@ fn a_missing_file_refuses_a_reload_and_keeps_a_starting_agent_unready_until_it_c
 
     let _agent = home.start();
     home.try_cli("status").fails_with("feed `one` is not in force");
-    home.write("one.txt", &list([2]));
+    home.write("one.txt", "");
     eventually("the agent is ready", || home.try_cli("status").code == Some(0));
+    home.write("one.txt", "32.0.0.0/6");
+    home.cli("feed refresh");
 }
 
 #[test]

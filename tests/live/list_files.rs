@@ -105,3 +105,21 @@ fn only_a_long_import_on_a_terminal_shows_progress() {
     assert_eq!(on_terminal("block import short"), "");
     assert_eq!(home.cli("block import long").stderr, "");
 }
+
+#[test]
+fn a_large_import_joins_other_entries_whether_or_not_it_fills_its_tag() {
+    let network = rig::Network::default();
+    let _server = rig::traffic::Echo::new(&network.server, crate::ECHO);
+    let home = rig::Home::new(&network.server, "");
+    let _agent = home.start();
+    let import = |n: u32, options: &str| {
+        home.write("big.txt", &crate::feeds::list((n * 1000..n * 1000 + 999).chain([n, n])));
+        home.json(&format!("block import big.txt --tag big {options}"))["changed"].clone()
+    };
+    home.cli(&format!("block add {}", crate::both(4)));
+    assert_eq!([import(2, ""), import(2, "")], [true, false]);
+    import(3, "");
+    crate::feeds::assert_heard(&network, [false; 3]);
+    import(3, "--replace");
+    crate::feeds::assert_heard(&network, [true, false, false]);
+}

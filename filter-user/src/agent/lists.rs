@@ -9,15 +9,28 @@ use log::info;
 use super::{Agent, guard};
 use crate::{
     control::{Addition, Change, Entries, Removal, ShownEntry},
-    lists::{Entry, List},
+    kernel::EntrySource,
+    lists::{Entry, List, Listed},
     policy::{Feed, FeedAction, Policy},
     range::{AddressRange, AddressSet},
-    store::NewEntries,
+    store::{Added, NewEntries, Store},
     text::{counted, quoted},
 };
 
 /// The most ranges that an answer speaks of one by one.
 const MAX_NAMED: usize = 10;
+
+/// The database's entries. Reading a large import back would take as long as storing it did.
+struct Stored<'a> {
+    store: &'a Store,
+    known: Option<&'a NewEntries<'a>>,
+}
+
+impl EntrySource for Stored<'_> {
+    fn overlapping(&self, range: AddressRange, visit: &mut dyn FnMut(Listed)) -> Result<()> {
+        self.store.overlapping(range, self.known, visit)
+    }
+}
 
 impl Agent {
     pub(super) fn add(&mut self, request: &Addition) -> Result<Change> {
@@ -47,8 +60,8 @@ impl Agent {
         }
 
         let new = NewEntries { list, ranges, tag, comment: comment.as_ref(), expires_at };
-        let changed = self.database.get_mut()?.add(&new, replace)?;
-        self.put_in_force(&changed)?;
+        let Added { changed, fills_tag } = self.database.get_mut()?.add(&new, replace)?;
+        self.put_in_force(&changed, fills_tag.then_some(&new))?;
 
         let verb = if list == List::Block { "blocked" } else { "allowed" };
         let summary = match (changed.is_empty(), lifetime) {
@@ -74,7 +87,7 @@ impl Agent {
             )?;
         }
         let removed = self.database.get_mut()?.remove(list, ranges, tag)?;
-        self.put_in_force(&removed)?;
+        self.put_in_force(&removed, None)?;
 
         let summary = if removed.is_empty() {
             format!(
@@ -138,8 +151,9 @@ impl Agent {
         Ok(entries)
     }
 
-    fn put_in_force(&mut self, changed: &[AddressRange]) -> Result<()> {
-        let (policy, database) = (&self.active.policy, &self.database);
+    fn put_in_force(&mut self, changed: &[AddressRange], known: Option<&NewEntries>) -> Result<()> {
+        let (policy, database) =
+            (&self.active.policy, &Stored { store: self.database.get()?, known });
         let result = match self.lists_behind.take() {
             Some(_) => self.filter.publish(policy, database),
             None => self.filter.update(policy, database, changed),
@@ -156,7 +170,7 @@ impl Agent {
         let mut allows = self.active.policy.allow.clone();
         let everything = Family::ALL.map(AddressRange::all);
         for &range in if blocks.len() <= MAX_NAMED { blocks } else { &everything } {
-            self.database.get()?.overlapping(range, |it| {
+            self.database.get()?.overlapping(range, None, |it| {
                 allows.extend((it.list == List::Allow).then_some(it.range));
             })?;
         }

@@ -81,7 +81,7 @@ impl Database {
 
 impl EntrySource for Database {
     fn overlapping(&self, range: AddressRange, visit: &mut dyn FnMut(Listed)) -> Result<()> {
-        self.get()?.overlapping(range, visit)
+        self.get()?.overlapping(range, None, visit)
     }
 }
 

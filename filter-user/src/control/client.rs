@@ -59,7 +59,7 @@ fn exchange<T: DeserializeOwned>(
 ) -> io::Result<T> {
     stream.set_read_timeout(Some(patience))?;
     stream.set_write_timeout(Some(patience))?;
-    let mut writer = BufWriter::new(stream);
+    let mut writer = BufWriter::with_capacity(1 << 16, stream);
     let sent = serde_json::to_writer(&mut writer, request).map_err(io::Error::from);
     match sent.and_then(|()| writer.write_all(b"\n")).and_then(|()| writer.flush()) {
         // An agent that refuses a request early has still said why.

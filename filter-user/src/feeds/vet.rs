@@ -11,7 +11,9 @@ use crate::{
 
 /// `previous` is the version in force, if it should be compared.
 pub fn vet(feed: &Feed, new: &Contents, previous: Option<&Contents>) -> Result<()> {
-    if new.is_empty() && previous.is_some_and(|it| !it.is_empty()) {
+    // After an empty version, the next is as good as the first.
+    let previous = previous.filter(|it| !it.is_empty());
+    if new.is_empty() && previous.is_some() {
         bail!("it has turned empty; if that is meant, refresh it with --force");
     }
     // Smaller changes than these do too little harm to be worth a stale list.

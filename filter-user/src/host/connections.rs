@@ -3,9 +3,10 @@
 use std::{
     collections::HashSet,
     net::{IpAddr, SocketAddr},
+    thread,
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use filter_common::protocol::{TCP, UDP};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_netfilter::{
@@ -47,7 +48,11 @@ fn both_families<T>(v4: ProcResult<Vec<T>>, v6: ProcResult<Vec<T>>) -> Result<Ve
 }
 
 pub(super) fn tcp_sockets() -> Result<Vec<TcpNetEntry>> {
-    both_families(net::tcp(), net::tcp6())
+    // Each walks the kernel's whole table, which takes longer than the rest of a `block add`.
+    thread::scope(|scope| {
+        let v6 = scope.spawn(net::tcp6);
+        both_families(net::tcp(), v6.join().map_err(|_| anyhow!("cannot read the TCP sockets"))?)
+    })
 }
 
 fn udp_sockets() -> Result<Vec<UdpNetEntry>> {

@@ -26,16 +26,33 @@ pub struct NewEntries<'a> {
     pub expires_at: Option<SystemTime>,
 }
 
+#[derive(Debug)]
+pub struct Added {
+    /// Nothing changed outside these.
+    pub changed: Vec<AddressRange>,
+    /// True if the tag is known to have no entries on that list but the new ones.
+    pub fills_tag: bool,
+}
+
+/// The rows in one statement.
+const BATCH: usize = 256;
 const LISTED_COLUMNS: &str = "list, first, last, expires_at";
 const LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 
 impl Store {
     /// Adds or renews entries. With `replace`, the tag's other entries on that list go.
-    /// Returns the ranges that changed.
-    pub fn add(&mut self, new: &NewEntries, replace: bool) -> Result<Vec<AddressRange>> {
+    pub fn add(&mut self, new: &NewEntries, replace: bool) -> Result<Added> {
         // In the key's order, each insert lands beside the one before.
         let mut ranges = new.ranges.to_vec();
-        ranges.sort_unstable_by_key(|&range| (range.family(), width(range), range));
+        ranges.sort_by_cached_key(|&range| {
+            (range.family(), width(range) as u8, (range.span().first >> 64) as u64)
+        });
+        // IPv6 addresses may differ only further down.
+        let is_tie = |&a: &AddressRange, &b: &AddressRange| {
+            (a.family(), a.span().first >> 64) == (b.family(), b.span().first >> 64)
+                && width(a) == width(b)
+        };
+        ranges.chunk_by_mut(is_tie).for_each(<[_]>::sort_unstable);
         ranges.dedup();
 
         self.write(|db| {
@@ -55,43 +72,26 @@ impl Store {
                 delete(db, new.list, &changed, new.tag)?;
             }
 
-            let mut insert = db.prepare_cached(
-                "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)
-                 ON CONFLICT DO UPDATE SET
-                     comment = coalesce(excluded.comment, comment),
-                     expires_at = excluded.expires_at, stamp = excluded.stamp, origin = NULL
-                 WHERE expires_at IS NOT excluded.expires_at
-                     OR comment IS NOT coalesce(excluded.comment, comment)",
-            )?;
-            let (comment, expiry, stamp) =
-                (new.comment.map(Comment::as_str), new.expires_at.map(millis), now());
-            for &range in &ranges {
-                let (family, width, first, last) = key(range);
-                if insert.execute((
-                    family,
-                    width,
-                    first,
-                    last,
-                    name(new.list),
-                    new.tag.as_str(),
-                    comment,
-                    expiry,
-                    stamp,
-                ))? > 0
-                {
-                    changed.push(range);
-                }
+            let added =
+                ranges.chunks(BATCH).map(|batch| insert(db, new, batch)).sum::<Result<usize>>()?;
+            match (added, ranges.len() > BATCH) {
+                (0, _) => {}
+                (_, false) => changed.extend(&ranges),
+                (_, true) => changed = Family::ALL.map(AddressRange::all).into(),
             }
             // Counting takes a scan, which would make a single addition slow.
-            if ranges.len() >= 1000 {
-                let total: u32 =
-                    db.query_row("SELECT count(*) FROM entries", [], |row| row.get(0))?;
-                ensure!(
-                    total as usize <= MAX_ENTRIES,
-                    "it would hold more than {MAX_ENTRIES} entries; remove some first"
-                );
+            if ranges.len() < 1000 {
+                return Ok(Added { changed, fills_tag: false });
             }
-            Ok(changed)
+            let query =
+                "SELECT count(*), count(*) FILTER (WHERE list = ? AND tag = ?) FROM entries";
+            let (total, in_tag): (u32, u32) =
+                db.query_row(query, (name(new.list), new.tag.as_str()), |row| row.try_into())?;
+            ensure!(
+                total as usize <= MAX_ENTRIES,
+                "it would hold more than {MAX_ENTRIES} entries; remove some first"
+            );
+            Ok(Added { changed, fills_tag: in_tag as usize == ranges.len() })
         })
     }
 
@@ -119,7 +119,7 @@ impl Store {
     pub fn entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
         let mut found = Vec::new();
         self.read(|db| {
-            scan(db, ", tag, comment", range, |row| {
+            scan(db, ", tag, comment", range, None, |row| {
                 let listed = listed(row)?;
                 if listed.list == list {
                     found.push(Entry { listed, tag: row.get(4)?, comment: row.get(5)? });
@@ -130,17 +130,57 @@ impl Store {
         Ok(found)
     }
 
-    /// Calls `visit` with each entry of either list that overlaps a range.
-    pub fn overlapping(&self, range: AddressRange, mut visit: impl FnMut(Listed)) -> Result<()> {
-        self.read(|db| scan(db, "", range, |row| listed(row).map(&mut visit)))
+    /// Calls `visit` with each entry of either list that overlaps a range. `known` are all the
+    /// entries of one tag, which are then not read back.
+    pub fn overlapping(
+        &self,
+        range: AddressRange,
+        known: Option<&NewEntries>,
+        mut visit: impl FnMut(Listed),
+    ) -> Result<()> {
+        if let Some(&NewEntries { list, ranges, expires_at, .. }) = known {
+            let overlapping = ranges.iter().filter(|own| own.overlaps(range));
+            overlapping.for_each(|&range| visit(Listed { list, range, expires_at }));
+        }
+        self.read(|db| scan(db, "", range, known, |row| listed(row).map(&mut visit)))
     }
 }
 
-/// Visits the live entries that overlap a range.
+/// Returns how many entries it added or changed.
+fn insert(db: &Transaction, new: &NewEntries, batch: &[AddressRange]) -> Result<usize> {
+    const SHARED: usize = 5;
+    let rows = vec!["(?1, ?2, ?3, ?4, ?5, ?, ?, ?, ?)"; batch.len()].join(",");
+    // "Or fail" spares SQLite a journal for each statement. An error undoes the whole transaction.
+    let mut insert = db.prepare_cached(&format!(
+        "INSERT OR FAIL INTO entries (list, tag, comment, expires_at, stamp, family, width, first, last)
+         VALUES {rows}
+         ON CONFLICT DO UPDATE SET
+             comment = coalesce(excluded.comment, comment),
+             expires_at = excluded.expires_at, stamp = excluded.stamp, origin = NULL
+         WHERE expires_at IS NOT excluded.expires_at
+             OR comment IS NOT coalesce(excluded.comment, comment)"
+    ))?;
+    insert.raw_bind_parameter(1, name(new.list))?;
+    insert.raw_bind_parameter(2, new.tag.as_str())?;
+    insert.raw_bind_parameter(3, new.comment.map(Comment::as_str))?;
+    insert.raw_bind_parameter(4, new.expires_at.map(millis))?;
+    insert.raw_bind_parameter(5, now())?;
+    for (&range, at) in batch.iter().zip((SHARED + 1..).step_by(4)) {
+        let (family, width, first, last) = key(range);
+        insert.raw_bind_parameter(at, family)?;
+        insert.raw_bind_parameter(at + 1, width)?;
+        insert.raw_bind_parameter(at + 2, first)?;
+        insert.raw_bind_parameter(at + 3, last)?;
+    }
+    Ok(insert.raw_execute()?)
+}
+
+/// Visits the live entries that overlap a range, but for those with the list and tag of `except`.
 fn scan(
     db: &Connection,
     more_columns: &str,
     range: AddressRange,
+    except: Option<&NewEntries>,
     mut visit: impl FnMut(&Row) -> Result<()>,
 ) -> Result<()> {
     let (family, _, first, last) = key(range);
@@ -148,8 +188,10 @@ fn scan(
         db.prepare_cached("SELECT min(width) FROM entries WHERE family = ? AND width > ?")?;
     let mut query = db.prepare_cached(&format!(
         "SELECT {LISTED_COLUMNS}{more_columns} FROM entries
-         WHERE {LIVE} AND family = ?2 AND width = ?3 AND first BETWEEN ?4 AND ?5 AND last >= ?6"
+         WHERE {LIVE} AND family = ?2 AND width = ?3 AND first BETWEEN ?4 AND ?5 AND last >= ?6
+             AND NOT (list IS ?7 AND tag IS ?8)"
     ))?;
+    let (list, tag) = except.map(|it| (name(it.list), it.tag.as_str())).unzip();
     let mut width = -1;
     while let Some(next) =
         next_width.query_row((family, width), |row| row.get::<_, Option<u8>>(0))?
@@ -160,8 +202,16 @@ fn scan(
         let earliest = range.span().first.saturating_sub(reach);
         let earliest =
             AddressRange::from_span(range.family(), Span { first: earliest, last: earliest });
-        let mut rows =
-            query.query((now(), family, width, octets(earliest.first()), &last, &first))?;
+        let mut rows = query.query((
+            now(),
+            family,
+            width,
+            octets(earliest.first()),
+            &last,
+            &first,
+            list,
+            tag,
+        ))?;
         while let Some(row) = rows.next()? {
             visit(row)?;
         }
@@ -284,7 +334,7 @@ mod tests {
             let ends = ranges.iter().map(|range| range.last().into());
             for probe in probes.into_iter().chain(ends) {
                 let mut found = Vec::new();
-                store.overlapping(probe, |entry| found.push(entry.range)).unwrap();
+                store.overlapping(probe, None, |entry| found.push(entry.range)).unwrap();
                 found.sort_unstable();
                 prop_assert_eq!(found, ranges.iter().copied().filter(|it| it.overlaps(probe)).collect::<Vec<_>>());
             }

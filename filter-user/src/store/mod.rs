@@ -18,7 +18,10 @@ use std::{
 use anyhow::{Context, Error, Result, anyhow, bail};
 use rusqlite::{Connection, ErrorCode, Transaction};
 
-pub use self::{entries::NewEntries, policies::Role};
+pub use self::{
+    entries::{Added, NewEntries},
+    policies::Role,
+};
 
 /// "flwl", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x666c_776c;

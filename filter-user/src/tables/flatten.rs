@@ -1,6 +1,6 @@
 //! Turns overlapping ranges into sorted, disjoint ones.
 
-use std::collections::BinaryHeap;
+use std::{cmp::Reverse, collections::BinaryHeap, iter};
 
 use filter_common::{generation::Row, lists::Class};
 
@@ -52,8 +52,15 @@ pub fn overlay<T: PartialEq>(
     mut entries: Vec<Timed>,
     mut value: impl FnMut(Class) -> T,
 ) -> Steps<T> {
-    entries.sort_unstable_by_key(|entry| entry.span.first);
-    let mut entries = entries.into_iter().peekable();
+    // They are taken from the end, so that their memory can go as that of the steps comes.
+    entries.sort_unstable_by_key(|entry| Reverse(entry.span.first));
+    let mut entries = iter::from_fn(|| {
+        if entries.len() < entries.capacity() / 4 * 3 {
+            entries.shrink_to_fit();
+        }
+        entries.pop()
+    })
+    .peekable();
     // For each list, the expiry and last address of the entries that have begun.
     let mut open = [BinaryHeap::new(), BinaryHeap::new()];
     let mut steps = Steps::new();
