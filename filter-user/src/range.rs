@@ -277,7 +277,8 @@ impl fmt::Display for AddressRange {
 
 impl Serialize for AddressRange {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
+        // In one piece, because JSON would escape each of its numbers and dots by itself.
+        to.serialize_str(&self.to_string())
     }
 }
 

@@ -85,12 +85,14 @@ fn in_a_crowd_returning_clients_and_a_proxy_are_all_served_at_the_ceiling() {
                       ban = { after = 3, within = \"10s\", for = \"1m\" }";
         let mut filter = Offline::new(&format!("proxies = \"{proxy}\"\n{}", web_rule(limits)));
         prove(&mut filter, family, 200);
-        let mut admitted = 0;
+        let (mut admitted, mut is_served) = (0, false);
         for ms in 0..10_000 {
             filter.advance(millis(1));
-            // Each newcomer tries five times.
-            admitted +=
-                u32::from(Caller::new(address(family, 5000 + ms / 5), ms as u16).connect(&filter));
+            // Each newcomer tries up to five times.
+            if ms % 5 == 0 || !is_served {
+                is_served = Caller::new(address(family, 5000 + ms / 5), ms as u16).connect(&filter);
+                admitted += u32::from(is_served);
+            }
             if ms % 50 == 0 {
                 assert!(
                     filter.passes(&Caller::new(address(family, 1000 + ms / 50), 2).syn()),

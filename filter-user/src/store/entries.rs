@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use filter_common::address::Family;
-use rusqlite::{Connection, Row, Transaction};
+use rusqlite::{Connection, Row, ToSql, Transaction, types::Assign};
 
 use super::Store;
 use crate::{
@@ -244,7 +244,7 @@ fn remove_expired(db: &Transaction) -> Result<()> {
     Ok(())
 }
 
-fn key(range: AddressRange) -> (u8, u32, Vec<u8>, Vec<u8>) {
+fn key(range: AddressRange) -> (u8, u32, Octets, Octets) {
     let family = if range.family() == Family::V4 { 4 } else { 6 };
     (family, width(range), octets(range.first()), octets(range.last()))
 }
@@ -253,10 +253,25 @@ fn width(range: AddressRange) -> u32 {
     range.family().bits() - (range.span().last - range.span().first).leading_zeros()
 }
 
-fn octets(address: IpAddr) -> Vec<u8> {
+/// An address as a blob, with no allocation for each of an import's millions.
+enum Octets {
+    V4([u8; 4]),
+    V6([u8; 16]),
+}
+
+fn octets(address: IpAddr) -> Octets {
     match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
+        IpAddr::V4(address) => Octets::V4(address.octets()),
+        IpAddr::V6(address) => Octets::V6(address.octets()),
+    }
+}
+
+impl ToSql for Octets {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::V4(octets) => octets.to_sql(to),
+            Self::V6(octets) => octets.to_sql(to),
+        }
     }
 }
 

@@ -31,8 +31,7 @@ fn refusal(arrival: &Arrival, case: Case, scoped: &ScopedLimit) -> Option<Answer
     let salt = if rank == Rank::CONNECTED { !scoped.limit.salt } else { scoped.limit.salt };
     let bucket =
         of_scope(arrival, case, scoped.scope).nth(scoped.nth.into(), salt, scoped.limit.scale)?;
-    let way =
-        if case.is(Pass::Take) { bucket.find_or_claim(arrival.now_ns)? } else { bucket.find()? };
+    let way = if case.takes() { bucket.find_or_claim(arrival.now_ns)? } else { bucket.find()? };
 
     let whole = limits::charge(arrival, scoped, rank);
     if case.is(Pass::Refund) {
@@ -43,7 +42,7 @@ fn refusal(arrival: &Arrival, case: Case, scoped: &ScopedLimit) -> Option<Answer
     if is_subnet && way.has_refused() {
         own = whole.leaving(rank.subnet_reserve(whole.cost, whole.headroom));
     }
-    if way.note(if case.is(Pass::Take) { way.meter.take(own) } else { way.meter.admits(own) }) {
+    if way.note(if case.takes() { way.meter.take(own) } else { way.meter.admits(own) }) {
         return None;
     }
     hints::note_own_refusal(arrival, case);

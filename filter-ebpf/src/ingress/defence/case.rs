@@ -15,6 +15,8 @@ pub enum Pass {
     Look,
     Take,
     Refund,
+    /// Both at once, where a refusal is unlikely.
+    LookAndTake,
 }
 
 /// From the top: the index of a limit, the pass, the rank, and the rule's slot.
@@ -41,10 +43,9 @@ impl Case {
         Self(u64::from(self.0 as u32) | u64::from(index) << Self::INDEX_SHIFT)
     }
 
-    /// It must be in the first pass.
     #[inline(always)]
     pub fn in_pass(self, pass: Pass) -> Self {
-        Self(self.0 | (pass as u64) << Self::PASS_SHIFT)
+        Self(self.0 & !(0xff << Self::PASS_SHIFT) | (pass as u64) << Self::PASS_SHIFT)
     }
 
     #[inline(always)]
@@ -60,6 +61,11 @@ impl Case {
     #[inline(always)]
     pub fn is(self, pass: Pass) -> bool {
         (self.0 >> Self::PASS_SHIFT) as u8 == pass as u8
+    }
+
+    #[inline(always)]
+    pub fn takes(self) -> bool {
+        self.is(Pass::Take) || self.is(Pass::LookAndTake)
     }
 
     #[inline(always)]

@@ -1,7 +1,5 @@
-//! A short cut for floods. While a total refuses packets, an unproven one is shown to the totals
-//! first, and most are refused without a cache miss for their ban and buckets.
-//!
-//! Whatever the totals would admit still meets every step, so a wrong hint lets nothing in.
+//! Who has been refused lately, which decides the cheapest way through the limits. Whatever is
+//! admitted has met every step, so a wrong hint lets nothing in.
 
 use filter_common::{
     flow::{flow_time, seconds},
@@ -17,13 +15,30 @@ use crate::{
 
 const MEMORY: u32 = seconds(1);
 
-/// A subnet that has met a refusal of its own takes the long way, so that its sources are counted
-/// towards their bans and put no pressure on the total.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Outlook {
+    /// No refusal is likely, so the buckets are charged without a look first.
+    Calm,
+    /// A total is refusing. An unproven packet is shown to the totals first, and most are refused
+    /// without a cache miss for their ban and buckets.
+    Pressed,
+    /// The subnet has met a refusal of its own. It takes the long way, so that its sources are
+    /// counted towards their bans and put no pressure on the total.
+    Troubled,
+}
+
 #[inline(always)]
-pub fn totals_come_first(arrival: &Arrival, case: Case) -> bool {
+pub fn outlook(arrival: &Arrival, case: Case) -> Outlook {
     let is_set =
         |hint: Option<&Word>| hint.is_some_and(|it| it.load() > flow_time(arrival.now_ns).into());
-    is_set(pressed(case)) && !is_set(troubled(arrival, case))
+    if is_set(troubled(arrival, case)) {
+        Outlook::Troubled
+    } else if is_set(pressed(case)) {
+        Outlook::Pressed
+    } else {
+        Outlook::Calm
+    }
 }
 
 #[inline(always)]

@@ -23,6 +23,7 @@ use filter_common::{
 
 use self::{
     case::{Case, Pass},
+    hints::Outlook,
     limits::Answer,
     survey::Survey,
 };
@@ -61,40 +62,43 @@ fn screen(arrival: &Arrival, case: Case) -> ControlFlow<Decision, Case> {
     if survey.is_banned() {
         return banned(case);
     }
-    let case = case.ranked(match survey.rank() {
+    let mut case = case.ranked(match survey.rank() {
         rank @ (Rank::STRAY | Rank::FAMILIAR) => segments::rank(arrival, case, rank)?,
         rank => rank,
     });
-    if survey.totals_come_first() {
+    if survey.is(Outlook::Pressed) {
         if case.rank().is_lowest() {
             let answer = total::meet(arrival, case);
             if answer != Answer::ADMITTED {
                 return ControlFlow::Break(refuse(arrival, case, answer));
             }
+            // A second look would count it twice towards the pressure.
+            case = case.in_pass(Pass::Take);
         }
         if case.defence(arrival).ladder.after != 0 && bans::is_banned(arrival, case.0) != 0 {
             return banned(case);
         }
     }
-    ControlFlow::Continue(case)
+    ControlFlow::Continue(if survey.is(Outlook::Calm) {
+        case.in_pass(Pass::LookAndTake)
+    } else {
+        case
+    })
 }
 
 /// Charges every bucket that the packet meets, or none.
 #[inline(always)]
 fn meet_limits(arrival: &Arrival, case: Case) -> Decision {
-    let sweep = |case: Case| match if case.rank() == Rank::PROXY {
-        Answer::ADMITTED
-    } else {
-        buckets::meet(arrival, case)
-    } {
-        Answer::ADMITTED => total::meet(arrival, case),
-        refusal => refusal,
+    let sweep = |case: Case| {
+        let is_proxy = case.rank() == Rank::PROXY;
+        let narrow = if is_proxy { Answer::ADMITTED } else { buckets::meet(arrival, case) };
+        if narrow == Answer::ADMITTED { total::meet(arrival, case) } else { narrow }
     };
-    let mut answer = sweep(case);
+    let mut answer = if case.is(Pass::Look) { sweep(case) } else { Answer::ADMITTED };
     if answer == Answer::ADMITTED {
-        answer = sweep(case.in_pass(Pass::Take));
+        answer = sweep(if case.is(Pass::Look) { case.in_pass(Pass::Take) } else { case });
         if answer != Answer::ADMITTED {
-            // Another CPU took the last tokens since they were looked at.
+            // It was not looked at first, or another CPU has taken the last tokens since.
             sweep(case.in_pass(Pass::Refund).at(answer.index()));
         }
     }

@@ -5,20 +5,24 @@
 
 use filter_common::{defence::Scope, flow::flow_time, rank::Rank};
 
-use super::{Arrival, Case, bans, buckets, challenge, hints, out_of_line};
+use super::{
+    Arrival, Case, bans, buckets, challenge,
+    hints::{self, Outlook},
+    out_of_line,
+};
 use crate::{
     buckets::Buckets,
     parse::Role,
     proofs::{self, Connection},
 };
 
-/// Flags above a rank.
+/// From the top: an outlook, whether the source is banned, and a rank.
 #[derive(Clone, Copy)]
 pub struct Survey(u32);
 
 impl Survey {
-    const TOTALS_FIRST: u32 = 1 << 8;
-    const BANNED: u32 = 1 << 9;
+    const BANNED: u32 = 1 << 8;
+    const OUTLOOK_SHIFT: u32 = 9;
 
     #[inline(always)]
     pub fn of(arrival: &Arrival, case: Case) -> Self {
@@ -31,12 +35,12 @@ impl Survey {
         Rank(self.0 as u8)
     }
 
-    /// See [`hints`]. The ban has then not been looked up.
     #[inline(always)]
-    pub fn totals_come_first(self) -> bool {
-        self.0 & Self::TOTALS_FIRST != 0
+    pub fn is(self, outlook: Outlook) -> bool {
+        self.0 >> Self::OUTLOOK_SHIFT == outlook as u32
     }
 
+    /// Under [`Outlook::Pressed`] the ban has not been looked up.
     #[inline(always)]
     pub fn is_banned(self) -> bool {
         self.0 & Self::BANNED != 0
@@ -52,13 +56,13 @@ out_of_line! {
 #[inline(always)]
 fn look_up(arrival: &Arrival, case: Case) -> u32 {
     let (packet, defence) = (arrival.packet, case.defence(arrival));
-    let totals_first = hints::totals_come_first(arrival, case);
+    let outlook = hints::outlook(arrival, case);
     // Asking again each time keeps it off the stack.
     let is_segment = || matches!(packet.role, Role::Segment | Role::Close | Role::SynAck);
 
     // These take a call each to find, so none is read until the last is found.
-    let ban =
-        (!totals_first && defence.ladder.after != 0).then(|| bans::Place::of(arrival, case.slot()));
+    let ban = (outlook != Outlook::Pressed && defence.ladder.after != 0)
+        .then(|| bans::Place::of(arrival, case.slot()));
     let ranks = arrival.generation.keeps_proofs != 0
         && (!is_segment() || case.defence(arrival).limits_segments != 0);
     let proof = ranks.then(|| proofs::place(arrival.generation, packet.family, packet.source));
@@ -71,7 +75,7 @@ fn look_up(arrival: &Arrival, case: Case) -> u32 {
     ban.map(|it| it.set[0].load());
     proof.map(|it| it.ways[0].load());
     note.map(|it| it.ways[0].load());
-    if !totals_first {
+    if outlook != Outlook::Pressed {
         let of = |scope: Scope| buckets::of_scope(arrival, case, scope as u32);
         let [for_source, for_subnet] =
             case.defence(arrival).lines[usize::from(packet.role == Role::Syn)];
@@ -89,7 +93,7 @@ fn look_up(arrival: &Arrival, case: Case) -> u32 {
         (false, false) => note.map_or(Rank::NEWCOMER, challenge::Place::rank),
     };
     u32::from(rank.0)
-        | if totals_first { Survey::TOTALS_FIRST } else { 0 }
+        | (outlook as u32) << Survey::OUTLOOK_SHIFT
         | if ban.is_some_and(|it| it.refuses(arrival, case)) { Survey::BANNED } else { 0 }
 }
 

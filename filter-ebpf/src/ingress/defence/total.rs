@@ -108,7 +108,7 @@ fn refusal(arrival: &Arrival, case: Case, scoped: &ScopedLimit) -> Option<Answer
 fn admits(arrival: &Arrival, case: Case, total: &Total, charge: Charge, syns: bool) -> bool {
     let (rank, now) = (case.rank(), flow_time(arrival.now_ns));
     let on_trial = syns && rank == Rank::SUSPECT && !total.demand().admits(charge);
-    if case.is(Pass::Look) {
+    if !case.is(Pass::Take) {
         if rank.is_proven() {
             total.proven_until().update((now + PROVEN_MEMORY).into());
         }

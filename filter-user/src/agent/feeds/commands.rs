@@ -1,0 +1,83 @@
+//! `feed list` and `feed refresh`.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Held;
+use crate::{
+    agent::Agent,
+    control::{Change, FeedStatus, Feeds},
+    policy::Feed,
+    text::quoted,
+};
+
+impl Agent {
+    pub(in crate::agent) fn feeds(&self) -> Result<Feeds> {
+        let stats = self.filter.stats(&self.active.policy)?;
+        let status = |(feed, held): (&Feed, &Held)| {
+            let facts = held.facts.as_ref();
+            let counted =
+                stats.feeds.iter().find(|it| it.name == feed.name).map(|it| it.tally.total);
+            FeedStatus {
+                name: feed.name.clone(),
+                action: feed.action,
+                mode: feed.mode.unwrap_or_default(),
+                origin: feed.origin.to_string(),
+                in_force: facts.is_some(),
+                entries: facts.map_or(0, |it| it.entries),
+                skipped: facts.map_or(0, |it| it.skipped),
+                ipv4_addresses: feed.contents.ipv4_addresses(),
+                ipv6_addresses: feed.contents.ipv6_addresses(),
+                age_seconds: facts.map(|it| it.checked_at.elapsed().unwrap_or_default().as_secs()),
+                error: held.error.clone(),
+                notes: self.active.notes_on(feed, held),
+                dropped: counted.unwrap_or_default().dropped,
+                would_drop: counted.unwrap_or_default().would_drop,
+            }
+        };
+        Ok(Feeds { feeds: self.active.feeds().map(status).collect() })
+    }
+
+    /// The agent goes on answering while the result is awaited.
+    pub(in crate::agent) fn refresh(
+        &self,
+        name: Option<&str>,
+        force: bool,
+    ) -> impl Future<Output = Result<Change>> + use<> {
+        let chosen = self
+            .active
+            .policy
+            .feeds
+            .iter()
+            .zip(&self.couriers)
+            .filter(|it| name.is_none_or(|name| name == it.0.name));
+        let asked: Vec<_> =
+            chosen.map(|(feed, courier)| (quoted(&feed.name), courier.ask(force))).collect();
+        let (name, list) = (name.map(quoted), self.settings.home.command("feed list"));
+        async move {
+            if let Some(name) = name {
+                ensure!(
+                    !asked.is_empty(),
+                    "the policy has no feed called {name}; {list} names them"
+                );
+            }
+            let (mut changed, mut lines, mut failed) = (false, Vec::new(), false);
+            for (name, answer) in asked {
+                let answer = answer.await.with_context(|| format!("feed {name} stays as it was"));
+                (changed, failed) =
+                    (changed || matches!(answer, Ok(true)), failed || answer.is_err());
+                lines.push(match answer {
+                    Ok(true) => format!("feed {name} is updated"),
+                    Ok(false) => format!("feed {name} has not changed"),
+                    Err(error) => format!("{error:#}"),
+                });
+            }
+            let summary = if lines.is_empty() {
+                "the policy has no feeds".to_owned()
+            } else {
+                lines.join("; ")
+            };
+            ensure!(!failed, summary);
+            Ok(Change { changed, summary, notes: Vec::new() })
+        }
+    }
+}

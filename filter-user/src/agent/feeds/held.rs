@@ -1,0 +1,174 @@
+//! The version of each feed that a policy holds, and what the operator should know about it.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use crate::{
+    agent::{Database, guard, policies::Active},
+    feeds::{self, Edition, Facts},
+    policy::{Feed, FeedAction, Origin},
+    text::{counted, quoted},
+};
+
+/// What is known of the version whose addresses are in the policy's feed.
+#[derive(Clone, Default)]
+pub struct Held {
+    /// `None` while there is none.
+    pub(super) facts: Option<Facts>,
+    /// Why the latest attempt to get a newer one failed.
+    pub(super) error: Option<String>,
+    pub(super) facts_are_stored: bool,
+    pub(super) contents_are_stored: bool,
+}
+
+impl Held {
+    /// Finds the best version that needs no download.
+    fn load(feed: &mut Feed, current: Option<&Active>, database: &Database) -> Self {
+        let key = feed.key();
+        let same = current.and_then(|it| it.feeds().find(|(old, _)| old.key() == key));
+        let mut held = Self::default();
+        if let Some((old, known)) = same {
+            (feed.contents, held) = (old.contents.clone(), known.clone());
+        } else if let Ok(Some(Edition { contents, facts })) =
+            database.get().and_then(|it| it.feed(&key))
+        {
+            feed.contents = contents;
+            held = Self {
+                facts: Some(facts),
+                error: None,
+                facts_are_stored: true,
+                contents_are_stored: true,
+            };
+        }
+        // The policy's limit may be lower than when that version was taken.
+        if let Err(error) = feeds::vet(feed, &feed.contents, None) {
+            feed.contents = Arc::default();
+            held = Self { error: Some(format!("{error:#}")), ..Self::default() };
+        }
+
+        let tag = held.facts.as_ref().and_then(|facts| facts.version.tag.clone());
+        if matches!(&feed.origin, Origin::File(path) if tag.is_none() || feeds::signature(path) != tag)
+        {
+            let taken = feeds::read_file(feed).and_then(|edition| held.take(feed, edition, false));
+            held.error = taken.err().map(|error| format!("{error:#}"));
+        }
+        held
+    }
+
+    /// Returns whether the addresses changed.
+    pub(super) fn take(
+        &mut self,
+        feed: &mut Feed,
+        Edition { contents, facts }: Edition,
+        force: bool,
+    ) -> Result<bool> {
+        let previous = self.facts.as_ref().filter(|_| !force).map(|_| &*feed.contents);
+        feeds::vet(feed, &contents, previous)?;
+        let changed = contents != feed.contents;
+        if changed {
+            (feed.contents, self.contents_are_stored) = (contents, false);
+        }
+        (self.facts, self.facts_are_stored) = (Some(facts), false);
+        Ok(changed)
+    }
+
+    pub(super) fn trouble(&self, feed: &Feed) -> Option<String> {
+        let name = quoted(&feed.name);
+        match (&self.facts, &self.error) {
+            (Some(_), None) => None,
+            (Some(_), Some(error)) => {
+                Some(format!("feed {name} keeps its last good copy: {error}"))
+            }
+            (None, Some(error)) => Some(format!("feed {name} is not in force: {error}")),
+            (None, None) => {
+                Some(format!("feed {name} is not in force until it has been downloaded"))
+            }
+        }
+    }
+}
+
+impl Active {
+    /// Gives each feed its addresses: those of the `current` policy, the database or the file.
+    pub fn with_feeds(mut self, current: Option<&Self>, database: &Database) -> Result<Self> {
+        self.held =
+            self.policy.feeds.iter_mut().map(|it| Held::load(it, current, database)).collect();
+        if self.policy.blocks_by_feed() {
+            self.policy.spared = guard::lifeline_addresses()?;
+        }
+        Ok(self)
+    }
+
+    pub(super) fn feeds(&self) -> impl Iterator<Item = (&Feed, &Held)> {
+        self.policy.feeds.iter().zip(&self.held)
+    }
+
+    /// Fails if a feed from a file has no version at all.
+    pub fn ensure_files_are_read(&self) -> Result<()> {
+        let unread = |(feed, held): &(&Feed, &Held)| {
+            matches!(feed.origin, Origin::File(_)) && held.facts.is_none()
+        };
+        match self.feeds().find(unread) {
+            Some((feed, held)) => {
+                bail!("feed {}: {}", quoted(&feed.name), held.error.as_deref().unwrap_or_default())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// What keeps the filter from being ready, and what only deserves a warning.
+    pub fn feed_troubles(&self) -> (Vec<String>, Vec<String>) {
+        let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+        for (feed, held) in self.feeds() {
+            let is_needed = matches!(feed.origin, Origin::File(_)) || self.policy.lets_in(feed);
+            let list =
+                if is_needed && held.facts.is_none() { &mut problems } else { &mut warnings };
+            list.extend(held.trouble(feed));
+        }
+        (problems, warnings)
+    }
+
+    pub fn feed_entries(&self) -> usize {
+        self.held.iter().flat_map(|held| &held.facts).map(|facts| facts.entries as usize).sum()
+    }
+
+    /// What each feed lists to no effect.
+    pub fn feed_notes(&self) -> Vec<String> {
+        self.feeds().flat_map(|(feed, held)| self.notes_on(feed, held)).collect()
+    }
+
+    pub(super) fn notes_on(&self, feed: &Feed, held: &Held) -> Vec<String> {
+        let join =
+            |ranges: Vec<_>| ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let private = feeds::private_ranges(feed);
+        let mut spared = self.policy.spared.clone();
+        spared.retain(|&it| {
+            feed.action == FeedAction::Block
+                && feed.contents.overlaps(it)
+                && !private.iter().any(|own| own.overlaps(it))
+        });
+        let skipped = held.facts.as_ref().map_or(0, |facts| facts.skipped as usize);
+        let notes = [
+            (!private.is_empty()).then(|| {
+                format!(
+                    "private addresses are left out, in {}; include-private = true blocks them",
+                    join(private)
+                )
+            }),
+            (!spared.is_empty()).then(|| {
+                format!("a gateway, resolver or SSH client is left out: {}", join(spared))
+            }),
+            (skipped > 0).then(|| {
+                format!(
+                    "skipped {}; `floodwall feed check` names them",
+                    counted(skipped, "bad line", "bad lines")
+                )
+            }),
+        ];
+        notes
+            .into_iter()
+            .flatten()
+            .map(|note| format!("feed {}: {note}", quoted(&feed.name)))
+            .collect()
+    }
+}
