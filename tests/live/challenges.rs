@@ -124,7 +124,7 @@ fn connections_from_before_a_total_was_added_outrank_a_flood_of_acks() {
                 .unwrap()
         });
 
-        home.write_policy(&rule("web", "ports = 8080\ntotal.packets = \"1/min burst 2000\""));
+        home.write_policy(&rule("web", "ports = 8080\ntotal.packets = \"50/s burst 100\""));
         home.cli("reload");
         let _flood = flood(&network, Packet::ACK);
         eventually("the total refuses", || home.packets("reasons/total-packets/dropped") > 0);

@@ -19,7 +19,7 @@ fn run_finds_the_default_route_and_status_reports_it() {
 
     let status = home.json("status");
     assert_eq!(status["interfaces"], json!([{ "name": "eth0", "mode": "native", "note": null }]));
-    assert_eq!(status["lists"], json!({ "allow": 1, "block": 2 }));
+    assert_eq!(status["lists"], json!({ "allow": 1, "block": 2, "feed_entries": 0 }));
     assert_eq!(status["policy"]["digest"], home.json("check policy.toml")["digest"]);
     home.cli("status").says("eth0, native mode");
 }

@@ -154,11 +154,16 @@ fn interfaces_share_buckets_and_follow_the_policy() {
 fn another_tools_program_is_named_and_left_alone() {
     let network = Network::default();
     let home = Home::new(&network.server, "");
-    network.server.sh(&format!(
-        "mkdir {0}/other; unshare --mount sh -ec 'mount -t bpf bpf {0}/other
+    let load = format!(
+        "mkdir -p {0}/other; unshare --mount sh -ec 'mount -t bpf bpf {0}/other
          LIBXDP_BPFFS={0}/other LIBXDP_SKIP_DISPATCHER=1 xdp-filter load eth0'",
         home.path().display()
-    ));
+    );
+    // xdp-filter now and then fails to attach while other tests load and unload programs.
+    rig::eventually("xdp-filter is on", || {
+        network.server.try_sh(&load);
+        network.server.xdp_program("eth0").is_some()
+    });
     let theirs = network.server.xdp_program("eth0").unwrap();
     home.try_cli("run eth0 --policy policy.toml")
         .fails_with("eth0 already runs the XDP program `xdpfilt_")
