@@ -64,6 +64,7 @@ fn run(task: Task) -> Result<()> {
                     ("ethtool", "ethtool"),
                     ("ip", "iproute2"),
                     ("ipset", "ipset"),
+                    ("nats-server", "nats-server"),
                     ("nft", "nftables"),
                     ("nginx", "nginx-light"),
                     ("xdp-filter", "xdp-tools"),

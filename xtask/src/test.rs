@@ -23,14 +23,17 @@ pub enum Stage {
 }
 
 /// The programs that the tests run, and Debian's packages of them.
-const TOOLS: [(&str, &str); 10] = [
+const TOOLS: [(&str, &str); 13] = [
     ("ip", "iproute2"),
+    ("curl", "curl"),
     ("ethtool", "ethtool"),
     ("fail2ban-server", "fail2ban"),
+    ("nats-server", "nats-server"),
     ("nft", "nftables"),
     ("nginx", "nginx-light"),
     ("openssl", "openssl"),
     ("ping", "iputils-ping"),
+    ("prometheus", "prometheus"),
     ("ssh", "openssh-client"),
     ("sshd", "openssh-server"),
     ("xdp-filter", "xdp-tools"),
