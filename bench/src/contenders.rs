@@ -25,13 +25,17 @@ pub struct Floodwall {
 
 impl Floodwall {
     pub fn new(policy: &str, listed: &[IpAddr]) -> Result<Self> {
+        Self::with(Options::default(), policy, listed)
+    }
+
+    pub fn with(options: Options, policy: &str, listed: &[IpAddr]) -> Result<Self> {
         let policy = rig::policy(policy);
         let block = |&address: &IpAddr| Listed {
             list: List::Block,
             range: address.into(),
             expires_at: None,
         };
-        let mut filter = Filter::open(policy.tables, Options::default())?;
+        let mut filter = Filter::open(policy.tables, options)?;
         filter.load(Framing::Ethernet)?;
         filter.publish(&policy, &listed.iter().map(block).collect::<Vec<_>>())?;
         Ok(Self { filter, policy })

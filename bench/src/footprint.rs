@@ -5,7 +5,7 @@ use std::{
     fs,
     os::fd::{AsFd, AsRawFd},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -24,22 +24,8 @@ pub fn run(targets: &mut Targets) -> Result<()> {
     let agent = home.start();
     home.cli("stats");
 
-    let process = Process::new(agent.pid().cast_signed())?;
-    let busy = || {
-        anyhow::Ok(
-            process
-                .tasks()?
-                .flatten()
-                .flat_map(|it| it.schedstat())
-                .map(|it| it.sum_exec_runtime)
-                .sum::<u64>(),
-        )
-    };
-    let before = busy()?;
-    thread::sleep(IDLE);
-    let idle_percent = (busy()? - before) as f64 / IDLE.as_nanos() as f64 * 100.0;
-
-    let status = process.status()?;
+    let idle_percent = percent_of_a_core(agent.pid(), || thread::sleep(IDLE))?;
+    let status = Process::new(agent.pid().cast_signed())?.status()?;
     let megabytes = |kibibytes: Option<u64>| kibibytes.unwrap_or(0) as f64 * 1024.0 / 1e6;
     let (kernel, resident, peak) =
         (kernel.megabytes()?, megabytes(status.vmrss), megabytes(status.vmhwm));
@@ -56,6 +42,18 @@ pub fn run(targets: &mut Targets) -> Result<()> {
     targets.at_most("resident memory, MB", resident, 20.0);
     targets.at_most("idle time, % of a core", idle_percent, 0.5);
     Ok(())
+}
+
+/// How busy a process is while something happens.
+pub fn percent_of_a_core(pid: u32, meanwhile: impl FnOnce()) -> Result<f64> {
+    let process = Process::new(pid.cast_signed())?;
+    let busy = || {
+        let threads = process.tasks()?.flatten().flat_map(|it| it.schedstat());
+        anyhow::Ok(threads.map(|it| it.sum_exec_runtime).sum::<u64>())
+    };
+    let (before, start) = (busy()?, Instant::now());
+    meanwhile();
+    Ok(busy()?.saturating_sub(before) as f64 / start.elapsed().as_nanos() as f64 * 100.0)
 }
 
 /// Counts the maps and programs that were not there when it was made.

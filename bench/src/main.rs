@@ -5,10 +5,12 @@ mod defences;
 mod drills;
 mod egress;
 mod footprint;
+mod hostnames;
 mod ingress;
 mod lists;
 mod report;
 mod rotor;
+mod sampling;
 mod throughput;
 mod workloads;
 
@@ -41,6 +43,10 @@ enum Part {
     Ingress,
     /// The same for spoofed packets, with every limit and a ban
     Defences,
+    /// What hostname sections add
+    Hostnames,
+    /// What sampling adds, and how well `top` sees
+    Sampling,
     /// Nanoseconds per outgoing packet
     Egress,
     /// TCP over veth in each attach mode
@@ -72,6 +78,9 @@ fn main() -> Result<ExitCode> {
         match part {
             Part::Ingress => on_one_cpu(|| ingress::run(&object, rounds, &mut targets)),
             Part::Defences => on_one_cpu(|| defences::run(&object, rounds, &mut targets)),
+            Part::Hostnames => on_one_cpu(|| hostnames::run(&object, rounds, &mut targets)),
+            Part::Sampling => on_one_cpu(|| sampling::cost(&object, rounds, &mut targets))
+                .and_then(|()| sampling::top(&mut targets)),
             Part::Loading => lists::run(rounds, &mut targets),
             Part::Lists => on_one_cpu(|| lists::per_packet(&object, rounds, &mut targets)),
             Part::Drills => drills::run(&drill, &mut targets),

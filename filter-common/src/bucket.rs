@@ -7,8 +7,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    address::{Address, Family},
     branchless::{less, opaque},
-    limit::{EPOCH_MASK, Rate, debt},
+    hash::{absorb, mix},
+    limit::{EPOCH_MASK, Rate, debt, era},
 };
 
 pub const WAYS: usize = 4;
@@ -33,6 +35,12 @@ pub type Set = [Way; WAYS];
 pub const fn scale(rate: &Rate) -> u32 {
     const TYPICAL_LENGTH: u16 = 1500;
     (rate.cost(TYPICAL_LENGTH) / 4).ilog2() << SCALE_SHIFT
+}
+
+/// The hash that places a prefix's buckets.
+#[inline(always)]
+pub const fn place(salt: u64, family: Family, prefix: Address, now_ns: u64) -> u64 {
+    mix(absorb(salt ^ era(now_ns), family, prefix))
 }
 
 /// The key of a bucket, before any flag or epoch.

@@ -6,7 +6,7 @@ use crate::{flow::flow_time, verdict::Decision};
 /// last fragment: with 100 µs between them, a million first fragments a second overwrite 0.15%.
 pub const NOTES: usize = 1 << 16;
 
-/// From the top: 28 bits of fingerprint, 12 of flow time, the decision, and 8 bits that count how
+/// From the top: 27 bits of fingerprint, 12 of flow time, the decision, and 8 bits that count how
 /// many more fragments may follow.
 #[derive(Clone, Copy)]
 pub struct Note(pub u64);
@@ -20,7 +20,7 @@ impl Note {
     const DECISION_SHIFT: u32 = 8;
     const TIME_SHIFT: u32 = Self::DECISION_SHIFT + Decision::BITS;
     const TIME_MASK: u64 = 0xfff;
-    const FINGERPRINT_SHIFT: u32 = 36;
+    const FINGERPRINT_SHIFT: u32 = 37;
 
     #[inline(always)]
     pub const fn new(hash: u64, now_ns: u64, decision: Decision) -> Self {
@@ -43,6 +43,7 @@ impl Note {
         {
             return None;
         }
-        Some((Decision((self.0 >> Self::DECISION_SHIFT) as u16 as u32), Self(self.0 - 1)))
+        let decision = self.0 as u32 >> Self::DECISION_SHIFT & ((1 << Decision::BITS) - 1);
+        Some((Decision(decision), Self(self.0 - 1)))
     }
 }

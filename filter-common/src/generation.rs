@@ -7,6 +7,8 @@ use crate::{
     address::Address,
     branchless::at,
     defence::Defence,
+    hello::Gate,
+    ledger::Region,
     limit::Rate,
     lists::Directory,
     verdict::{Decision, Outcome, REASON_SLOTS},
@@ -70,7 +72,9 @@ pub struct Rule {
     /// How many of `limits` apply to any packet, and how many to a TCP SYN.
     pub limits_in_use: [u8; 2],
     /// 1 if the rule's limits are in its [`Defence`] instead.
-    pub defended: u16,
+    pub defended: u8,
+    /// 1 if it has a [`Gate`].
+    pub reads_hellos: u8,
     pub limits: [Limit; MAX_LIMITS],
     /// What makes a source, by family.
     pub source_mask: [Address; 2],
@@ -115,15 +119,20 @@ pub struct Generation {
     /// Which of the two cell arrays `lists` points into.
     pub cells_slot: u64,
     /// 1 if some defence needs to know who has finished a handshake.
-    pub keeps_proofs: u32,
+    pub keeps_proofs: u16,
+    /// 1 if some rule does.
+    pub reads_hellos: u16,
     /// 1 if some feed is in observe mode.
     pub observes_feeds: u32,
     /// What makes a proven source, by family.
     pub proof_mask: [Address; 2],
     pub cookie_key: [u64; 2],
+    /// The cells that hold the table of server names.
+    pub names: Region,
     pub budgets: [Rate; BUDGET_SLOTS],
     pub rules: [Rule; RULE_SLOTS],
     pub defences: [Defence; RULE_SLOTS],
+    pub gates: [Gate; RULE_SLOTS],
     pub matcher: Matcher,
     /// 1 for each UDP port that a rule names as a service.
     pub named_udp_ports: [u8; 1 << 16],
@@ -140,6 +149,11 @@ impl Generation {
     #[inline(always)]
     pub fn defence(&self, slot: u16) -> &Defence {
         at(&self.defences, slot.into())
+    }
+
+    #[inline(always)]
+    pub fn gate(&self, slot: u16) -> &Gate {
+        at(&self.gates, slot.into())
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-//! The tables that only defences use. They share one array of cache lines, which the agent
+//! The tables that only defences and hostnames use. They share one array of cache lines, which the agent
 //! creates when a policy first needs it.
 
 use bytemuck::{Pod, Zeroable};
@@ -20,10 +20,15 @@ pub enum Table {
     Bans,
     /// The addresses of the same line of `Bans`.
     BannedAddresses,
+    /// A [`crate::hello::Progress`] for each way of the pending notes.
+    Hellos,
+    /// Notes of connections whose hello is past.
+    Greeted,
 }
 
 /// Where each [`Table`] is.
-pub type Layout = [Region; 8];
+pub type Layout = [Region; TABLES];
+pub const TABLES: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -38,4 +43,24 @@ impl Region {
     pub const fn line(self, hash: u64) -> u32 {
         self.first + (hash as u32 & self.mask)
     }
+}
+
+/// A line of [`Table::Totals`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Total {
+    /// The salt of the limit that the rest is about.
+    pub owner: u64,
+    /// This and the next three are buckets.
+    pub bucket: u64,
+    /// What first-time clients have had. They are owed tokens for as long as it admits.
+    pub share: u64,
+    /// All SYNs, admitted or not. It holds two bursts, and more than one is pressure.
+    pub demand: u64,
+    /// The suspects admitted under pressure, less the handshakes that newcomers finished.
+    pub trial: u64,
+    /// In flow time.
+    pub refusal_until: u64,
+    pub proven_until: u64,
+    pub unused: u64,
 }

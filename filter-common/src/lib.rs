@@ -21,17 +21,19 @@ pub mod flow;
 pub mod fragment;
 pub mod generation;
 pub mod hash;
+pub mod hello;
 pub mod ledger;
 pub mod limit;
 pub mod lists;
 pub mod proof;
 pub mod protocol;
 pub mod rank;
+pub mod sample;
 pub mod verdict;
 
 /// The version of everything that is pinned. Raise it when a map's layout or meaning changes:
 /// an agent then builds new maps beside the old ones instead of misreading them.
-pub const LAYOUT_VERSION: u32 = 2;
+pub const LAYOUT_VERSION: u32 = 3;
 
 /// Starts an array's values on a page, so that a 64-byte value fills exactly one cache line,
 /// and lets the agent write them through `mmap`.
@@ -62,7 +64,7 @@ mod tests {
         ];
         assert_eq!(
             (LAYOUT_VERSION, sizes),
-            (2, [8_178_984, 224, 32, 1 << 22, 64, 64, 16, 65_536, 16_384])
+            (3, [8_785_200, 288, 32, 1 << 22, 64, 64, 16, 65_536, 16_384])
         );
     }
 }

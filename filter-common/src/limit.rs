@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::branchless::{less, opaque};
+use crate::branchless::{less, min, opaque};
 
 /// Bucket time runs in 1/256 ns, because a byte at 100 Gbit/s lasts 0.08 ns.
 const FRACTION_BITS: u32 = 8;
@@ -82,6 +82,39 @@ impl Rate {
     #[inline(always)]
     pub const fn headroom(&self, cost: u64) -> u64 {
         self.depth.saturating_sub(cost)
+    }
+}
+
+/// What one packet asks of a bucket, in bucket time.
+#[derive(Clone, Copy)]
+pub struct Charge {
+    pub now: u64,
+    pub cost: u64,
+    /// The most debt with which it is admitted.
+    pub headroom: u64,
+}
+
+impl Charge {
+    #[inline(always)]
+    pub fn new(rate: &Rate, length: u16, overdraft: u64, now_ns: u64) -> Self {
+        let cost = rate.cost(length);
+        Self { now: bucket_time(now_ns), cost, headroom: rate.headroom(cost) + overdraft }
+    }
+
+    /// The same charge, for one who must leave `reserve` in the bucket.
+    #[inline(always)]
+    #[must_use]
+    pub fn leaving(self, reserve: u64) -> Self {
+        Self { headroom: self.headroom - reserve, ..self }
+    }
+
+    /// The charge to a bucket with that part of the rate and the burst.
+    #[inline(always)]
+    #[must_use]
+    pub fn one_part_in(self, parts: u64) -> Self {
+        // The bound keeps the slowest limits from overflowing.
+        let cost = min(self.cost, OVERDRAFT / 16) * parts;
+        Self { cost, headroom: (self.headroom + self.cost).saturating_sub(cost), ..self }
     }
 }
 

@@ -59,11 +59,39 @@ reasons! {
     ChallengeBudget = "challenge-budget", true;
     /// The reset that returns a cookie. The host has no use for it.
     ChallengeAnswer = "challenge-answer", true;
+    /// The segment that decides a TLS hello, when nothing refuses it.
+    Hello = "hello", false;
+    /// A hello whose name could not be read, within the rule's budget for those.
+    HelloUnfollowed = "hello-unfollowed", false;
+    /// A refused segment that no reset can replace.
+    HelloDeferred = "hello-deferred", true;
+    UnfollowedBudget = "hello-unfollowed-budget", true;
+    HostnameDrop = "hostname-drop", true;
+    SourceHandshakes = "per-source-handshakes", true;
+    EachHandshakes = "each-handshakes", true;
+    TotalHandshakes = "total-handshakes", true;
+    /// More data after a refused hello.
+    RefusedConnection = "refused-connection", true;
+}
+
+impl Reason {
+    /// A bit for each reason whose packet reaches the host as a reset, with its data cut off.
+    const RESETS: u64 =
+        (1 << (Self::RefusedConnection as u32 + 1)) - (1 << Self::UnfollowedBudget as u32);
+
+    /// `enforces` is false in observe mode.
+    pub const fn verdict(self, enforces: bool) -> Verdict {
+        match (self.refuses(), enforces) {
+            (false, _) => Verdict::Passed,
+            (true, true) => Verdict::Dropped,
+            (true, false) => Verdict::WouldDrop,
+        }
+    }
 }
 
 /// Room for reasons in tables; a power of two, so that a mask bounds an index.
-pub const REASON_SLOTS: usize = 32;
-/// Counters per CPU, at 16 bytes each. A rule uses one, and one more per limit.
+pub const REASON_SLOTS: usize = 64;
+/// Counters per CPU, at 24 bytes each. A rule uses one, and one more per limit.
 pub const COUNTERS: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +105,15 @@ pub enum Verdict {
 
 impl Verdict {
     pub const ALL: [Self; 3] = [Self::Passed, Self::Dropped, Self::WouldDrop];
+
+    /// The name in JSON and in metrics.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Dropped => "dropped",
+            Self::WouldDrop => "would_drop",
+        }
+    }
 }
 
 /// What to do with a packet and which counter it moves. The agent works this out in advance, so
@@ -88,12 +125,13 @@ pub struct Outcome(u16);
 impl Outcome {
     // XDP's own numbers for what to do.
     const DROP: u16 = 1;
-    const PASS: u16 = 2;
-    const SEND_BACK: u16 = 3;
+    pub const PASS: u16 = 2;
+    pub const SEND_BACK: u16 = 3;
 
     pub const fn new(counter: u16, reason: Reason, verdict: Verdict) -> Self {
         let action = match (verdict, reason) {
             (Verdict::Dropped, Reason::Challenged) => Self::SEND_BACK,
+            _ if Decision::new(0, reason).resets() => Self::PASS,
             (Verdict::Dropped, _) => Self::DROP,
             _ => Self::PASS,
         };
@@ -130,8 +168,8 @@ pub struct Count {
 pub struct Decision(pub u32);
 
 impl Decision {
-    /// Five bits of reason under eleven of rule.
-    pub(crate) const BITS: u32 = 16;
+    /// Six bits of reason under eleven of rule.
+    pub(crate) const BITS: u32 = 17;
 
     #[inline(always)]
     pub const fn new(rule: u16, reason: Reason) -> Self {
@@ -152,6 +190,12 @@ impl Decision {
     #[inline(always)]
     pub const fn is(self, reason: Reason) -> bool {
         self.reason() == reason as usize
+    }
+
+    /// Whether it refuses a hello, and puts a reset in its place.
+    #[inline(always)]
+    pub const fn resets(self) -> bool {
+        Reason::RESETS >> self.reason() & 1 != 0
     }
 }
 

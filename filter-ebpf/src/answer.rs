@@ -1,7 +1,6 @@
-//! Turns a TCP segment into a bare ACK to its sender, in place.
+//! Writes a bare TCP segment over a frame: an answer to its sender, or a stand-in for the host.
 //!
-//! It is not a SYN-ACK, because Linux's NAT takes one with a wrong number for invalid. It lets a
-//! bare ACK through as the sign of a half-open connection.
+//! The new segment keeps the frame's VLAN tags and has the shortest headers, so it is never longer.
 
 use aya_ebpf::{
     bindings::xdp_md,
@@ -10,6 +9,7 @@ use aya_ebpf::{
 };
 use filter_common::{
     address::{Address, Family},
+    flow::Flow,
     protocol::TCP,
 };
 
@@ -17,11 +17,32 @@ use crate::parse::{self, Fragment, Frame, Packet, header_mut};
 
 const HOP_LIMIT: u32 = 64;
 const TCP_LENGTH: u32 = 20;
-/// Five words of header, the ACK flag, and a window of 0.
-const TCP_FLAGS: u32 = 0x5010_0000;
 
-/// The answer keeps the frame's VLAN tags and has the shortest headers, so it is never longer.
-/// Returns `None` where no answer may be sent.
+/// What a segment says, with a window of 0.
+#[derive(Clone, Copy)]
+pub struct Numbers {
+    sequence: u32,
+    acknowledgement: u32,
+    /// With the header's length of five words.
+    flags: u32,
+}
+
+impl Numbers {
+    #[inline(always)]
+    pub fn ack(sequence: u32, acknowledgement: u32) -> Self {
+        Self { sequence, acknowledgement, flags: 0x5010_0000 }
+    }
+
+    #[inline(always)]
+    pub fn reset(sequence: u32) -> Self {
+        Self { sequence, acknowledgement: 0, flags: 0x5004_0000 }
+    }
+}
+
+/// Turns a segment into a bare ACK to its sender. Returns `None` where no answer may be sent.
+///
+/// It is not a SYN-ACK, because Linux's NAT takes one with a wrong number for invalid. It lets a
+/// bare ACK through as the sign of a half-open connection.
 #[inline(always)]
 pub fn acknowledge(ctx: *mut xdp_md, packet: &Packet, number: u32) -> Option<()> {
     let frame = &XdpContext::new(ctx);
@@ -36,17 +57,29 @@ pub fn acknowledge(ctx: *mut xdp_md, packet: &Packet, number: u32) -> Option<()>
     {
         return None;
     }
-    let mut offset = parse::link_length(frame)?;
+    let offset = parse::link_length(frame)?;
     let [to, from] = header_mut::<[[u8; 6]; 2]>(frame)?;
     if (to[0] | from[0]) & 1 != 0 {
         return None;
     }
     core::mem::swap(to, from);
+    rewrite(ctx, offset, &packet.outbound_flow(), Numbers::ack(0, number))
+}
 
-    let (from, to) = (packet.destination, packet.source);
+/// Puts another segment from the same sender in the place of a whole one.
+#[inline(always)]
+pub fn replace(ctx: *mut xdp_md, packet: &Packet, numbers: Numbers) -> Option<()> {
+    let offset = u32::from(packet.transport_offset) - u32::from(packet.network_length);
+    rewrite(ctx, offset, &packet.inbound_flow(), numbers)
+}
+
+/// Writes a segment from the flow's peer, from `offset` on, and cuts off the rest.
+#[inline(always)]
+fn rewrite(ctx: *mut xdp_md, mut offset: u32, flow: &Flow, numbers: Numbers) -> Option<()> {
+    let (from, to) = (flow.peer, flow.local);
     let addresses = sum(from.high) + sum(from.low) + sum(to.high) + sum(to.low);
     let half = |bits: u64, nth: u32| (bits >> (32 - 32 * nth)) as u32;
-    if packet.family == Family::V4 {
+    if flow.family == Family::V4 {
         // The second word forbids fragmenting, and so needs no identifier.
         let [first, second] = [0x4500_0000 | (20 + TCP_LENGTH), 0x4000];
         let third = HOP_LIMIT << 24 | u32::from(TCP) << 16;
@@ -62,12 +95,14 @@ pub fn acknowledge(ctx: *mut xdp_md, packet: &Packet, number: u32) -> Option<()>
             write(ctx, &mut offset, [half(high, 0), half(high, 1), half(low, 0), half(low, 1)])?;
         }
     }
-    let ports = u32::from(packet.destination_port) << 16 | u32::from(packet.source_port);
-    let constant = u64::from(TCP_FLAGS + TCP_LENGTH) + u64::from(TCP);
-    let check = checksum(addresses + constant + u64::from(ports) + u64::from(number));
-    write(ctx, &mut offset, [ports, 0, number, TCP_FLAGS, check << 16])?;
+    let ports = u32::from(flow.peer_port) << 16 | u32::from(flow.local_port);
+    let Numbers { sequence, acknowledgement, flags } = numbers;
+    let constant = u64::from(flags + TCP_LENGTH) + u64::from(TCP);
+    let numbered = u64::from(sequence) + u64::from(acknowledgement);
+    let check = checksum(addresses + constant + u64::from(ports) + numbered);
+    write(ctx, &mut offset, [ports, sequence, acknowledgement, flags, check << 16])?;
 
-    let excess = frame.whole_length()?.wrapping_sub(offset).cast_signed();
+    let excess = XdpContext::new(ctx).whole_length()?.wrapping_sub(offset).cast_signed();
     // SAFETY: the context is this program's, and no pointer into the frame is used after this.
     (excess == 0 || unsafe { bpf_xdp_adjust_tail(ctx, -excess) } == 0).then_some(())
 }

@@ -4,14 +4,15 @@ use filter_common::{
     address::{Address, Family},
     branchless::{min, opaque},
     bucket::{self, REFUSED, WAYS, Way},
-    hash::{absorb, mix},
-    limit::{EPOCH_MASK, bucket_time, era},
+    limit::{Charge, EPOCH_MASK, bucket_time},
+    sample::Forgetful,
 };
 
 use crate::{
     maps,
-    meter::{Charge, Meter},
+    meter::Meter,
     settings::BUCKETS_MASK,
+    tallies,
     word::{Word, words},
 };
 
@@ -57,7 +58,7 @@ impl Held {
 impl Buckets {
     #[inline(always)]
     pub fn new(salt: u64, family: Family, prefix: Address, now_ns: u64) -> Self {
-        Self(mix(absorb(salt ^ era(now_ns), family, prefix)))
+        Self(bucket::place(salt, family, prefix, now_ns))
     }
 
     #[inline(always)]
@@ -113,6 +114,11 @@ impl Bucket {
             worth * WAYS as u64 + index as u64
         };
         let least = min(min(rank(0), rank(1)), min(rank(2), rank(3)));
+        // Under a spoofed flood every packet evicts, so only one in 64 writes the shared count.
+        if self.key >> 58 == 0 && least >= 2 * WAYS as u64 {
+            core::hint::cold_path();
+            tallies::note_evictions(Forgetful::Buckets, 64);
+        }
         let first = (opaque(least) as usize % WAYS) * 2;
         let (key, full_at) = (&self.set[first], &self.set[first + 1]);
         let mut seen = key.load();

@@ -3,11 +3,13 @@
 use filter_common::{
     flow::{Flow, Note, WAYS},
     ledger::Table,
+    sample::Forgetful,
 };
 
 use crate::{
     ledger, maps,
     settings::{HEARD_MASK, OPENED_MASK, SECRET},
+    tallies,
     word::{Field, Word, words},
 };
 
@@ -69,13 +71,26 @@ impl Place {
     }
 
     #[inline(always)]
-    pub fn insert(&self, flag: bool, expiry: u32) {
+    pub fn insert(&self, flag: bool, expiry: u32) -> Replaced {
         // A second try, in case another CPU took the same way for another flow.
         for _ in 0..2 {
             let (way, old) = self.oldest();
             if way.compare_and_swap(old.0, Note::new(self.hash, flag, expiry).0) == old.0 {
-                return;
+                return Replaced(old);
             }
+        }
+        Replaced(Note(0))
+    }
+}
+
+pub struct Replaced(Note);
+
+impl Replaced {
+    /// Counts it as an eviction, unless it had expired.
+    #[inline(always)]
+    pub fn tally(self, table: Forgetful, now: u32) {
+        if self.0.expiry() > now {
+            tallies::note_evictions(table, 1);
         }
     }
 }

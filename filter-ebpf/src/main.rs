@@ -18,6 +18,8 @@ mod egress;
 #[cfg(target_arch = "bpf")]
 mod flows;
 #[cfg(target_arch = "bpf")]
+mod hellos;
+#[cfg(target_arch = "bpf")]
 mod ingress;
 #[cfg(target_arch = "bpf")]
 mod ledger;
@@ -33,6 +35,8 @@ mod programs;
 mod proofs;
 #[cfg(target_arch = "bpf")]
 mod settings;
+#[cfg(target_arch = "bpf")]
+mod tallies;
 #[cfg(target_arch = "bpf")]
 mod word;
 

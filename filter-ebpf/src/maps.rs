@@ -11,12 +11,14 @@ use aya_ebpf::{
 use filter_common::{
     BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES, bucket, caller, flow, fragment,
     generation::{BUDGET_SLOTS, BudgetState, Generation, RULE_SLOTS},
+    hello::{CUT_NAMES, NAME_SAMPLES, NameSample},
     ledger::Line,
     lists::Page,
-    verdict::{COUNTERS, Count},
+    sample::{self, Counter},
+    verdict::COUNTERS,
 };
 
-use crate::word::Word;
+use crate::{ingress::Desk, word::Word};
 
 type Table<T, const LENGTH: usize = 1> = Array<T, LENGTH, BPF_F_MMAPABLE>;
 type Generations = Inner<{ size_of::<Generation>() }, BPF_F_MMAPABLE>;
@@ -31,7 +33,7 @@ pub static GENERATION: ArrayOfMaps<Generations, 1> = ArrayOfMaps::new();
 #[btf_map]
 pub static CELLS: ArrayOfMaps<Pages, 2> = ArrayOfMaps::new();
 
-/// Empty until a policy has a defence.
+/// Empty until a policy has a defence or reads hellos.
 #[btf_map]
 pub static LEDGER: ArrayOfMaps<Lines, 1> = ArrayOfMaps::new();
 
@@ -69,7 +71,23 @@ pub static FRAGMENTS: Array<u64, { fragment::NOTES }> = Array::new();
 pub static FILTERED: HashMap<u32, u8, MAX_INTERFACES> = HashMap::new();
 
 #[btf_map]
-pub static COUNTS: PerCpuArray<Count, COUNTERS> = PerCpuArray::new();
+pub static COUNTS: PerCpuArray<Counter, COUNTERS> = PerCpuArray::new();
+
+/// A [`sample::Pace`] for each counter.
+#[btf_map]
+pub static PACES: Array<u64, COUNTERS> = Array::new();
+
+#[btf_map]
+pub static SAMPLES: Table<sample::Sample, { sample::SAMPLES }> = Table::new();
+
+#[btf_map]
+pub static NAMES: Table<NameSample, { NAME_SAMPLES + CUT_NAMES }> = Table::new();
+
+#[btf_map]
+pub static PENDING: Table<flow::Set> = Table::new();
+
+#[btf_map]
+pub static DESK: PerCpuArray<Desk, 1> = PerCpuArray::new();
 
 /// The time in nanoseconds, where the loader chose to set it by hand.
 #[btf_map]
@@ -106,7 +124,7 @@ impl<const VALUE_SIZE: usize, const FLAGS: usize> Inner<VALUE_SIZE, FLAGS> {
     }
 
     #[inline(always)]
-    fn look_up<T>(&self, index: u32) -> *const T {
+    pub fn look_up<T>(&self, index: u32) -> *mut T {
         const { assert!(size_of::<T>() == VALUE_SIZE) };
         let map = ptr::from_ref(self).cast_mut().cast();
         // SAFETY: `self` came from the outer map, so it is a map, and its keys are `u32`.

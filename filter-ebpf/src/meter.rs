@@ -1,46 +1,15 @@
 //! Charging one bucket, exactly and without waiting, from any number of CPUs.
 
 use filter_common::{
-    branchless::{at, min},
+    branchless::at,
     generation::Generation,
-    limit::{EPOCH_MASK, OVERDRAFT, Rate, bucket_time, likely_debt},
+    limit::{Charge, EPOCH_MASK, likely_debt},
 };
 
 use crate::{
     maps,
     word::{Word, words},
 };
-
-/// What one packet asks of a bucket, in bucket time.
-#[derive(Clone, Copy)]
-pub struct Charge {
-    pub now: u64,
-    pub cost: u64,
-    /// The most debt with which it is admitted.
-    pub headroom: u64,
-}
-
-impl Charge {
-    #[inline(always)]
-    pub fn new(rate: &Rate, length: u16, overdraft: u64, now_ns: u64) -> Self {
-        let cost = rate.cost(length);
-        Self { now: bucket_time(now_ns), cost, headroom: rate.headroom(cost) + overdraft }
-    }
-
-    /// The same charge, for one who must leave `reserve` in the bucket.
-    #[inline(always)]
-    pub fn leaving(self, reserve: u64) -> Self {
-        Self { headroom: self.headroom - reserve, ..self }
-    }
-
-    /// The charge to a bucket with that part of the rate and the burst.
-    #[inline(always)]
-    pub fn one_part_in(self, parts: u64) -> Self {
-        // The bound keeps the slowest limits from overflowing.
-        let cost = min(self.cost, OVERDRAFT / 16) * parts;
-        Self { cost, headroom: (self.headroom + self.cost).saturating_sub(cost), ..self }
-    }
-}
 
 /// A bucket's timestamp, and the epoch under which its owner knows it.
 #[derive(Clone, Copy)]
@@ -96,8 +65,7 @@ impl Meter {
 
     #[inline(always)]
     pub fn refund(self, charge: Charge) {
-        // Using the result makes the compiler emit the fetching instruction, as everywhere else.
-        core::hint::black_box(self.full_at.fetch_add(charge.cost.wrapping_neg()));
+        self.full_at.add(charge.cost.wrapping_neg());
     }
 }
 

@@ -10,6 +10,7 @@ use filter_common::{
         self, ACCEPTED_FINGERPRINT_BITS, HANDSHAKE_IDLE, PROOF_IDLE, handshake_hash, marked,
         source_hash,
     },
+    sample::Forgetful,
 };
 
 use crate::{
@@ -78,7 +79,7 @@ impl Connection {
     #[inline(always)]
     pub fn accept(self, sequence: u32) {
         if let Some(place) = Place::in_ledger(Table::Accepted, marked(self.hash, sequence)) {
-            place.insert(false, self.now + TCP_IDLE);
+            place.insert(false, self.now + TCP_IDLE).tally(Forgetful::AcceptedFlows, self.now);
         }
     }
 
@@ -98,7 +99,7 @@ pub fn prove(generation: &Generation, family: Family, peer: Address, now: u32) -
         found.renew(false, now + PROOF_IDLE);
         return false;
     }
-    place.insert(false, now + PROOF_IDLE);
+    place.insert(false, now + PROOF_IDLE).tally(Forgetful::ProvenSources, now);
     true
 }
 

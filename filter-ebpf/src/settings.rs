@@ -4,7 +4,7 @@
 //! They have their own section, or the compiler would merge them with any other constant 0.
 
 use aya_ebpf::{Global, helpers::generated::bpf_jiffies64};
-use filter_common::ledger::{Layout, Region, Table};
+use filter_common::ledger::{Layout, Region, TABLES, Table};
 
 use crate::maps;
 
@@ -12,6 +12,11 @@ use crate::maps;
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".rodata.settings")]
 static TICK_NS: Global<u64> = Global::new(0);
+
+/// 0 where nobody would read the samples of packets.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
+pub static TAKES_SAMPLES: Global<u32> = Global::new(0);
 
 /// Keys the hashes of flows and fragments.
 #[unsafe(no_mangle)]
@@ -28,10 +33,13 @@ pub static OPENED_MASK: Global<u32> = Global::new(0);
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".rodata.settings")]
 pub static HEARD_MASK: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
+pub static PENDING_MASK: Global<u32> = Global::new(0);
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".rodata.settings")]
-static LEDGER_LAYOUT: Layout = [Region { first: 0, mask: 0 }; 8];
+static LEDGER_LAYOUT: Layout = [Region { first: 0, mask: 0 }; TABLES];
 
 #[inline(always)]
 pub fn region(table: Table) -> Region {

@@ -13,6 +13,10 @@ use bytemuck::Pod;
 pub struct Word(UnsafeCell<u64>);
 
 impl Word {
+    pub const fn zero() -> Self {
+        Self(UnsafeCell::new(0))
+    }
+
     #[inline(always)]
     pub fn load(&self) -> u64 {
         // SAFETY: the pointer comes from a reference, and an aligned 64-bit load is atomic.
@@ -38,6 +42,12 @@ impl Word {
     pub fn compare_and_swap(&self, old: u64, new: u64) -> u64 {
         // SAFETY: the pointer comes from a reference, and all access to the word is atomic.
         unsafe { intrinsics::atomic_cxchg::<_, { SeqCst }, { SeqCst }>(self.0.get(), old, new).0 }
+    }
+
+    #[inline(always)]
+    pub fn add(&self, value: u64) {
+        // Using the result makes the compiler emit the fetching instruction, as everywhere else.
+        keep(self.fetch_add(value));
     }
 
     /// Adds with wrap-around. Returns what the word was.
@@ -79,4 +89,11 @@ pub fn words<const N: usize, T: Pod, const LENGTH: usize, const FLAGS: usize>(
     // SAFETY: the kernel aligns elements to 8 bytes and keeps them for as long as the program.
     // The sizes are equal, and any bits are a valid `T`.
     array.get_ptr_mut(index).map(|element| unsafe { &*element.cast() })
+}
+
+/// Keeps the compiler from dropping a value as unused.
+#[inline(always)]
+pub fn keep(value: u64) {
+    // SAFETY: moving a register to itself changes nothing.
+    unsafe { core::arch::asm!("{0} = {0}", in(reg) value, options(nomem, nostack)) };
 }

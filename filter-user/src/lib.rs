@@ -6,8 +6,11 @@
 //! - [`agent`]: keeps the kernel in step with the policy and the database.
 //! - [`replay`]: runs a capture through the kernel programs, or suggests a policy from it.
 //! - [`control`]: the messages between the commands and the agent.
+//! - [`explain`]: works out the verdict that an address would get, for `why`.
+//! - [`insight`]: rates, rankings and attacks, from counters and [`samples`]. No I/O.
+//! - [`outlets`]: the metrics endpoint and the webhook.
 //! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
-//! - [`feeds`]: fetches published lists and vets them.
+//! - [`feeds`]: fetches published lists over the [`web`] or from files, and vets them.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
 //! - [`policy`], [`lists`], [`bans`], [`range`], [`text`]: what users write, parsed and checked.
 
@@ -16,15 +19,20 @@ pub mod bans;
 pub mod cli;
 pub mod control;
 pub mod demo;
+pub mod explain;
 pub mod feeds;
 pub mod home;
 pub mod host;
+pub mod insight;
 pub mod kernel;
 pub mod lists;
+pub mod outlets;
 pub mod policy;
 pub mod range;
 pub mod replay;
+pub mod samples;
 pub mod stats;
 pub mod store;
 pub mod tables;
 pub mod text;
+pub mod web;

@@ -73,6 +73,21 @@ pub struct RuleTally {
     pub name: String,
     #[serde(flatten)]
     pub tally: Tally,
+    /// A rule's hostname sections, which its own tally includes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hostnames: Vec<RuleTally>,
+}
+
+/// The TLS hellos for one server name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameTally {
+    /// Empty for hellos with no name.
+    pub name: String,
+    pub passed: u64,
+    pub dropped: u64,
+    pub would_drop: u64,
+    /// False if every hello was counted.
+    pub estimated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,16 +99,26 @@ pub struct Stats {
     pub rules: Vec<RuleTally>,
     #[serde(default)]
     pub feeds: Vec<RuleTally>,
+    /// The names with the most hellos since the agent started.
+    #[serde(default)]
+    pub hostnames: Vec<NameTally>,
 }
 
 impl Stats {
-    /// Splits a reason's count under the verdict with this index in [`Verdicts::named`]: each rule's
-    /// and each `@feed`'s part, and then the rest with no name. Empty parts are left out.
+    /// Splits a reason's count under the verdict with this index in [`Verdicts::named`]: each section's,
+    /// rule's and `@feed`'s part, and then the rest with no name. Empty parts are left out.
     pub fn parts(&self, reason: &str, verdict: usize) -> Vec<(String, Traffic)> {
         let of = |tally: &Tally| {
             tally.reasons.get(reason).copied().unwrap_or_default().named()[verdict].1
         };
-        let rules = self.rules.iter().map(|rule| (rule.name.clone(), of(&rule.tally)));
+        let rules = self.rules.iter().flat_map(|rule| {
+            let sections = rule
+                .hostnames
+                .iter()
+                .map(|it| (format!("{}: {}", rule.name, it.name), of(&it.tally)));
+            let own = sections.clone().fold(of(&rule.tally), |rest, part| rest.since(part.1));
+            sections.chain([(rule.name.clone(), own)])
+        });
         let feeds = self.feeds.iter().map(|feed| (format!("@{}", feed.name), of(&feed.tally)));
         let mut parts: Vec<_> = rules.chain(feeds).collect();
         parts.push((

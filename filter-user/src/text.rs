@@ -19,8 +19,13 @@ use sha2::{Digest, Sha256};
 pub fn read(source: impl Read, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(max_bytes + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {} MB", max_bytes / 1_000_000);
+    ensure_fits(bytes.len() as u64, max_bytes)?;
     Ok(decode(&bytes))
+}
+
+pub fn ensure_fits(bytes: u64, max_bytes: u64) -> Result<()> {
+    ensure!(bytes <= max_bytes, "it is larger than {} MB", max_bytes / 1_000_000);
+    Ok(())
 }
 
 pub fn decode(bytes: &[u8]) -> String {
@@ -83,6 +88,19 @@ pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
+/// A rate or a large count in at most five characters: "0.7", "42", "1.23k", "456M".
+pub fn abridged(number: f64) -> String {
+    let scales = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
+    let (scale, prefix) =
+        scales.into_iter().find(|it| number >= it.0 * 0.9995).unwrap_or((1.0, ""));
+    let scaled = number / scale;
+    let digits = match prefix {
+        "" => usize::from(scaled > 0.0 && scaled < 0.95),
+        _ => usize::from(scaled < 99.95) + usize::from(scaled < 9.995),
+    };
+    format!("{scaled:.digits$}{prefix}")
+}
+
 /// A stable 64-bit digest.
 pub fn digest(text: &str) -> u64 {
     u64::from_be_bytes(bytemuck::pod_read_unaligned(&Sha256::digest(text)[..8]))
@@ -125,6 +143,12 @@ mod tests {
     fn byte_order_marks_are_followed() {
         assert_eq!(read(&b"\xef\xbb\xbfa"[..], 9).unwrap(), "a");
         assert_eq!(read(&b"\xff\xfea\0"[..], 9).unwrap(), "a");
+    }
+
+    #[test]
+    fn numbers_are_abridged_to_three_digits() {
+        let all = [0.0, 0.67, 42.4, 999.4, 999.6, 1234.0, 99_960.0, 4.56e8].map(abridged);
+        assert_eq!(all, ["0", "0.7", "42", "999", "1.00k", "1.23k", "100k", "456M"]);
     }
 
     #[test]

@@ -12,7 +12,8 @@ mod every_kernel {
         for (clock, debug) in [(Clock::Kernel, true), (Clock::Manual, true), (Clock::Kernel, false)]
         {
             let mut filter =
-                Filter::open(policy.tables, Options { pins: None, clock, debug }).unwrap();
+                Filter::open(policy.tables, Options { clock, debug, ..Options::default() })
+                    .unwrap();
             filter.load(Framing::Ethernet).unwrap();
             filter.load(Framing::Ip).unwrap();
             assert!(

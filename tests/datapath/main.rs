@@ -8,6 +8,7 @@ mod challenges;
 mod examples;
 mod feeds;
 mod fragments;
+mod hellos;
 mod limits;
 mod lists;
 mod loading;
@@ -17,9 +18,11 @@ mod proxies;
 mod reloads;
 mod replies;
 mod rules;
+mod samples;
 mod subnets;
 mod totals;
 mod upkeep;
+mod why;
 
 use std::time::Duration;
 

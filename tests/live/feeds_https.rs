@@ -4,11 +4,11 @@ use std::{
     fs,
     io::{Read, Write},
     net::{TcpListener, TcpStream},
-    process::{Child, Command},
+    process::Command,
 };
 
 use rig::{
-    Agent, Home, Network, eventually,
+    Agent, Daemon, Home, Network, eventually,
     traffic::{Background, Echo},
 };
 
@@ -18,7 +18,9 @@ use crate::{
 };
 
 /// Serves the home's files on the server's loopback, with a certificate of its own.
-struct Publisher(Child);
+struct Publisher {
+    _nginx: Daemon,
+}
 
 impl Publisher {
     fn make_certificate(network: &Network, home: &Home) {
@@ -42,7 +44,7 @@ impl Publisher {
              }",
         );
         let mut nginx = Command::new("nginx");
-        let publisher = Self(network.server.spawn(nginx.arg("-p").arg(home.path()).args([
+        let nginx = Daemon(network.server.spawn(nginx.arg("-p").arg(home.path()).args([
             "-c",
             "nginx.conf",
             "-e",
@@ -51,14 +53,7 @@ impl Publisher {
         eventually("nginx listens", || {
             network.server.run(|| TcpStream::connect("127.0.0.1:443").is_ok())
         });
-        publisher
-    }
-}
-
-impl Drop for Publisher {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        Self { _nginx: nginx }
     }
 }
 

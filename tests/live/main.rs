@@ -2,6 +2,7 @@
 //!
 //! Tests in a module called `every_kernel` also run on the oldest supported kernel.
 
+mod alerts;
 mod bad_input;
 mod bans;
 mod built_in;
@@ -14,7 +15,10 @@ mod feeds;
 mod feeds_https;
 mod filtering;
 mod guard;
+mod hostnames;
+mod insight;
 mod list_files;
+mod metrics;
 mod own_traffic;
 mod reloads;
 mod replay;

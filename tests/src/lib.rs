@@ -3,6 +3,7 @@
 
 mod agent;
 mod caller;
+pub mod hello;
 mod network;
 mod offline;
 mod packet;
@@ -19,7 +20,7 @@ pub use floodwall::demo::namespace::Namespace;
 pub use self::{
     agent::{Agent, Home, Ran, binary},
     caller::Caller,
-    network::{Host, Network},
+    network::{Daemon, Host, Network},
     offline::{Offline, policy},
     packet::{Packet, address, in_subnet, tagged},
 };

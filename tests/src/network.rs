@@ -81,6 +81,17 @@ impl Host {
     }
 }
 
+/// A program that a test started. Dropping it ends it.
+pub struct Daemon(pub Child);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
 /// The server has address 1 on `eth0`, and the clients have 2, 3 and 4 on their own `eth0`.
 pub struct Network {
     pub server: Host,

@@ -49,7 +49,7 @@ impl Offline {
 
     pub fn advance(&mut self, time: Duration) {
         self.now += time;
-        self.filter.set_clock(self.now).unwrap();
+        self.filter.manual_clock().unwrap().set(self.now);
     }
 
     pub fn passes(&self, frame: &[u8]) -> bool {
@@ -94,7 +94,11 @@ impl Offline {
         assert_eq!(passed, !moved.starts_with("dropped"), "counted as {moved}");
         let rules = after.rules.iter().zip(&before.rules);
         match rules.chain(after.feeds.iter().zip(&before.feeds)).find(|(now, then)| now != then) {
-            Some((rule, _)) => format!("{moved} of {}", rule.name),
+            Some((now, then)) => {
+                let section = now.hostnames.iter().zip(&then.hostnames).find(|(a, b)| a != b);
+                let section = section.map(|it| format!(": {}", it.0.name)).unwrap_or_default();
+                format!("{moved} of {}{section}", now.name)
+            }
             None => moved.clone(),
         }
     }

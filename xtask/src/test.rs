@@ -23,7 +23,7 @@ pub enum Stage {
 }
 
 /// The programs that the tests run, and Debian's packages of them.
-const TOOLS: [(&str, &str); 13] = [
+const TOOLS: [(&str, &str); 14] = [
     ("ip", "iproute2"),
     ("curl", "curl"),
     ("ethtool", "ethtool"),
@@ -36,6 +36,7 @@ const TOOLS: [(&str, &str); 13] = [
     ("prometheus", "prometheus"),
     ("ssh", "openssh-client"),
     ("sshd", "openssh-server"),
+    ("tmux", "tmux"),
     ("xdp-filter", "xdp-tools"),
 ];
 

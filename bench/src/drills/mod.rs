@@ -1,6 +1,7 @@
 //! Drills: real clients and an attack meet nginx, behind no filter, nftables and floodwall.
 
 mod clients;
+mod handshakes;
 mod scenarios;
 mod stage;
 
@@ -45,6 +46,9 @@ pub fn run(only: &str, targets: &mut Targets) -> Result<()> {
             let played = Defence::ALL.map(|defence| play(drill, family, defence));
             print(drill, &played);
             judge(&format!("{name}, {}", drill.name), drill, &played[2], targets);
+        }
+        if handshakes::NAME.contains(only) {
+            handshakes::run(family, targets)?;
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::{
     process::{Child, Command},
 };
 
-use rig::{Agent, Family, Home, Host, Network, address, eventually, traffic};
+use rig::{Agent, Daemon, Family, Home, Host, Network, address, eventually, traffic};
 use tempfile::TempDir;
 
 use super::scenarios::{CAPACITY, Drill};
@@ -48,20 +48,13 @@ pub struct Stage {
     pub family: Family,
     pub server: SocketAddr,
     container: Option<Host>,
-    nginx: Child,
+    _nginx: Daemon,
     _files: TempDir,
 }
 
 impl Stage {
     pub fn new(drill: &Drill, family: Family) -> Self {
-        let network = Network::default();
-        let [v4, v6] = Family::ALL.map(|family| address(family, 2));
-        network.server.sh(&format!("ip route add default via {v4}; ip route add default via {v6}"));
-        network
-            .clients
-            .sh("ip route add local 10.0.0.0/8 dev lo; ip route add local 3fff::/32 dev lo
-             echo 1 > /proc/sys/net/ipv6/ip_nonlocal_bind");
-        network.carry_challenges();
+        let network = network_of_many_clients();
         if drill.loses_challenges {
             network.lose_challenges();
         }
@@ -71,7 +64,8 @@ impl Stage {
         let files = TempDir::new().unwrap();
         let nginx = start_nginx(host, &files);
         let server = (address(family, 1), 8080).into();
-        let stage = Self { network, family, server, container, nginx, _files: files };
+        let stage =
+            Self { network, family, server, container, _nginx: Daemon(nginx), _files: files };
         eventually("nginx answers", || {
             let from = address(family, 3);
             traffic::connect(&stage.network.clients, from, stage.server, traffic::SILENCE).is_ok()
@@ -114,13 +108,6 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
-    fn drop(&mut self) {
-        let _ = self.nginx.kill();
-        let _ = self.nginx.wait();
-    }
-}
-
 pub struct Running<'a>(Option<(Agent, Home<'a>)>);
 
 impl Running<'_> {
@@ -147,4 +134,15 @@ fn start_nginx(host: &Host, files: &TempDir) -> Child {
     fs::write(files.path().join("nginx.conf"), configuration).unwrap();
     let mut nginx = Command::new("nginx");
     host.spawn(nginx.arg("-p").arg(files.path()).args(["-c", "nginx.conf", "-e", "/dev/null"]))
+}
+
+/// A network whose clients' side owns every [`client`] address.
+pub fn network_of_many_clients() -> Network {
+    let network = Network::default();
+    let [v4, v6] = Family::ALL.map(|family| address(family, 2));
+    network.server.sh(&format!("ip route add default via {v4}; ip route add default via {v6}"));
+    network.clients.sh("ip route add local 10.0.0.0/8 dev lo; ip route add local 3fff::/32 dev lo
+             echo 1 > /proc/sys/net/ipv6/ip_nonlocal_bind");
+    network.carry_challenges();
+    network
 }

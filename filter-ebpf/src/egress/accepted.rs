@@ -3,6 +3,7 @@
 use aya_ebpf::programs::TcContext;
 use filter_common::{address::Family, caller::CALLERS, flow::Flow};
 
+use super::hellos;
 use crate::{
     maps,
     parse::{Packet, Role, Segment},
@@ -14,7 +15,14 @@ use crate::{
 pub fn watch(ctx: &TcContext, packet: &Packet, flow: &Flow, now: u32) {
     let Some(segment) = Segment::read(ctx, packet) else { return };
     let Some(generation) = maps::generation() else { return };
-    let has_data = ctx.len() > packet.transport_offset + segment.header_length;
+    let has_data = ctx.len() > u32::from(packet.transport_offset) + segment.header_length;
+    if generation.reads_hellos != 0 {
+        if packet.role == Role::SynAck {
+            hellos::note_answer(flow, segment, now);
+        } else if has_data {
+            hellos::note_data(flow, now);
+        }
+    }
     let is_established =
         packet.role != Role::SynAck && !segment.resets() && (has_data || segment.finishes());
     if (!is_established && generation.keeps_proofs == 0) || super::is_strangers(ctx) {

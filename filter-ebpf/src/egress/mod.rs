@@ -2,10 +2,12 @@
 //! never drops.
 
 mod accepted;
+mod hellos;
 
 use aya_ebpf::programs::TcContext;
-use filter_common::flow::{
-    Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE, flow_time,
+use filter_common::{
+    flow::{Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE, flow_time},
+    sample::Forgetful,
 };
 
 use crate::{
@@ -45,7 +47,7 @@ pub fn note(ctx: &TcContext, framing: Framing) {
         && let Some(place) = Place::in_opened(&flow)
     {
         port.opened.set(1);
-        place.insert(false, now + idle);
+        place.insert(false, now + idle).tally(Forgetful::OpenedFlows, now);
     }
     if packet.role == Role::SynAck
         || (opened.is_none() && matches!(packet.role, Role::Segment | Role::Close))

@@ -1,11 +1,14 @@
 //! What every step works with, and how a rare step is kept out of the common path.
 
 use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
-use filter_common::{address::Address, generation::Generation, limit::Rate};
+use filter_common::{
+    address::Address,
+    generation::Generation,
+    limit::{Charge, Rate},
+};
 
 use crate::{
     buckets::{Bucket, Buckets},
-    meter::Charge,
     parse::{Packet, Segment},
 };
 
@@ -74,7 +77,7 @@ macro_rules! out_of_line {
                 let Some(packet) = packet else { return 0 };
                 // It also wants all five arguments set, so none may be optimised away as unused.
                 for value in [ctx as u64, now_ns, argument] {
-                    $crate::ingress::arrival::keep(value);
+                    $crate::word::keep(value);
                 }
                 let $argument = argument;
                 let $arrival = &Arrival { ctx, generation, now_ns, packet, nested: true };
@@ -96,9 +99,3 @@ macro_rules! out_of_line {
 }
 
 pub(super) use out_of_line;
-
-#[inline(always)]
-pub fn keep(value: u64) {
-    // SAFETY: moving a register to itself changes nothing.
-    unsafe { core::arch::asm!("{0} = {0}", in(reg) value, options(nomem, nostack)) };
-}

@@ -36,7 +36,7 @@ out_of_line! {
     /// addresses still meet the rules.
     pub fn observed(arrival, decision) -> u32 {
         let decision = Decision(decision as u32);
-        let is_exempt = decision.is(Reason::AllowList) || decision.is(Reason::Upkeep);
+        let is_exempt = decision.is(Reason::AllowList) || decision.is(Reason::Upkeep) || decision.resets();
         match look_up(arrival, arrival.packet.source) {
             Some(class) if class.observing_feed != NO_RULE && class.is_proxy == 0 && !is_exempt => {
                 Decision::new(class.observing_feed, Reason::BlockList).0

@@ -2,9 +2,11 @@
 //! counted once.
 
 mod arrival;
+mod counting;
 mod debug;
 mod defence;
 mod fragments;
+mod hello;
 mod limits;
 mod lists;
 mod replies;
@@ -21,9 +23,10 @@ use aya_ebpf::{
 use filter_common::{
     address::Family,
     generation::{Generation, NO_RULE},
-    verdict::{Decision, Outcome, Reason},
+    verdict::{Decision, Reason},
 };
 
+pub use self::hello::Desk;
 use self::{
     arrival::{Arrival, out_of_line},
     fragments::Fate,
@@ -51,7 +54,10 @@ pub fn filter(ctx: &XdpContext, framing: Framing) -> u32 {
     // SAFETY: the context is this program's, and the packet is a local.
     match unsafe { parse_any(ctx.ctx, framing as u32, &raw mut packet) } {
         PARSED => judge(ctx.ctx, generation, &packet),
-        decision => count(generation.outcome(Decision(decision)), ctx.whole_length().unwrap_or(0)),
+        decision => counting::count_frame(
+            generation.outcome(Decision(decision)),
+            ctx.whole_length().unwrap_or(0),
+        ),
     }
 }
 
@@ -92,7 +98,7 @@ fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet) -> u32 {
             outcome = generation.outcome(Decision(lists::observed(arrival, decision.0.into())));
         }
     }
-    count(outcome, packet.length)
+    counting::count(arrival, outcome)
 }
 
 #[inline(always)]
@@ -133,23 +139,16 @@ fn decide(arrival: &Arrival) -> Decision {
         (rules::first_match(arrival, from_row), 0)
     };
     let rule = arrival.generation.rule(slot);
-    match limits::in_use(arrival, rule) {
+    let decision = match limits::in_use(arrival, rule) {
         0 if rule.defended != 0 => defence::decide(arrival, slot, is_proxy, overdraft != 0),
-        in_use @ 1.. if !is_proxy => {
-            limits::charge(arrival, rule, in_use, overdraft).unwrap_or(rule.decision)
-        }
+        in_use @ 1.. if !is_proxy => match limits::charge(arrival, rule, in_use, overdraft) {
+            Some(refusal) => return refusal,
+            None => rule.decision,
+        },
         _ => rule.decision,
+    };
+    if rule.reads_hellos != 0 && decision == rule.decision {
+        return hello::decide(arrival, decision);
     }
-}
-
-/// Counts a packet, and returns the action for it.
-#[inline(always)]
-fn count(outcome: Outcome, length: u32) -> u32 {
-    if let Some(count) = maps::COUNTS.get_ptr_mut(outcome.counter()) {
-        // SAFETY: the value is this CPU's own, and XDP runs with bottom halves disabled.
-        let count = unsafe { &mut *count };
-        count.packets += 1;
-        count.bytes += u64::from(length);
-    }
-    outcome.xdp_action()
+    decision
 }

@@ -2,6 +2,7 @@
 
 use filter_common::{
     flow::{CROWD, CROWD_PAUSE, SERVING_IDLE, UDP_IDLE, UNANSWERED_IDLE, flow_time},
+    sample::Forgetful,
     verdict::{Decision, Reason},
 };
 
@@ -65,7 +66,7 @@ fn hear(arrival: &Arrival) {
     if let Some(found) = place.find(now) {
         return found.renew(found.note.flag() && unread(), expiry.max(found.note.expiry()));
     }
-    place.insert(unread(), expiry);
+    place.insert(unread(), expiry).tally(Forgetful::HeardFlows, now);
 
     let (tally, this_second) = (port.newcomers.get(), now << 16);
     let newcomers = if tally >> 16 == this_second >> 16 { tally as u16 } else { 0 };

@@ -54,7 +54,7 @@ fn quotes_known_flow(arrival: &Arrival) -> bool {
 fn quoted_flow(arrival: &Arrival) -> Option<Flow> {
     const ICMP_HEADER: u32 = 8;
     let family = arrival.packet.family;
-    let ip = arrival.packet.transport_offset + ICMP_HEADER;
+    let ip = u32::from(arrival.packet.transport_offset) + ICMP_HEADER;
     let (protocol, local, peer, header_length) = match family {
         Family::V4 => {
             let [[first, ..], _, [_, protocol, ..], local, peer]: [[u8; 4]; 5] = load(arrival, ip)?;

@@ -70,7 +70,9 @@ pub struct Packet {
     pub length: u32,
     pub fragment_id: u32,
     /// Where the transport header starts in the frame.
-    pub transport_offset: u32,
+    pub transport_offset: u16,
+    /// The IP header with its options or extension headers.
+    pub network_length: u16,
     /// Both ports are 0 for a protocol without any. An echo message has its identifier in the
     /// place of the asking side's port.
     pub source_port: u16,
@@ -92,6 +94,7 @@ impl Packet {
         length: 0,
         fragment_id: 0,
         transport_offset: 0,
+        network_length: 0,
         source_port: 0,
         destination_port: 0,
         framing: Framing::Ethernet,
@@ -128,7 +131,8 @@ impl Packet {
         let parsed = match payload.ok_or(Reason::Malformed)? {
             Ok(_) if self.fragment == Fragment::Later => Ok(()),
             Ok(length) => {
-                self.transport_offset = cursor.offset(frame);
+                self.transport_offset = cursor.offset(frame) as u16;
+                self.network_length = (self.length - length) as u16;
                 transport::parse(&cursor, length, self).ok_or(Fault::Malformed)
             }
             Err(fault) => Err(fault),

@@ -1,4 +1,4 @@
-//! The parts of a TCP header that only defences look at, and so the parser leaves for later.
+//! The parts of a TCP header that only defences and hostnames look at, and so the parser leaves for later.
 
 use network_types::tcp::TcpHdr;
 
@@ -6,6 +6,9 @@ use super::{
     Cursor, Frame, Packet,
     transport::{ACK, FIN, RST},
 };
+
+/// Past the longest headers that the parser follows, and a bound for the verifier.
+const FURTHEST: u32 = 0x7fff;
 
 #[derive(Clone, Copy)]
 pub struct Segment {
@@ -19,11 +22,8 @@ impl Segment {
     /// `packet` must be TCP, and come from this frame.
     #[inline(always)]
     pub fn read(frame: &impl Frame, packet: &Packet) -> Option<Self> {
-        /// Past the longest headers that the parser follows, and a bound for the verifier.
-        const FURTHEST: u32 = 0x7fff;
-
         let mut cursor = Cursor::new(frame);
-        cursor.skip(packet.transport_offset & FURTHEST);
+        cursor.skip(u32::from(packet.transport_offset) & FURTHEST);
         let header = cursor.peek::<TcpHdr>()?;
         let &[.., data_offset, flags] = cursor.peek::<[u8; 14]>()?;
         Some(Self {
@@ -32,6 +32,19 @@ impl Segment {
             header_length: u32::from(data_offset >> 4) * 4,
             flags,
         })
+    }
+
+    #[inline(always)]
+    pub fn data_length(self, packet: &Packet) -> u32 {
+        packet.length - u32::from(packet.network_length) - self.header_length
+    }
+
+    /// `None` if the data begins in a later buffer.
+    #[inline(always)]
+    pub fn first_byte(self, frame: &impl Frame, packet: &Packet) -> Option<u8> {
+        let mut cursor = Cursor::new(frame);
+        cursor.skip((u32::from(packet.transport_offset) + self.header_length) & FURTHEST);
+        cursor.peek().copied()
     }
 
     #[inline(always)]

@@ -100,6 +100,16 @@ impl Interfaces {
         self.filtered().filter(|it| it.1.is_first).map(|it| it.0).collect()
     }
 
+    /// Those that have gone, or whose filter something else has taken off.
+    pub fn lapsed(&self) -> Vec<String> {
+        let lapsed = self.states.iter().filter(|(name, state)| {
+            let State::Filtered { index, .. } = state else { return false };
+            host::interface(*index)
+                .is_ok_and(|now| now.is_none_or(|it| it.xdp.is_none() || it.name != **name))
+        });
+        lapsed.map(|(name, _)| name.clone()).collect()
+    }
+
     fn failures(&self) -> impl Iterator<Item = &String> {
         self.states.values().filter_map(|state| match state {
             State::Failed(why) => Some(why),

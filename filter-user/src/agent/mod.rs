@@ -5,11 +5,13 @@ mod feeds;
 mod guard;
 mod interfaces;
 mod lists;
+mod names;
 mod own_flows;
 mod policies;
 mod proxies;
 mod service;
 mod status;
+mod watch;
 
 use std::path::PathBuf;
 
@@ -23,6 +25,7 @@ use self::{
     interfaces::Interfaces,
     policies::{Active, Trial},
     proxies::ProxyWatch,
+    watch::Watch,
 };
 use crate::{
     feeds::{Courier, Delivery},
@@ -30,6 +33,7 @@ use crate::{
     host,
     kernel::{self, EntrySource, Filter, Pins},
     lists::Listed,
+    outlets::{Visit, Webhook},
     policy::{InterfaceName, TableSizes},
     range::AddressRange,
     store::Store,
@@ -63,6 +67,7 @@ struct Agent {
     deliveries: mpsc::Sender<Delivery>,
     saved_bans: SavedBans,
     proxy_watch: ProxyWatch,
+    watch: Watch,
     warnings: Vec<String>,
 }
 
@@ -87,7 +92,12 @@ impl EntrySource for Database {
 
 impl Agent {
     /// Everything that can be refused is checked before the kernel's state is touched.
-    fn start(settings: Settings, deliveries: mpsc::Sender<Delivery>) -> Result<Self> {
+    fn start(
+        settings: Settings,
+        deliveries: mpsc::Sender<Delivery>,
+        webhook: Webhook,
+        visits: mpsc::Sender<Visit>,
+    ) -> Result<Self> {
         let pins = Pins::new(&settings.home);
         if let Some(dir) = settings.home.database.parent() {
             // If this fails, opening the database says so.
@@ -130,6 +140,7 @@ impl Agent {
         let mut agent = Self {
             settings,
             pins,
+            watch: Watch::new(&filter, webhook, visits)?,
             filter,
             table_sizes,
             database,
@@ -147,6 +158,7 @@ impl Agent {
             agent.restore_bans();
             agent.attach_at_start()?;
             agent.prove_connected_peers();
+            agent.greet_open_connections();
             Ok(())
         });
         if let Err(error) = attached {
@@ -156,6 +168,7 @@ impl Agent {
         agent.pins.remove_outdated(table_sizes)?;
         info!("{}", agent.active);
         agent.start_feeds();
+        agent.open_endpoint();
         Ok(agent)
     }
 
@@ -167,6 +180,15 @@ impl Agent {
                 host::connected_peers().and_then(|peers| self.filter.note_proven(policy, &peers))
         {
             warn!("the peers of open connections count as unknown: {error:#}");
+        }
+    }
+
+    /// Connections that are already open are past their hellos.
+    fn greet_open_connections(&mut self) {
+        if self.active.policy.reads_hellos()
+            && let Err(error) = host::established().and_then(|open| self.filter.note_greeted(&open))
+        {
+            warn!("data of open connections may be taken for hellos: {error:#}");
         }
     }
 

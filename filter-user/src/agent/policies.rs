@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail};
 use log::{error, info, warn};
 use tokio::time::Instant;
 
-use super::{Agent, Database, Settings, feeds::Held, guard, interfaces::Interfaces};
+use super::{
+    Agent, Database, Settings, feeds::Held, guard, interfaces::Interfaces, names::NameFile,
+};
 use crate::{
     control::Change,
     kernel,
@@ -25,6 +27,7 @@ pub struct Active {
     pub digest: String,
     /// One for each of the policy's feeds.
     pub held: Vec<Held>,
+    pub name_files: Vec<NameFile>,
     warnings: Vec<String>,
     /// Why this is not what the policy file says.
     pub instead_of_file: Option<String>,
@@ -51,6 +54,7 @@ impl Active {
             source,
             policy,
             held: Vec::new(),
+            name_files: Vec::new(),
             warnings,
             instead_of_file: None,
         })
@@ -102,7 +106,18 @@ impl Active {
     /// All that the operator should hear when it is applied.
     fn remarks(&self) -> Vec<String> {
         let (problems, warnings) = self.feed_troubles();
-        [self.warnings.clone(), problems, warnings, self.feed_notes()].concat()
+        [
+            self.warnings.clone(),
+            self.name_warnings().collect(),
+            problems,
+            warnings,
+            self.feed_notes(),
+        ]
+        .concat()
+    }
+
+    pub fn name_warnings(&self) -> impl Iterator<Item = String> {
+        self.name_files.iter().filter_map(|file| file.warning.clone())
     }
 
     /// Stores this as the last good policy. Returns a warning if it cannot.
@@ -115,7 +130,7 @@ impl Active {
             store.save_policy(Role::LastGood, &self.source)?;
             store.keep_only_feeds(&feeds)
         });
-        saved.err().map(|error| {
+        saved.and_then(|()| self.store_names(database)).err().map(|error| {
             format!("the policy applies, but is not saved as the last good one: {error:#}")
         })
     }
@@ -135,6 +150,12 @@ impl fmt::Display for Active {
 impl Agent {
     /// Applies the policy file again. On an error nothing changes.
     pub(super) fn reload(&mut self, revert_after: Option<Lifetime>, force: bool) -> Result<Change> {
+        let change = self.try_reload(revert_after, force);
+        self.watch.exporter.note_reload(change.is_err());
+        change
+    }
+
+    fn try_reload(&mut self, revert_after: Option<Lifetime>, force: bool) -> Result<Change> {
         let new =
             Active::from_file(&self.settings)?.with_feeds(Some(&self.active), &self.database)?;
         new.ensure_files_are_read()?;
@@ -184,6 +205,7 @@ impl Agent {
             });
         }
         self.database.get_mut()?.save_policy(Role::LastGood, &self.active.source)?;
+        self.active.store_names(&mut self.database)?;
         self.trial = None;
         info!("the policy is confirmed");
         Ok(Change {
@@ -231,6 +253,11 @@ impl Agent {
         if !previous.policy.keeps_proofs() {
             self.prove_connected_peers();
         }
+        if !previous.policy.reads_hellos() {
+            self.greet_open_connections();
+        }
+        self.open_endpoint();
+        notes.extend(self.watch.exporter.failure.clone());
         if self.active.policy.tables != self.table_sizes {
             notes.push(
                 "the new table sizes apply when the agent restarts, which leaves no gap".to_owned(),

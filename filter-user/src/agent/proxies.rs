@@ -13,7 +13,7 @@ use super::Agent;
 use crate::{
     kernel::EntrySource,
     lists::List,
-    policy::{FeedAction, Inbound, Policy},
+    policy::{Inbound, Policy},
     range::AddressRange,
     text::quoted,
 };
@@ -89,10 +89,7 @@ impl Agent {
         }
         for (rule, source) in watch.majorities() {
             let mut is_listed = policy.is_proxy(source)
-                || policy
-                    .feeds
-                    .iter()
-                    .any(|it| it.action == FeedAction::Allow && it.contents.overlaps(source))
+                || policy.allowing_feed(source).is_some()
                 || policy.allow.iter().any(|it| it.overlaps(source));
             // Without the database, the policy's own entries are all that is known.
             let _ =

@@ -7,7 +7,7 @@ use log::{debug, error, info, warn};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::mpsc,
-    time::{Instant, MissedTickBehavior, interval_at, sleep_until},
+    time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout},
 };
 
 use super::{Agent, Settings};
@@ -18,8 +18,11 @@ use crate::{
     },
     host::Watcher,
     kernel::{self, DebugLog},
+    outlets::Webhook,
 };
 
+const LAST_ALERTS: Duration = Duration::from_secs(3);
+const SECOND: Duration = Duration::from_secs(1);
 const DEBUG_POLL: Duration = Duration::from_millis(200);
 /// A ban is on the disk this long after the kernel imposed it.
 const BANS_POLL: Duration = Duration::from_millis(500);
@@ -31,13 +34,19 @@ pub fn run(settings: Settings) -> Result<()> {
     kernel::preflight()?;
     let lock = Lock::take(&settings.home)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(settings, lock));
+    let served = runtime.block_on(async {
+        let (webhook, posted) = Webhook::start();
+        let served = serve(settings, lock, webhook).await;
+        // The last alert may be that the filter is off.
+        let _ = timeout(LAST_ALERTS, posted).await;
+        served
+    });
     // A name lookup or a large feed must not hold up the exit.
     runtime.shutdown_background();
     served
 }
 
-async fn serve(settings: Settings, lock: Lock) -> Result<()> {
+async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
     // All of these are set up first, so that nothing is missed while the filter loads.
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -47,12 +56,13 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
     let had_terminal = has_terminal();
 
     let (sender, mut deliveries) = mpsc::channel(1);
-    let mut agent = Agent::start(settings, sender)?;
+    let (visitors, mut visits) = mpsc::channel(1);
+    let mut agent = Agent::start(settings, sender, webhook, visitors)?;
     let mut debug_log =
         agent.settings.debug.then(|| DebugLog::new(&mut agent.filter)).transpose()?;
     let mut next_poll = debug_log.as_ref().map(|_| Instant::now());
-    let [mut bans_poll, mut callers_poll, mut lifelines_poll] =
-        [BANS_POLL, CALLERS_POLL, LIFELINES_POLL].map(|period| {
+    let [mut seconds, mut bans_poll, mut callers_poll, mut lifelines_poll] =
+        [SECOND, BANS_POLL, CALLERS_POLL, LIFELINES_POLL].map(|period| {
             let mut poll = interval_at(Instant::now() + period, period);
             poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
             poll
@@ -68,7 +78,9 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
                 }
             }
             Some(delivery) = deliveries.recv() => agent.receive(delivery),
-            () = watcher.changed() => agent.reconcile(),
+            () = watcher.changed() => agent.follow_interfaces(),
+            Some(visit) = visits.recv() => agent.show_page(visit),
+            _ = seconds.tick() => agent.each_second(),
             () = reached(agent.trial.as_ref().map(|trial| trial.deadline)) => agent.revert(),
             _ = bans_poll.tick(), if agent.active.policy.bans() => agent.save_bans(),
             _ = callers_poll.tick() => agent.watch_for_proxies(),
@@ -111,7 +123,9 @@ impl Agent {
             }
             Request::Bans => reply.send(self.bans()),
             Request::Unban(ranges) => reply.send(self.unban(&ranges)),
-            Request::Stats => reply.send(self.filter.stats(&self.active.policy)),
+            Request::Stats => reply.send(self.stats()),
+            Request::Top => reply.send(self.top()),
+            Request::Why(question) => reply.send(self.why(&question)),
             Request::Entries(list) => reply.send(self.entries(list)),
             Request::Add(addition) => reply.send(self.add(&addition)),
             Request::Remove(removal) => reply.send(self.remove(&removal)),
@@ -137,7 +151,7 @@ impl Agent {
         self.revert();
         self.save_bans();
         if interrupted && !self.leave_as_found()? {
-            info!("stopped, and took the filter off");
+            self.alert_detached("the agent was interrupted, and took the filter off");
         } else {
             let which =
                 if interrupted { "the filter that was on before this agent" } else { "the filter" };
@@ -150,7 +164,7 @@ impl Agent {
         self.save_bans();
         kernel::detach_all(&self.pins)?;
         let summary = "took the filter off and stopped the agent; the database is kept".to_owned();
-        info!("{summary}");
+        self.alert_detached(&summary);
         Ok(Change { changed: true, summary, notes: Vec::new() })
     }
 }

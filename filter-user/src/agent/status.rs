@@ -36,7 +36,9 @@ impl Agent {
             problems,
             warnings: (active.instead_of_file.iter().chain(&self.warnings))
                 .chain(&self.saved_bans.failure)
+                .chain(&self.watch.exporter.failure)
                 .cloned()
+                .chain(active.name_warnings())
                 .chain(stale_feeds)
                 .chain(self.proxy_watch.warnings(&active.policy))
                 .collect(),

@@ -50,6 +50,11 @@ pub enum Command {
         #[arg(long)]
         watch: bool,
     },
+    /// Watch the traffic: rates, reasons for drops, and the heaviest senders
+    #[command(after_help = "With --json, or into a pipe, it prints one snapshot.")]
+    Top,
+    /// Explain what happens to an address's packets, and how to undo it; spends no tokens
+    Why(super::why::Arguments),
     /// Drop everything from some addresses
     #[command(subcommand)]
     Block(ListCommand),

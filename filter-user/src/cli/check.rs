@@ -18,6 +18,7 @@ pub fn load(file: Option<&Path>) -> Result<(Source, Checked)> {
     let source = Source::find(file)?;
     let mut checked = Policy::parse(&source, kernel::tick()?)?;
     checked.warnings.extend(feeds::load_files(&mut checked.policy));
+    checked.warnings.extend(feeds::load_names(&mut checked.policy)?);
     tables::check_fit(&checked.policy).with_context(|| source.name.clone())?;
     checked.warnings.iter().for_each(|warning| output::warn(warning));
     Ok((source, checked))

@@ -10,6 +10,8 @@ mod progress;
 mod replay;
 mod stats;
 mod status;
+mod top;
+mod why;
 
 use std::{io::Write, process::ExitCode};
 
@@ -43,6 +45,8 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Status => return status::show(&home, output),
         Command::Run(arguments) => run(home, arguments),
         Command::Stats { watch } => stats::show(&home, watch, output),
+        Command::Top => top::run(&home, output),
+        Command::Why(arguments) => why::run(&home, arguments, output),
         Command::Block(command) => lists::run(&home, List::Block, command, output),
         Command::Allow(command) => lists::run(&home, List::Allow, command, output),
         Command::Feed(command) => feeds::run(&home, command, output),

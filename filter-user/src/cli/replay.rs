@@ -96,7 +96,7 @@ fn describe_outcome(policy: &str, Outcome { counts, stats }: &Outcome) -> String
     let Counts { passed, dropped, would_drop } = counts;
     let observed =
         if *would_drop > 0 { format!(", {would_drop} would drop") } else { String::new() };
-    let table = reasons(stats);
+    let table = reasons(stats) + &super::stats::names(&stats.hostnames);
     format!("policy {policy}: {passed} passed, {dropped} dropped{observed}\n\n{table}")
 }
 

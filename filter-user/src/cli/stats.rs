@@ -12,10 +12,11 @@ use super::output::Output;
 use crate::{
     control::{Request, client},
     home::Home,
-    stats::{Stats, Traffic},
+    stats::{NameTally, Stats, Traffic},
     text,
 };
 
+const SHOWN_NAMES: usize = 20;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// A line of the table: what it counts, and the count.
@@ -24,7 +25,7 @@ type Line = ([String; 3], Traffic);
 pub fn show(home: &Home, watch: bool, output: Output) -> Result<()> {
     let mut stats: Stats = client::call(home, &Request::Stats)?;
     if !watch {
-        return output.show(&stats, || totals(&lines(&stats)));
+        return output.show(&stats, || totals(&lines(&stats)) + &names(&stats.hostnames));
     }
     let separator = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
     let (mut before, mut then) = (lines(&stats), Instant::now());
@@ -59,6 +60,19 @@ fn totals(lines: &[Line]) -> String {
         [verdict, reason, rule, total.packets.to_string(), total.bytes.to_string()]
     });
     text::table(["VERDICT", "REASON", "RULE", ">PACKETS", ">BYTES"], &rows.collect::<Vec<_>>())
+}
+
+/// The table of server names, after a blank line. It is empty if there are none.
+pub fn names(names: &[NameTally]) -> String {
+    let row = |it: &NameTally| {
+        let count =
+            |count: u64| format!("{}{count}", if it.estimated && count > 0 { "~" } else { "" });
+        let name = if it.name.is_empty() { "(no name)" } else { &it.name };
+        [name.to_owned(), count(it.passed), count(it.dropped), count(it.would_drop)]
+    };
+    let rows: Vec<_> = names.iter().take(SHOWN_NAMES).map(row).collect();
+    let table = text::table(["HELLOS FOR", ">PASSED", ">DROPPED", ">WOULD DROP"], &rows);
+    if rows.is_empty() { String::new() } else { format!("\n{table}") }
 }
 
 fn rates(lines: &[Line], before: &[Line], elapsed: Duration) -> String {

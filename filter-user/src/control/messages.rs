@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    explain::Question,
     host::XdpMode,
     lists::{Comment, Lifetime, List, Tag},
     policy::{FeedAction, Mode},
@@ -17,6 +18,10 @@ pub enum Request {
     Status,
     /// Answered with [`crate::stats::Stats`].
     Stats,
+    /// Answered with [`crate::insight::Top`].
+    Top,
+    /// Answered with [`crate::explain::Explanation`].
+    Why(Question),
     /// Answered with [`Entries`].
     Entries(List),
     /// Answered with [`Bans`].

@@ -27,20 +27,21 @@ const POLL: Duration = Duration::from_secs(1);
 /// The feed's origin must be a file.
 pub fn read_file(feed: &Feed) -> Result<Edition> {
     let Origin::File(path) = &feed.origin else { bail!("it has no file") };
-    let read = || {
-        // Opening a pipe by mistake must not wait for a writer.
-        let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
-        let metadata = file.metadata()?;
-        ensure!(metadata.is_file(), "it is not a regular file");
-        ensure!(
-            metadata.len() <= MAX_FILE_BYTES,
-            "it is larger than {} MB",
-            MAX_FILE_BYTES / 1_000_000
-        );
-        let version = Version { tag: Some(describe(&metadata)), last_modified: None };
-        Edition::parse(feed, text::read(file, MAX_FILE_BYTES)?, version)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    read_regular(path, MAX_FILE_BYTES)
+        .and_then(|(text, tag)| {
+            Edition::parse(feed, text, Version { tag: Some(tag), last_modified: None })
+        })
+        .with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Returns the text and its [`signature`].
+pub(super) fn read_regular(path: &Path, max_bytes: u64) -> Result<(String, String)> {
+    // Opening a pipe by mistake must not wait for a writer.
+    let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    ensure!(metadata.is_file(), "it is not a regular file");
+    text::ensure_fits(metadata.len(), max_bytes)?;
+    Ok((text::read(file, max_bytes)?, describe(&metadata)))
 }
 
 /// Changes whenever the file is written or replaced. `None` if it is not there.

@@ -3,6 +3,7 @@
 mod courier;
 mod download;
 mod file;
+mod names;
 mod vet;
 
 use std::{sync::Arc, time::SystemTime};
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::{
     courier::{Courier, Delivery},
     file::{read_file, signature},
+    names::{Names, load_names},
     vet::{private_ranges, vet},
 };
 use crate::{

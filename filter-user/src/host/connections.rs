@@ -92,10 +92,15 @@ pub fn connected_sockets() -> Result<Vec<Connection>> {
     Ok(connected.into_iter().map(|socket| socket.0).filter(|it| !was_accepted(it)).collect())
 }
 
+/// The TCP connections of this host's own sockets that are open, whoever began them.
+pub fn established() -> Result<Vec<Connection>> {
+    let open = tcp_sockets()?.into_iter().filter(|socket| socket.state == TcpState::Established);
+    Ok(open.map(|it| Connection::new(TCP, it.local_address, it.remote_address)).collect())
+}
+
 /// The peers of the TCP connections that are open, containers' included.
 pub fn connected_peers() -> Result<Vec<IpAddr>> {
-    let open = tcp_sockets()?.into_iter().filter(|socket| socket.state == TcpState::Established);
-    let mut peers: Vec<_> = open.map(|socket| socket.remote_address.ip().to_canonical()).collect();
+    let mut peers: Vec<_> = established()?.iter().map(|it| it.peer.ip()).collect();
     // A kernel without connection tracking has no NAT either.
     let _ = tracked_connections(|flow| {
         peers.extend((flow.is_assured && flow.connection.protocol == TCP).then_some(flow.opener));

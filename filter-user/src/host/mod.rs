@@ -9,7 +9,7 @@ mod routes;
 
 pub use self::{
     connections::{
-        Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets,
+        Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets, established,
         tracked_connections,
     },
     interfaces::{Framing, Interface, Watcher, XdpMode, interface, interfaces, with_upper_devices},

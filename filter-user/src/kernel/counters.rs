@@ -3,7 +3,7 @@
 //! The first counters belong to no rule: one for each reason and verdict. The rest are handed out
 //! by name, and a pinned array of labels records whose each is.
 
-use std::collections::{HashMap, HashSet};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -11,7 +11,10 @@ use aya::{
     util::nr_cpus,
 };
 use bytemuck::{Pod, Zeroable};
-use filter_common::verdict::{COUNTERS, Count, REASON_SLOTS, Reason, Verdict};
+use filter_common::{
+    sample::Counter,
+    verdict::{COUNTERS, Count, REASON_SLOTS, Reason, Verdict},
+};
 
 use super::{
     memory::{Mapped, Plain, open_array},
@@ -19,7 +22,8 @@ use super::{
 };
 use crate::{
     policy::Policy,
-    stats::{RuleTally, Stats},
+    samples::{Cause, Decider},
+    stats::{RuleTally, Stats, Tally, Traffic},
     tables::{CounterName, Owner},
     text,
 };
@@ -38,11 +42,13 @@ struct Label {
 }
 
 pub struct Counters {
-    counts: PerCpuArray<MapData, Plain<Count>>,
+    counts: PerCpuArray<MapData, Plain<Counter>>,
     label_map: MapData,
     /// The counter for each label's `rule` and `shared`.
     owned: HashMap<(u64, u16), u16>,
     free: Vec<u16>,
+    /// What each counter of the policy in force counts.
+    causes: HashMap<u16, Arc<Cause>>,
 }
 
 fn shared(reason: Reason, verdict: Verdict) -> u16 {
@@ -54,15 +60,36 @@ fn digest(owner: Owner) -> Option<u64> {
     match owner {
         Owner::Nobody => None,
         Owner::Rule(name) => Some(text::digest(name) | 1),
+        Owner::Hostname(rule, label) => {
+            Some(text::digest(rule).rotate_left(1) ^ text::digest(label) | 1)
+        }
         Owner::Feed(name) => Some(!text::digest(name) | 1),
     }
 }
 
-/// The rules, and then the feeds.
-fn owners(policy: &Policy) -> impl Iterator<Item = (&str, u64)> {
-    let rules = policy.rules.iter().map(|rule| (&*rule.name, Owner::Rule(&rule.name)));
-    let feeds = policy.feeds.iter().map(|feed| (&*feed.name, Owner::Feed(&feed.name)));
-    rules.chain(feeds).filter_map(|(name, owner)| Some((name, digest(owner)?)))
+/// Everyone who may own counters, by their digests.
+fn owners(policy: &Policy) -> HashMap<u64, Decider> {
+    let mut owners = Vec::new();
+    for rule in &policy.rules {
+        owners.push((Owner::Rule(&rule.name), Decider::Rule(rule.name.clone())));
+        owners.extend(rule.limiting().iter().flat_map(|it| &it.hostnames).map(|it| {
+            (
+                Owner::Hostname(&rule.name, &it.label),
+                Decider::Hostname(rule.name.clone(), it.label.clone()),
+            )
+        }));
+    }
+    owners.extend(
+        policy.feeds.iter().map(|it| (Owner::Feed(&it.name), Decider::Feed(it.name.clone()))),
+    );
+    owners.into_iter().filter_map(|(owner, decider)| Some((digest(owner)?, decider))).collect()
+}
+
+/// What the counters count that belong to a shared one's reason and verdict.
+fn cause(shared: u16, by: Decider) -> Option<Cause> {
+    let (reason, verdict) =
+        (usize::from(shared) / Verdict::ALL.len(), usize::from(shared) % Verdict::ALL.len());
+    Some(Cause { verdict: Verdict::ALL[verdict], reason: *Reason::ALL.get(reason)?, by })
 }
 
 impl Counters {
@@ -76,7 +103,10 @@ impl Counters {
                 rule => drop(owned.insert((rule, label.shared as u16), index as u16)),
             }
         }
-        Ok(Self { counts: counts.try_into()?, label_map, owned, free })
+        let mut counters =
+            Self { counts: counts.try_into()?, label_map, owned, free, causes: HashMap::new() };
+        counters.causes = counters.causes(&HashMap::new());
+        Ok(counters)
     }
 
     /// The counter with this name, which is made if need be.
@@ -98,49 +128,82 @@ impl Counters {
 
     /// Frees the counters of rules that are gone. Their counts stay in the totals.
     pub fn retire_all_but(&mut self, policy: &Policy) -> Result<()> {
-        let kept: HashSet<_> = owners(policy).map(|(_, digest)| digest).collect();
-        let gone: Vec<_> = self.owned.extract_if(|(rule, _), _| !kept.contains(rule)).collect();
+        let kept = owners(policy);
+        self.causes = self.causes(&kept);
+        let gone: Vec<_> = self.owned.extract_if(|(rule, _), _| !kept.contains_key(rule)).collect();
         let mut labels = Mapped::<Label>::new(&self.label_map)?;
         let cpus = nr_cpus().map_err(|(_, error)| error)?;
         for ((_, shared), index) in gone {
             let inherited = &mut labels[usize::from(shared)].inherited;
             *inherited = sum([*inherited, self.count(index)?]);
-            self.counts.set(index.into(), vec![Plain(Count::default()); cpus].try_into()?, 0)?;
+            self.counts.set(index.into(), vec![Plain(Counter::default()); cpus].try_into()?, 0)?;
             labels[usize::from(index)] = Label::zeroed();
             self.free.push(index);
         }
         Ok(())
     }
 
+    pub fn cause(&self, index: u16) -> Option<Arc<Cause>> {
+        self.causes.get(&index).cloned()
+    }
+
+    /// Each counter of the policy in force, without what it has inherited.
+    pub fn counts(&self) -> Result<HashMap<Arc<Cause>, Traffic>> {
+        let read = |(&index, cause): (&u16, &Arc<Cause>)| {
+            let Count { packets, bytes } = self.count(index)?;
+            Ok((cause.clone(), Traffic { packets, bytes }))
+        };
+        self.causes.iter().map(read).collect()
+    }
+
     pub fn read(&self, policy: &Policy) -> Result<Stats> {
         let labels = Mapped::<Label>::new(&self.label_map)?;
-        let (names, digests): (Vec<_>, Vec<_>) = owners(policy).unzip();
-        let tally = |name: &str| RuleTally { name: name.to_owned(), ..RuleTally::default() };
-        let mut stats = Stats { rules: names.into_iter().map(tally).collect(), ..Stats::default() };
-
-        for &reason in Reason::ALL {
-            for verdict in Verdict::ALL {
-                let shared = shared(reason, verdict);
-                stats.all.add(
-                    reason,
-                    verdict,
-                    sum([self.count(shared)?, labels[usize::from(shared)].inherited]),
-                );
-                for (&digest, rule) in digests.iter().zip(&mut stats.rules) {
-                    if let Some(&index) = self.owned.get(&(digest, shared)) {
-                        let count = self.count(index)?;
-                        stats.all.add(reason, verdict, count);
-                        rule.tally.add(reason, verdict, count);
-                    }
-                }
+        let (mut stats, mut tallies) = (Stats::default(), HashMap::<Decider, Tally>::new());
+        for (index, cause) in self.causes(&owners(policy)) {
+            let count = sum([self.count(index)?, labels[usize::from(index)].inherited]);
+            stats.all.add(cause.reason, cause.verdict, count);
+            let rule = match &cause.by {
+                Decider::Hostname(rule, _) => Some(Decider::Rule(rule.clone())),
+                _ => None,
+            };
+            for owner in rule.into_iter().chain([cause.by.clone()]) {
+                tallies.entry(owner).or_default().add(cause.reason, cause.verdict, count);
             }
         }
-        stats.feeds = stats.rules.split_off(policy.rules.len());
+
+        let mut take = |name: &str, owner| RuleTally {
+            name: name.to_owned(),
+            tally: tallies.remove(&owner).unwrap_or_default(),
+            hostnames: Vec::new(),
+        };
+        for rule in &policy.rules {
+            let sections = rule.limiting().into_iter().flat_map(|it| &it.hostnames);
+            let sections = sections
+                .map(|it| take(&it.label, Decider::Hostname(rule.name.clone(), it.label.clone())));
+            let hostnames = sections.collect();
+            stats.rules.push(RuleTally {
+                hostnames,
+                ..take(&rule.name, Decider::Rule(rule.name.clone()))
+            });
+        }
+        stats
+            .feeds
+            .extend(policy.feeds.iter().map(|it| take(&it.name, Decider::Feed(it.name.clone()))));
         Ok(stats)
     }
 
+    /// The shared counters, and those of these owners.
+    fn causes(&self, owners: &HashMap<u64, Decider>) -> HashMap<u16, Arc<Cause>> {
+        let shared =
+            (0..SHARED_COUNTERS as u16).map(|index| (index, cause(index, Decider::Nobody)));
+        let owned = self.owned.iter().map(|((owner, shared), &index)| {
+            (index, owners.get(owner).and_then(|by| cause(*shared, by.clone())))
+        });
+        shared.chain(owned).filter_map(|(index, cause)| Some((index, Arc::new(cause?)))).collect()
+    }
+
     fn count(&self, index: u16) -> Result<Count> {
-        Ok(sum(self.counts.get(&index.into(), 0)?.iter().map(|count| count.0)))
+        Ok(sum(self.counts.get(&index.into(), 0)?.iter().map(|it| it.0.count)))
     }
 }
 

@@ -21,16 +21,8 @@ impl Filter {
         let now = flow_time(self.probe()?.now_ns);
         let mut sets = Mapped::<flow::Set>::new(self.array("OPENED")?)?;
         let mut ports = Mapped::<Port>::new(self.array("PORTS")?)?;
-        for &Connection { protocol, local, peer } in connections {
-            let flow = Flow {
-                family: Family::of(local.ip()),
-                protocol,
-                local: local.ip().into(),
-                local_port: local.port(),
-                peer: peer.ip().into(),
-                peer_port: peer.port(),
-            };
-            let hash = flow.hash(self.secret);
+        for connection @ &Connection { protocol, local, .. } in connections {
+            let hash = flow_of(connection).hash(self.secret);
             let index = hash as usize % sets.len();
             write_note(
                 &mut sets[index],
@@ -57,6 +49,19 @@ impl Filter {
         Ok(())
     }
 
+    /// Notes TCP connections from before the filter read hellos, so that none of their data is taken
+    /// for one.
+    pub fn note_greeted(&mut self, connections: &[Connection]) -> Result<()> {
+        let expiry = flow_time(self.probe()?.now_ns) + TCP_IDLE;
+        let Some(mut lines) = self.ledger.map()? else { return Ok(()) };
+        for connection in connections {
+            let hash = flow_of(connection).hash(self.secret);
+            let line = &mut lines[self.ledger.index(Table::Greeted, hash)];
+            write_note(bytemuck::must_cast_mut(line), hash, expiry);
+        }
+        Ok(())
+    }
+
     /// Notes UDP ports on which peers may have begun flows before the filter could see it.
     pub fn note_serving(&mut self, udp_ports: &[u16]) -> Result<()> {
         let until = flow_time(self.probe()?.now_ns) + SERVING_IDLE;
@@ -73,6 +78,17 @@ impl Filter {
         let known: BTreeSet<_> = map.keys().collect::<Result<_, _>>()?;
         known.difference(interfaces).try_for_each(|index| map.remove(index))?;
         Ok(interfaces.difference(&known).try_for_each(|index| map.insert(index, 1, 0))?)
+    }
+}
+
+fn flow_of(&Connection { protocol, local, peer }: &Connection) -> Flow {
+    Flow {
+        family: Family::of(local.ip()),
+        protocol,
+        local: local.ip().into(),
+        local_port: local.port(),
+        peer: peer.ip().into(),
+        peer_port: peer.port(),
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use aya::maps::{Array, Map, MapData};
 use filter_common::{
     BPF_F_INNER_MAP, ban, flow,
-    ledger::{Layout, Line, Region, Table},
+    ledger::{Layout, Line, Region, TABLES, Table},
     verdict::COUNTERS,
 };
 
@@ -30,7 +30,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn new(sizes: TableSizes, pins: Option<&MapPins>) -> Self {
         let sets = |notes: u32| notes.div_ceil(flow::WAYS as u32);
-        let (mut layout, mut length) = ([Region { first: 0, mask: 0 }; 8], 0);
+        let (mut layout, mut length) = ([Region { first: 0, mask: 0 }; TABLES], 0);
         for (table, lines) in [
             (Table::Events, 1),
             (Table::Totals, COUNTERS as u32),
@@ -40,6 +40,8 @@ impl Ledger {
             (Table::Challenges, sets(sizes.challenges)),
             (Table::Bans, sizes.bans / ban::WAYS as u32),
             (Table::BannedAddresses, sizes.bans / ban::WAYS as u32),
+            (Table::Hellos, sizes.hellos),
+            (Table::Greeted, sets(sizes.accepted_flows)),
         ] {
             layout[table as usize] = Region { first: length, mask: lines - 1 };
             length += lines;

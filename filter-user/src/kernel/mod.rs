@@ -6,20 +6,27 @@ mod callers;
 mod clock;
 mod counters;
 mod debug;
+mod fill;
 mod flows;
 mod ledger;
+mod levels;
 mod memory;
 mod pins;
 mod preflight;
 mod programs;
 mod publish;
+mod samples;
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, Map, MapData},
+    maps::{Map, MapData},
 };
 use filter_common::{bucket, flow, generation::Probe, lists::FOREVER};
 use nix::time::{ClockId, clock_getres};
@@ -28,17 +35,21 @@ pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
     clock::ManualClock,
     debug::DebugLog,
+    fill::TableFill,
+    levels::{Asker, Level, Levels},
     memory::release_unused,
     pins::Pins,
     preflight::preflight,
     programs::Fate,
     publish::EntrySource,
+    samples::Cursor,
 };
 use self::{counters::Counters, ledger::Ledger, publish::Published};
 use crate::{
     lists::Listed,
     policy::{Policy, TableSizes},
-    stats::Stats,
+    samples::Cause,
+    stats::{Stats, Traffic},
     tables::Timed,
 };
 
@@ -55,7 +66,7 @@ pub fn tick() -> Result<Duration> {
 pub enum Clock {
     #[default]
     Kernel,
-    /// Stands still until [`Filter::set_clock`] moves it.
+    /// Stands still until a [`ManualClock`] moves it.
     Manual,
 }
 
@@ -65,6 +76,8 @@ pub struct Options {
     pub pins: Option<Pins>,
     pub clock: Clock,
     pub debug: bool,
+    /// Those of packets. Hellos are sampled either way.
+    pub skips_samples: bool,
 }
 
 /// The loaded programs and their maps. It passes everything until a policy is published.
@@ -83,7 +96,8 @@ pub struct Filter {
 impl Filter {
     /// Creates the maps, or takes over those that are pinned with the same layout and size.
     pub fn open(sizes: TableSizes, options: Options) -> Result<Self> {
-        let Options { pins, clock, debug } = options;
+        let Options { pins, clock, debug, skips_samples } = options;
+        let takes_samples = u32::from(!skips_samples);
         let maps = pins.as_ref().map(|pins| pins.prepare_maps(sizes)).transpose()?;
         let flows_are_new = maps.as_ref().is_none_or(|maps| !maps.path("OPENED").exists());
         let secret = secret(maps.as_ref())?;
@@ -94,6 +108,7 @@ impl Filter {
             ("BUCKETS", "BUCKETS_MASK", sizes.buckets / bucket::WAYS as u32 - 1),
             ("OPENED", "OPENED_MASK", sizes.opened_flows / flow::WAYS as u32 - 1),
             ("HEARD", "HEARD_MASK", sizes.heard_flows / flow::WAYS as u32 - 1),
+            ("PENDING", "PENDING_MASK", sizes.hellos / flow::WAYS as u32 - 1),
         ];
         let ledger = Ledger::new(sizes, maps.as_ref());
         let layout = memory::Plain(ledger.layout);
@@ -102,6 +117,7 @@ impl Filter {
         loader
             .btf(None)
             .override_global("TICK_NS", &tick_ns, true)
+            .override_global("TAKES_SAMPLES", &takes_samples, true)
             .override_global("SECRET", &secret, true)
             .override_global("LEDGER_LAYOUT", &layout, true)
             .override_global(aya_log::LEVEL, &log_level, true);
@@ -142,10 +158,9 @@ impl Filter {
         self.counters.read(policy)
     }
 
-    /// Sets a [`Clock::Manual`].
-    pub fn set_clock(&mut self, now: Duration) -> Result<()> {
-        let mut clock = Array::<_, u64>::try_from(self.map_mut("CLOCK")?)?;
-        Ok(clock.set(0, now.as_nanos() as u64, 0)?)
+    /// Each counter of the policy in force.
+    pub fn counts(&self) -> Result<HashMap<Arc<Cause>, Traffic>> {
+        self.counters.counts()
     }
 
     /// Returns a function that puts an entry's expiry on the kernel's clock.

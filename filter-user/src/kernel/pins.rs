@@ -24,7 +24,7 @@ use nix::{
 use crate::{home::Home, policy::TableSizes};
 
 /// The kernel object's maps that the next agent takes over.
-pub const SHARED_MAPS: [&str; 12] = [
+pub const SHARED_MAPS: [&str; 13] = [
     "GENERATION",
     "CELLS",
     "LEDGER",
@@ -33,6 +33,7 @@ pub const SHARED_MAPS: [&str; 12] = [
     "BUDGETS",
     "OPENED",
     "HEARD",
+    "PENDING",
     "PORTS",
     "FRAGMENTS",
     "FILTERED",
@@ -65,13 +66,15 @@ pub(super) struct MapPins {
 
 impl MapPins {
     pub fn path(&self, name: &str) -> PathBuf {
-        let TableSizes { accepted_flows, proven_sources, challenges, bans, .. } = self.sizes;
+        let TableSizes { accepted_flows, proven_sources, challenges, bans, hellos, .. } =
+            self.sizes;
         let size = match name {
             "BUCKETS" => self.sizes.buckets.to_string(),
             "OPENED" => self.sizes.opened_flows.to_string(),
             "HEARD" => self.sizes.heard_flows.to_string(),
+            "PENDING" => hellos.to_string(),
             "LEDGER" | LEDGER_LINES => {
-                format!("{accepted_flows}-{proven_sources}-{challenges}-{bans}")
+                format!("{accepted_flows}-{proven_sources}-{challenges}-{bans}-{hellos}")
             }
             _ => return self.dir.join(name),
         };

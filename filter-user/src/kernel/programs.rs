@@ -4,14 +4,12 @@ use anyhow::{Context, Error, Result, anyhow};
 use aya::programs::{
     Program, ProgramError, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp,
 };
-use filter_common::generation::Probe;
+use filter_common::{generation::Probe, verdict::Outcome};
 
 use super::Filter;
 use crate::host::Framing;
 
 pub const PROBE: &str = "floodwall_probe";
-const XDP_PASS: u32 = 2;
-const XDP_TX: u32 = 3;
 
 /// What the filter did with a frame.
 #[derive(Debug, PartialEq, Eq)]
@@ -20,6 +18,8 @@ pub enum Fate {
     Dropped,
     /// It went back to its sender as this.
     Returned(Vec<u8>),
+    /// The host got this in its place.
+    Replaced(Vec<u8>),
 }
 
 pub fn ingress_name(framing: Framing) -> &'static str {
@@ -55,9 +55,10 @@ impl Filter {
             ..TestRunOptions::default()
         })?;
         out.truncate(result.data_size_out as usize);
-        Ok(match result.return_value {
-            XDP_PASS => Fate::Passed,
-            XDP_TX => Fate::Returned(out),
+        Ok(match result.return_value as u16 {
+            Outcome::PASS if out.len() == frame.len() => Fate::Passed,
+            Outcome::PASS => Fate::Replaced(out),
+            Outcome::SEND_BACK => Fate::Returned(out),
             _ => Fate::Dropped,
         })
     }
@@ -66,7 +67,10 @@ impl Filter {
     pub fn passes(&self, framing: Framing, frame: &[u8]) -> Result<bool> {
         let program: &Xdp = self.program(ingress_name(framing))?.try_into()?;
         let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::default() };
-        Ok(program.test_run(options)?.return_value == XDP_PASS)
+        let result = program.test_run(options)?;
+        // A refused hello goes on without its data.
+        Ok(result.return_value == u32::from(Outcome::PASS)
+            && result.data_size_out as usize == frame.len())
     }
 
     /// Shows the [loaded](Self::load) egress program an Ethernet frame as if the host had sent it.

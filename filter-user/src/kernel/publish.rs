@@ -41,10 +41,10 @@ impl<T: AsRef<[Listed]>> EntrySource for T {
 
 /// The generation in force.
 pub(super) struct Published {
-    generation: MapData,
+    pub generation: MapData,
     cells: MapData,
     cells_used: usize,
-    ground: Ground,
+    pub ground: Ground,
     budgets: Budgets,
 }
 
@@ -55,7 +55,7 @@ impl Filter {
         let built = self.build(policy, entries, slot);
         memory::release_unused();
         let built = built?;
-        if policy.defences().next().is_some() {
+        if policy.defences().next().is_some() || policy.reads_hellos() {
             self.open_ledger()?;
         }
 
@@ -99,7 +99,8 @@ impl Filter {
         tables.cells_slot = slot.into();
         let ground =
             tables::compile_policy(tables, policy, self.secret, |name| self.counters.index(name))?;
-        let used = tables::compile_lists(tables, &ground, timed)?;
+        let mut used = tables::compile_lists(tables, &ground, timed)?;
+        tables::compile_names(tables, policy, &mut used);
 
         let spare = LEAST_SPARE_CELLS.max(used.len() / 4);
         let cells =

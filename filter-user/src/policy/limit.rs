@@ -157,6 +157,10 @@ impl Limit {
         Ok((limit, warning))
     }
 
+    pub fn burst(self) -> u64 {
+        self.burst
+    }
+
     pub fn rate(self) -> Rate {
         match self.unit {
             Unit::Packets => Rate::packets(self.amount, self.period_ns, self.burst),

@@ -1,6 +1,6 @@
-//! Finds rules that can never match.
+//! Finds rules that can never match, or that have a way round them.
 
-use filter_common::address::Family;
+use filter_common::{address::Family, protocol::UDP};
 
 use super::{Addresses, PortRange, Rule, or_all};
 use crate::{
@@ -28,6 +28,22 @@ pub fn unreachable_rules(rules: &[Rule], listed: &AddressSet) -> Vec<(usize, Str
         ))
     };
     (0..rules.len()).filter_map(|index| Some((index, cause(index)?))).collect()
+}
+
+/// A UDP port on which QUIC could go round a rule's hostnames.
+pub fn open_quic_port(rule: &Rule, all: &[Rule]) -> Option<u16> {
+    const HTTPS: u16 = 443;
+    let has = |rule: &Rule, port| or_all(&rule.ports).iter().any(|it| it.contains(port));
+    let is_open = |&port: &u16| {
+        let mut meeting = all.iter().filter(|it| it.matches_protocol(UDP) && has(it, port));
+        !meeting.find(|it| !it.is_narrow()).is_some_and(Rule::drops_all)
+    };
+    rule.limiting().filter(|it| it.reads_hellos())?;
+    if has(rule, HTTPS) {
+        Some(HTTPS).filter(is_open)
+    } else {
+        rule.ports.iter().map(|it| it.first).find(is_open)
+    }
 }
 
 /// Everything that a rule matches.

@@ -3,8 +3,10 @@
 mod ban;
 mod feed;
 mod file;
+mod hostname;
 mod limit;
 mod lint;
+mod outlets;
 mod rule;
 mod values;
 
@@ -17,7 +19,9 @@ use serde::Serialize;
 pub use self::{
     ban::{Ladder, Period},
     feed::{Addresses, Feed, FeedAction, Origin, Percentage},
+    hostname::{Handshakes, Hostname, Pattern, Unfollowed, canonical},
     limit::{Limit, Unit},
+    outlets::{Alerts, Metrics},
     rule::{Action, Inbound, Limiting, Limits, PrefixLengths, Rule, Treatment, or_all},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
 };
@@ -76,6 +80,8 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<Feed>,
+    pub metrics: Option<Metrics>,
+    pub alerts: Alerts,
     pub budgets: Budgets,
     pub tables: TableSizes,
     /// The addresses that no feed blocks. The agent fills these in.
@@ -107,6 +113,7 @@ pub struct TableSizes {
     pub proven_sources: u32,
     pub challenges: u32,
     pub bans: u32,
+    pub hellos: u32,
 }
 
 /// A policy, and what its author should know about it.
@@ -162,6 +169,23 @@ impl Policy {
         self.proxies.overlaps(range.into(), &self.feeds)
     }
 
+    /// The first feed that allows any of the range.
+    pub fn allowing_feed(&self, range: impl Into<AddressRange>) -> Option<&Feed> {
+        let range = range.into();
+        self.feeds.iter().find(|it| it.action == FeedAction::Allow && it.contents.overlaps(range))
+    }
+
+    pub fn reads_hellos(&self) -> bool {
+        self.rules.iter().filter_map(Rule::limiting).any(Limiting::reads_hellos)
+    }
+
+    pub fn hostnames_mut(&mut self) -> impl Iterator<Item = &mut Hostname> {
+        self.rules.iter_mut().flat_map(|rule| match &mut rule.treatment {
+            Treatment::Act { .. } => &mut [],
+            Treatment::Limit(limiting) => &mut limiting.hostnames[..],
+        })
+    }
+
     pub fn blocks_by_feed(&self) -> bool {
         self.feeds.iter().any(|feed| feed.action == FeedAction::Block)
     }
@@ -186,7 +210,7 @@ impl Policy {
 
     /// Whether some rule needs to know who has finished a handshake.
     pub fn keeps_proofs(&self) -> bool {
-        self.defences().any(|(rule, it)| !it.total.is_empty() || rule.matches_protocol(TCP))
+        self.defences().any(|(rule, it)| it.total.meets_packets() || rule.matches_protocol(TCP))
     }
 
     pub fn bans(&self) -> bool {

@@ -8,7 +8,10 @@ use filter_common::{
 };
 use serde::Serialize;
 
-use super::{Addresses, Feed, Ladder, Limit, Mode, PortRange, Protocol, values::keywords};
+use super::{
+    Addresses, Feed, Hostname, Ladder, Limit, Mode, PortRange, Protocol, Unfollowed,
+    values::keywords,
+};
 use crate::range::{AddressRange, Span};
 
 /// An empty list matches anything. Every list is sorted.
@@ -38,7 +41,7 @@ pub enum Treatment {
     Limit(Box<Limiting>),
 }
 
-/// At least one limit is set.
+/// At least one limit or hostname is set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Limiting {
@@ -55,12 +58,28 @@ pub struct Limiting {
     /// Whether unknown sources' SYNs are challenged; `None` where no limit could call for that.
     pub challenge: Option<bool>,
     pub ban: Option<Ladder>,
+    /// `None` if the rule reads no TLS hellos.
+    pub unfollowed: Option<Unfollowed>,
+    #[serde(rename = "hostname", skip_serializing_if = "Vec::is_empty")]
+    pub hostnames: Vec<Hostname>,
 }
 
 impl Limiting {
     /// Whether it does more than limit each source.
     pub fn is_defence(&self) -> bool {
-        !self.per_subnet.is_empty() || !self.total.is_empty() || self.ban.is_some()
+        !self.per_subnet.is_empty() || self.total.meets_packets() || self.ban.is_some()
+    }
+
+    pub fn reads_hellos(&self) -> bool {
+        self.unfollowed.is_some()
+    }
+
+    /// The first section that matches a [canonical](super::canonical) name, with its index.
+    pub fn section_for(&self, name: &str) -> Option<(usize, &Hostname)> {
+        self.hostnames
+            .iter()
+            .enumerate()
+            .find(|(_, it)| it.all_patterns().any(|it| it.matches(name)))
     }
 }
 
@@ -76,11 +95,18 @@ pub struct Limits {
     pub packets: Option<Limit>,
     pub bytes: Option<Limit>,
     pub connections: Option<Limit>,
+    /// Only in a total.
+    pub handshakes: Option<Limit>,
 }
 
 impl Limits {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whether it limits more than hellos.
+    pub fn meets_packets(&self) -> bool {
+        !Self { handshakes: None, ..*self }.is_empty()
     }
 }
 
@@ -153,6 +179,23 @@ impl Rule {
             Treatment::Act { .. } => None,
             Treatment::Limit(limiting) => Some(limiting),
         }
+    }
+
+    /// What it matches, like "tcp to port 80, 443".
+    pub fn describe_packets(&self) -> String {
+        let ports = |what: &str, ports: &[PortRange]| {
+            let list: Vec<_> = ports.iter().take(8).map(PortRange::to_string).collect();
+            let more = if ports.len() > list.len() { "…" } else { "" };
+            (!ports.is_empty()).then(|| format!("{what} port {}{more}", list.join(", ")))
+        };
+        let parts = [
+            Some(self.protocol.map_or("any".to_owned(), |it| it.to_string())),
+            (!self.from.is_empty()).then(|| "from its addresses".to_owned()),
+            ports("from", &self.source_ports),
+            (!self.to.is_empty()).then(|| "to its addresses".to_owned()),
+            ports("to", &self.ports),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
     pub fn drops_all(&self) -> bool {

@@ -15,7 +15,7 @@ mod trial;
 use std::io::Read;
 
 use anyhow::{Context, Result};
-use filter_common::{protocol::UDP, verdict::Verdict};
+use filter_common::{hello::NAME_SAMPLES, protocol::UDP, verdict::Verdict};
 use nix::sched::{CloneFlags, unshare};
 
 use self::{
@@ -47,6 +47,7 @@ pub struct Replay<'a> {
     changed: u64,
     sent: u64,
     merged: u64,
+    met: u64,
     scratch: Vec<u8>,
 }
 
@@ -72,18 +73,24 @@ impl<'a> Replay<'a> {
             changed: 0,
             sent: 0,
             merged: 0,
+            met: 0,
             scratch: Vec::new(),
         })
     }
 
     pub fn run(mut self, capture: impl Read) -> Result<Report> {
         let summary = packets::read(capture, |packet| self.meet(packet))?;
+        self.trials.iter_mut().try_for_each(|(trial, _)| trial.take_names())?;
         self.report(summary)
     }
 
     fn meet(&mut self, packet: &Packet) -> Result<()> {
         let is_udp = packet.headers.is_some_and(|it| it.protocol == UDP);
+        self.met += 1;
         for (trial, _) in &mut self.trials {
+            if self.met.is_multiple_of(NAME_SAMPLES as u64 / 2) {
+                trial.take_names()?;
+            }
             trial.set_time(packet.time);
             if is_udp && !self.hosts.is_empty() {
                 trial.keep_udp_ports_open()?;

@@ -35,12 +35,9 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn challenged(&self) -> u64 {
-        self.stats
-            .all
-            .reasons
-            .get(Reason::Challenged.name())
-            .map_or(0, |it| it.dropped.packets + it.would_drop.packets)
+    fn count(&self, reason: Reason) -> u64 {
+        let verdicts = self.stats.all.reasons.get(reason.name()).copied().unwrap_or_default();
+        verdicts.named().iter().map(|it| it.1.packets).sum()
     }
 }
 
@@ -57,7 +54,9 @@ impl Report {
         let against = self.comparison.as_ref().map(|it| &it.against);
         let most = |of: fn(&Outcome) -> u64| of(&self.outcome).max(against.map_or(0, of));
         let refused = most(|it| it.counts.dropped + it.counts.would_drop);
-        let challenged = most(Outcome::challenged);
+        let challenged = most(|it| it.count(Reason::Challenged));
+        let unfollowed =
+            most(|it| it.count(Reason::HelloUnfollowed) + it.count(Reason::UnfollowedBudget));
         let mut note = |applies: bool, text: &str| {
             self.capture.notes.extend(applies.then(|| text.to_owned()));
         };
@@ -78,6 +77,11 @@ impl Report {
                  where a live client would and then get through",
                 packets(challenged)
             ),
+        );
+        note(
+            unfollowed > 0,
+            "some TLS hellos could not be followed; their names are read only if the capture has \
+             their SYNs and all their data, so record without a snap length",
         );
         note(
             most(|it| it.counts.would_drop) > 0,

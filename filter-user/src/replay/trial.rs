@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use crate::{
     host::Framing,
-    kernel::{Clock, Filter, ManualClock, Options},
+    insight::Names,
+    kernel::{Clock, Cursor, Filter, ManualClock, Options},
     policy::{Mode, Policy},
     stats::Stats,
 };
@@ -17,6 +18,7 @@ use crate::{
 const CLOCK_START: Duration = Duration::from_hours(49 * 24);
 /// Within the hour for which the programs remember that a port serves.
 const PORTS_RENEWAL: Duration = Duration::from_mins(50);
+const MAX_NAMES: usize = 1000;
 
 /// Each packet is in exactly one of the three.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -44,6 +46,8 @@ pub struct Trial<'a> {
     clocks: Vec<ManualClock>,
     now: Duration,
     ports_due: Duration,
+    names: Names,
+    hellos_read: Cursor,
 }
 
 impl<'a> Trial<'a> {
@@ -57,7 +61,15 @@ impl<'a> Trial<'a> {
             filters.push(load(&enforced)?);
         }
         let clocks = filters.iter().map(Filter::manual_clock).collect::<Result<_>>()?;
-        Ok(Self { policy, filters, clocks, now: Duration::ZERO, ports_due: Duration::ZERO })
+        Ok(Self {
+            policy,
+            filters,
+            clocks,
+            now: Duration::ZERO,
+            ports_due: Duration::ZERO,
+            names: Names::default(),
+            hellos_read: Cursor::default(),
+        })
     }
 
     pub fn set_time(&mut self, now: Duration) {
@@ -90,8 +102,17 @@ impl<'a> Trial<'a> {
         Ok(verdict)
     }
 
+    /// Call it before the kernel's ring of names can have gone round.
+    pub fn take_names(&mut self) -> Result<()> {
+        self.names.record(self.filters[0].sampled_hellos(&mut self.hellos_read)?);
+        Ok(())
+    }
+
     pub fn stats(&self) -> Result<Stats> {
-        self.filters[0].stats(self.policy)
+        Ok(Stats {
+            hostnames: self.names.heaviest(MAX_NAMES),
+            ..self.filters[0].stats(self.policy)?
+        })
     }
 }
 
@@ -100,7 +121,7 @@ pub fn worse(one: Verdict, other: Verdict) -> Verdict {
 }
 
 fn load(policy: &Policy) -> Result<Filter> {
-    let options = Options { clock: Clock::Manual, ..Options::default() };
+    let options = Options { clock: Clock::Manual, skips_samples: true, ..Options::default() };
     let mut filter = Filter::open(policy.tables, options)?;
     filter.load(Framing::Ethernet)?;
     filter.publish(policy, &[])?;

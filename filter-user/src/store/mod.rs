@@ -6,6 +6,7 @@
 mod bans;
 mod entries;
 mod feeds;
+mod names;
 mod policies;
 
 use std::{
@@ -26,10 +27,11 @@ pub use self::{
 /// "flwl", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x666c_776c;
 /// Migration `i` takes the schema from version `i` to the next. Only append.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("schema/1-entries.sql"),
     include_str!("schema/2-bans.sql"),
     include_str!("schema/3-feeds.sql"),
+    include_str!("schema/4-names.sql"),
 ];
 
 pub struct Store {

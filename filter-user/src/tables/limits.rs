@@ -9,8 +9,9 @@ use filter_common::{
     verdict::{Decision, Reason},
 };
 
+use super::hostnames;
 use crate::{
-    policy::{Limit, Limiting, PrefixLengths},
+    policy::{Hostname, Limit, Limiting, PrefixLengths},
     text,
 };
 
@@ -30,6 +31,16 @@ pub fn limits_in(limiting: &Limiting, scope: Scope) -> Vec<(Reason, Limit)> {
     };
     let all = reasons.into_iter().zip([limits.packets, limits.bytes, limits.connections]);
     all.filter_map(|(reason, limit)| Some((reason, limit?))).collect()
+}
+
+/// The limit that refuses for a reason: the section's if there is one, else the rule's.
+pub fn limit_for(limiting: &Limiting, section: Option<&Hostname>, reason: Reason) -> Option<Limit> {
+    if let Some(section) = section {
+        return hostnames::limits_of(section).find(|it| it.1 == reason).map(|it| it.2);
+    }
+    let handshakes = limiting.total.handshakes.map(|it| (Reason::TotalHandshakes, it));
+    let mut all = SCOPES.iter().flat_map(|&scope| limits_in(limiting, scope)).chain(handshakes);
+    all.find(|it| it.0 == reason).map(|it| it.1)
 }
 
 pub fn counts_syns(reason: Reason) -> bool {

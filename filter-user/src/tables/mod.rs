@@ -3,11 +3,14 @@
 mod defences;
 mod feeds;
 mod flatten;
+mod hostnames;
 mod limits;
 mod matcher;
 mod rules;
 mod sieve;
 mod tree;
+
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use filter_common::{
@@ -20,6 +23,8 @@ use filter_common::{
 pub use self::{
     defences::{ladder_salt, proof_masks},
     flatten::{Steps, Timed},
+    hostnames::{compile_names, readers as hello_readers},
+    limits::limit_for,
     tree::{Patch, Place},
 };
 use crate::{
@@ -40,6 +45,8 @@ pub enum Owner<'a> {
     /// The steps that belong to no rule.
     Nobody,
     Rule(&'a str),
+    /// A rule, and one of its sections.
+    Hostname(&'a str, &'a str),
     Feed(&'a str),
 }
 
@@ -52,6 +59,11 @@ pub struct Ground {
 }
 
 impl Ground {
+    pub fn at(&self, address: IpAddr) -> Class {
+        let range = AddressRange::from(address);
+        self.within(range.family(), range.span()).next().map(|it| it.1).unwrap_or_default()
+    }
+
     fn within(&self, family: Family, window: Span) -> impl Iterator<Item = (Span, Class)> {
         self.feeds.over(
             family,

@@ -6,11 +6,11 @@ use filter_common::{
     defence::Scope,
     generation::{self, Budget, FIRST_RULE, Generation, ORPHAN_RULE},
     limit::Rate,
-    verdict::{Decision, Outcome, Reason, Verdict},
+    verdict::{Decision, Outcome, Reason},
 };
 
 use super::{
-    CounterName, Owner, defences, feeds,
+    CounterName, Owner, defences, feeds, hostnames,
     limits::{Identity, SCOPES, counts_syns, limits_in, masks},
 };
 use crate::policy::{Action, FeedAction, Limit, Policy, PrefixLengths, Rule, Treatment};
@@ -25,11 +25,7 @@ pub fn fill(
     mut outcome: impl FnMut(CounterName) -> Result<Outcome>,
 ) -> Result<()> {
     let mut outcome = |owner: Owner, enforces: bool, reason: Reason| {
-        let verdict = match (reason.refuses(), enforces && policy.enforces(None)) {
-            (false, _) => Verdict::Passed,
-            (true, true) => Verdict::Dropped,
-            (true, false) => Verdict::WouldDrop,
-        };
+        let verdict = reason.verdict(enforces && policy.enforces(None));
         outcome(CounterName { owner, reason, verdict })
     };
 
@@ -74,6 +70,7 @@ pub fn fill(
         generation.observes_feeds |= u32::from(feed.observes());
     }
 
+    hostnames::fill(generation, policy, secret, outcome)?;
     defences::fill_shared(generation, policy, secret);
     fill_budgets(generation, policy);
     for ports in policy.named_udp_ports() {
@@ -95,6 +92,7 @@ fn reasons(rule: &Rule) -> Vec<Reason> {
     if limiting.challenge == Some(true) {
         reasons.extend([Reason::Challenged, Reason::ChallengeBudget, Reason::ChallengeAnswer]);
     }
+    reasons.extend(hostnames::reasons(limiting));
     reasons
 }
 

@@ -6,13 +6,14 @@ use filter_common::{
     branchless::{min, opaque},
     defence::ScopedLimit,
     ledger::Table,
-    limit::bucket_time,
+    limit::{Charge, bucket_time},
     rank::Rank,
+    sample::Forgetful,
     verdict::{Decision, Reason},
 };
 
 use super::{Arrival, Case, hints, out_of_line};
-use crate::{buckets::Bucket, ledger, meter::Charge, parse::Role, word::Word};
+use crate::{buckets::Bucket, ledger, parse::Role, tallies, word::Word};
 
 // These make a ladder's salt key three kinds of bucket.
 const SYN_STRIKES: u64 = 0x5555_5555_5555_5555;
@@ -53,13 +54,16 @@ impl Place {
 
     /// Takes over the way whose ban ends first.
     #[inline(always)]
-    fn claim(&self, source: Address) -> Option<&'static Word> {
+    fn claim(&self, source: Address, now_ns: u64) -> Option<&'static Word> {
         let end = |way: usize| (self.set[way * 2 + 1].load() >> 8) * WAYS as u64 + way as u64;
         let first = opaque(min(min(end(0), end(1)), min(end(2), end(3)))) as usize % WAYS * 2;
         let addresses = ledger::line(Table::BannedAddresses, self.hash)?;
         let old = self.set[first].load();
         if self.set[first].compare_and_swap(old, self.tag) != old {
             return None;
+        }
+        if Sentence(self.set[first + 1].load()).until_ns() > now_ns {
+            tallies::note_evictions(Forgetful::Bans, 1);
         }
         self.set[first + 1].store(0);
         addresses[first].store(source.high);
@@ -135,12 +139,13 @@ out_of_line! {
     fn impose(arrival, slot) -> u32 {
         let slot = slot as u16;
         let Some(place) = Place::of(arrival, slot) else { return 0 };
-        let Some(word) = place.find().or_else(|| place.claim(source(arrival, slot))) else { return 0 };
+        let claim = || place.claim(source(arrival, slot), arrival.now_ns);
+        let Some(word) = place.find().or_else(claim) else { return 0 };
         let ladder = &arrival.generation.defence(slot).ladder;
         let syns_only = arrival.packet.role == Role::Syn;
         word.store(Sentence(word.load()).next(ladder, syns_only, arrival.now_ns).0);
         if let Some([imposed, ..]) = ledger::line(Table::Events, 0) {
-            core::hint::black_box(imposed.fetch_add(1));
+            imposed.add(1);
         }
         0
     }

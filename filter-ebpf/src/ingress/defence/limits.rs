@@ -4,12 +4,12 @@ use core::ops::Range;
 
 use filter_common::{
     defence::{Defence, ScopedLimit},
-    limit::OVERDRAFT,
+    limit::{Charge, OVERDRAFT},
     rank::Rank,
 };
 
 use super::{Arrival, Case, Pass, case::limit};
-use crate::{meter::Charge, parse::Role};
+use crate::parse::Role;
 
 /// Whether a limit refused, above that limit's index.
 #[derive(Clone, Copy, PartialEq, Eq)]

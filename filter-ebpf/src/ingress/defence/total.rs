@@ -1,10 +1,12 @@
 //! A limit that all sources share. See [`filter_common::rank`].
 
+use core::mem::offset_of;
+
 use filter_common::{
     defence::{FIRST_TOTAL, ScopedLimit},
     flow::{flow_time, seconds},
-    ledger::Table,
-    limit::{bucket_time, era},
+    ledger::{self as layout, Table},
+    limit::{Charge, bucket_time, era},
     rank::{Rank, Recent, SHARE, TRIAL},
 };
 
@@ -13,11 +15,7 @@ use super::{
     limits::{self, Answer},
     out_of_line,
 };
-use crate::{
-    ledger,
-    meter::{Charge, Meter},
-    word::Word,
-};
+use crate::{ledger, meter::Meter, word::Word};
 
 /// How long a refusal, and a packet from a proven source, count as recent.
 const REFUSAL_MEMORY: u32 = seconds(1);
@@ -45,35 +43,32 @@ impl Total {
 
     #[inline(always)]
     fn bucket(&self) -> Meter {
-        Meter::alone(&self.0[1])
+        Meter::alone(&self.0[offset_of!(layout::Total, bucket) / 8])
     }
 
-    /// What first-time clients have had. They are owed tokens for as long as it admits.
     #[inline(always)]
     fn share(&self) -> Meter {
-        Meter::alone(&self.0[2])
+        Meter::alone(&self.0[offset_of!(layout::Total, share) / 8])
     }
 
-    /// All SYNs, admitted or not. It holds two bursts, and more than one is pressure.
     #[inline(always)]
     fn demand(&self) -> Meter {
-        Meter::alone(&self.0[3])
+        Meter::alone(&self.0[offset_of!(layout::Total, demand) / 8])
     }
 
-    /// The suspects admitted under pressure, less the handshakes that newcomers finished.
     #[inline(always)]
     fn trial(&self) -> Meter {
-        Meter::alone(&self.0[4])
+        Meter::alone(&self.0[offset_of!(layout::Total, trial) / 8])
     }
 
     #[inline(always)]
     fn refusal_until(&self) -> &Word {
-        &self.0[5]
+        &self.0[offset_of!(layout::Total, refusal_until) / 8]
     }
 
     #[inline(always)]
     fn proven_until(&self) -> &Word {
-        &self.0[6]
+        &self.0[offset_of!(layout::Total, proven_until) / 8]
     }
 }
 

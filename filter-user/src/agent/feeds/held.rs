@@ -1,6 +1,6 @@
 //! The version of each feed that a policy holds, and what the operator should know about it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, bail};
 
@@ -90,13 +90,14 @@ impl Held {
 
 impl Active {
     /// Gives each feed its addresses: those of the `current` policy, the database or the file.
+    /// The files of names follow.
     pub fn with_feeds(mut self, current: Option<&Self>, database: &Database) -> Result<Self> {
         self.held =
             self.policy.feeds.iter_mut().map(|it| Held::load(it, current, database)).collect();
         if self.policy.blocks_by_feed() {
             self.policy.spared = guard::lifeline_addresses()?;
         }
-        Ok(self)
+        self.with_names(current, database)
     }
 
     pub(super) fn feeds(&self) -> impl Iterator<Item = (&Feed, &Held)> {
@@ -126,6 +127,17 @@ impl Active {
             list.extend(held.trouble(feed));
         }
         (problems, warnings)
+    }
+
+    /// What is wrong with each feed that has never loaded, or has failed for two refresh periods.
+    pub fn stale_feeds(&self) -> BTreeMap<String, String> {
+        let stale = self.feeds().filter(|(feed, held)| {
+            let is_old = |facts: &Facts| {
+                facts.checked_at.elapsed().is_ok_and(|age| age > 2 * feed.refresh.0)
+            };
+            held.error.is_some() && held.facts.as_ref().is_none_or(is_old)
+        });
+        stale.filter_map(|(feed, held)| Some((feed.name.clone(), held.trouble(feed)?))).collect()
     }
 
     pub fn feed_entries(&self) -> usize {

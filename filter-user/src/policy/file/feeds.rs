@@ -1,11 +1,6 @@
 //! `[[feed]]`, and the `@name`s that refer to one.
 
-use std::{
-    ops::Range,
-    path::{self, Path},
-    sync::Arc,
-    time::Duration,
-};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use toml::Spanned;
@@ -135,11 +130,7 @@ impl Reader<'_> {
                     "anyone on the way could change the list; use https://, or `file`".to_owned(),
                 ))
             }
-            (None, Some(file)) => {
-                let beside = Path::new(&self.source.name).with_file_name("");
-                let path = path::absolute(beside.join(file.get_ref()));
-                path.map(Origin::File).map_err(|error| self.error(&file.span(), "feed.file", error))
-            }
+            (None, Some(file)) => self.path("feed.file", file).map(Origin::File),
             _ => Err(self.error(place, "feed", "give it either a `url` or a `file`")),
         }
     }

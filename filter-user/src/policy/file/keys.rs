@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::{
+    hostnames::HostnameKeys,
+    outlets::{AlertKeys, MetricsKeys},
+};
 use crate::{
     lists::Label,
     policy::{
@@ -28,6 +32,8 @@ pub struct PolicyKeys {
     pub proxies: Key<OneOrMany<Member>>,
     pub rule: Vec<Spanned<RuleKeys>>,
     pub feed: Vec<Spanned<FeedKeys>>,
+    pub metrics: MetricsKeys,
+    pub alerts: AlertKeys,
     pub budgets: BudgetKeys,
     pub tables: TableKeys,
 }
@@ -50,6 +56,9 @@ pub struct RuleKeys {
     pub subnet_prefix: Key<PrefixKeys>,
     pub challenge: Key<bool>,
     pub ban: Key<BanKeys>,
+    pub unfollowed: Key<LimitText>,
+    #[serde(default)]
+    pub hostname: Vec<Spanned<HostnameKeys>>,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +90,7 @@ pub struct LimitKeys {
     pub packets: Key<LimitText>,
     pub bytes: Key<LimitText>,
     pub connections: Key<LimitText>,
+    pub handshakes: Key<LimitText>,
 }
 
 /// Parsed once the unit is known. A bare number gets that far too, for the better message.
@@ -123,6 +133,7 @@ pub struct TableKeys {
     pub proven_sources: Key<u32>,
     pub challenges: Key<u32>,
     pub bans: Key<u32>,
+    pub hellos: Key<u32>,
 }
 
 #[derive(Deserialize)]

@@ -14,7 +14,7 @@ use super::{
     keys::{BanKeys, Key, LimitKeys, PrefixKeys, RuleKeys},
 };
 use crate::{
-    policy::{Ladder, Limiting, Limits, Period, PrefixLengths, Protocol, Treatment, Unit},
+    policy::{Action, Ladder, Limiting, Limits, Period, PrefixLengths, Protocol, Treatment, Unit},
     text::quoted,
 };
 
@@ -22,6 +22,12 @@ const FORGIVE_AFTER: Period = Period(Duration::from_hours(24));
 /// For `within` and `forgive-after`. The kernel's clock may step by 10 ms, and starts at 49 days.
 const MEMORIES: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_hours(30 * 24);
+
+impl RuleKeys {
+    fn limits(&self) -> [(&'static str, &Key<LimitKeys>); 3] {
+        [("per-source", &self.per_source), ("per-subnet", &self.per_subnet), ("total", &self.total)]
+    }
+}
 
 #[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
 impl Reader<'_> {
@@ -31,38 +37,15 @@ impl Reader<'_> {
         keys: &RuleKeys,
         place: &Range<usize>,
     ) -> Result<Treatment> {
-        let is_wide = keys.per_subnet.is_some() || keys.total.is_some();
+        let meets_packets =
+            |it: &LimitKeys| it.packets.is_some() || it.bytes.is_some() || it.connections.is_some();
+        let is_wide = keys.per_subnet.is_some()
+            || keys.total.as_ref().is_some_and(|it| meets_packets(it.get_ref()));
+        let reads_hellos = keys.asks_for_hellos().is_some();
         let has_tcp = keys.protocol.is_none_or(|it| it.matches(TCP));
-        let limits = [
-            ("per-source", &keys.per_source),
-            ("per-subnet", &keys.per_subnet),
-            ("total", &keys.total),
-        ];
-        let first_limit = limits.iter().find(|it| it.1.is_some());
-        if let (Some(action), Some((key, _))) = (&keys.action, first_limit) {
-            let message =
-                format!("a rule has an action or limits, not both; remove `action` or `{key}`");
-            return Err(self.error(&action.span(), "rule.action", message));
-        }
-        self.needs(
-            "source-prefix",
-            &keys.source_prefix,
-            keys.per_source.is_some(),
-            "`per-source`",
-        )?;
-        self.needs(
-            "subnet-prefix",
-            &keys.subnet_prefix,
-            keys.per_subnet.is_some(),
-            "`per-subnet`",
-        )?;
-        self.needs(
-            "challenge",
-            &keys.challenge,
-            is_wide && has_tcp,
-            "`per-subnet` or `total` on TCP",
-        )?;
-        if first_limit.is_none() && keys.ban.is_none() {
+        let limits = keys.limits();
+        self.check_companions(keys, is_wide && has_tcp)?;
+        if limits.iter().all(|it| it.1.is_none()) && keys.ban.is_none() && !reads_hellos {
             let message =
                 "it does nothing; add an `action`, or `per-source`, `per-subnet` or `total` limits";
             return match &keys.action {
@@ -95,6 +78,8 @@ impl Reader<'_> {
                 .as_ref()
                 .map(|ban| self.ladder(ban, per_source, keys.protocol))
                 .transpose()?,
+            unfollowed: self.unfollowed(keys)?,
+            hostnames: self.hostnames(&keys.hostname)?,
         };
         let (source, subnet) = (limiting.source_prefix, limiting.subnet_prefix);
         if let (Some(_), Some(limits)) = (&keys.per_source, &keys.per_subnet)
@@ -105,6 +90,40 @@ impl Reader<'_> {
             return Err(self.error(&limits.span(), "rule.per-subnet", message));
         }
         Ok(Treatment::Limit(Box::new(limiting)))
+    }
+
+    /// Refuses keys that clash, or that lack the key which gives them an effect.
+    fn check_companions(&self, keys: &RuleKeys, may_challenge: bool) -> Result<()> {
+        let limits = keys.limits();
+        let (first_limit, reads_hellos) =
+            (limits.iter().find(|it| it.1.is_some()), keys.asks_for_hellos().is_some());
+        if let (Some(action), Some((key, _))) = (&keys.action, first_limit) {
+            let message =
+                format!("a rule has an action or limits, not both; remove `action` or `{key}`");
+            return Err(self.error(&action.span(), "rule.action", message));
+        }
+        if let Some(action) =
+            keys.action.as_ref().filter(|it| reads_hellos && *it.get_ref() == Action::Drop)
+        {
+            let message = "no hello would reach the hostnames; to refuse all other names, move it \
+                           to a last [[rule.hostname]] with match = \"*\"";
+            return Err(self.error(&action.span(), "rule.action", message));
+        }
+        self.needs("unfollowed", &keys.unfollowed, reads_hellos, "[[rule.hostname]]")?;
+        self.needs(
+            "source-prefix",
+            &keys.source_prefix,
+            keys.per_source.is_some() || !keys.hostname.is_empty(),
+            "`per-source`",
+        )?;
+        self.needs(
+            "subnet-prefix",
+            &keys.subnet_prefix,
+            keys.per_subnet.is_some(),
+            "`per-subnet`",
+        )?;
+        self.needs("challenge", &keys.challenge, may_challenge, "`per-subnet` or `total` on TCP")?;
+        Ok(())
     }
 
     fn needs<T>(&self, key: &str, value: &Key<T>, is_there: bool, what: &str) -> Result<()> {
@@ -134,7 +153,13 @@ impl Reader<'_> {
             );
             return Err(self.error(&limit.span(), &connections, message));
         }
+        let handshakes = format!("{key}.handshakes");
+        if let Some(limit) = keys.handshakes.as_ref().filter(|_| key != "rule.total") {
+            let message = "a rule has only a `total` of these; put `per-source` in a [[rule.hostname]] with match = \"*\"";
+            return Err(self.error(&limit.span(), &handshakes, message));
+        }
         let limits = Limits {
+            handshakes: self.limit(&handshakes, &keys.handshakes, Unit::Packets)?,
             packets: self.limit(&format!("{key}.packets"), &keys.packets, Unit::Packets)?,
             bytes: self.limit(&format!("{key}.bytes"), &keys.bytes, Unit::Bytes)?,
             connections: self.limit(&connections, &keys.connections, Unit::Packets)?,

@@ -1,11 +1,19 @@
 //! From a policy file to a [`Policy`], with errors that name the file, line, key and remedy.
 
 mod feeds;
+mod hostnames;
 mod keys;
 mod limiting;
+mod outlets;
 mod sizes;
 
-use std::{collections::HashSet, fmt::Display, ops::Range, time::Duration};
+use std::{
+    collections::HashSet,
+    fmt::Display,
+    ops::Range,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Error, Result};
 use filter_common::{
@@ -25,7 +33,7 @@ use crate::{
 };
 
 const BUILTIN: &str = include_str!("../builtin.toml");
-/// A feed takes a rule's place in the kernel. The built-in rules come on top.
+/// A feed or a hostname section takes a rule's place in the kernel. The built-in rules come on top.
 const MAX_RULES: usize = 2000;
 const _: () = assert!(MAX_RULES + 32 <= RULE_SLOTS - FIRST_RULE as usize);
 
@@ -83,6 +91,15 @@ impl Reader<'_> {
             }
         }
         rules.extend_from_slice(appended);
+        for (rule, place) in rules.iter().zip(&places) {
+            if let Some(port) = lint::open_quic_port(rule, &rules) {
+                let message = format!(
+                    "UDP port {port} is open, and QUIC's server names are not read; if the server \
+                     speaks HTTP/3, drop that port, and clients use TCP"
+                );
+                self.warn(place, &format!("rule {}", quoted(&rule.name)), message);
+            }
+        }
 
         Ok(Policy {
             interfaces: sorted(keys.interfaces.0),
@@ -95,6 +112,8 @@ impl Reader<'_> {
             rules,
             feeds,
             spared: Vec::new(),
+            metrics: self.metrics(keys.metrics)?,
+            alerts: self.alerts(keys.alerts)?,
             budgets: self.budgets(keys.budgets, builtin.map(|it| it.budgets))?,
             tables: self.tables(keys.tables, builtin.map(|it| it.tables))?,
         })
@@ -118,7 +137,9 @@ impl Reader<'_> {
             });
             let key = keys.collect::<Vec<_>>().join(".");
             let message = match error.inner().message() {
-                "invalid type: map, expected a sequence" if key == "rule" || key == "feed" => {
+                "invalid type: map, expected a sequence"
+                    if ["rule", "feed", "rule.hostname"].contains(&&*key) =>
+                {
                     format!("write [[{key}]], with two brackets")
                 }
                 other => other.replace("unknown field", "unknown key"),
@@ -134,6 +155,7 @@ impl Reader<'_> {
         mode: Mode,
     ) -> Result<Vec<Rule>> {
         let (mut rules, mut names, mut narrow) = (Vec::new(), HashSet::new(), 0);
+        let mut slots = self.feed_names.len();
         for keys in all {
             let place = keys.span();
             let mut keys = keys.into_inner();
@@ -172,10 +194,11 @@ impl Reader<'_> {
 
             let rule = self.rule(text, keys, &place)?;
             narrow += usize::from(rule.is_narrow());
+            slots += 1 + rule.limiting().map_or(0, |it| it.hostnames.len());
             rules.push(rule);
-            if rules.len() + self.feed_names.len() > MAX_RULES || narrow > NARROW_RULES {
+            if slots > MAX_RULES || narrow > NARROW_RULES {
                 let message = format!(
-                    "too many rules: the most is {MAX_RULES} with the feeds, of which {NARROW_RULES} may have \
+                    "too many rules: the most is {MAX_RULES} with the feeds and hostname sections, of which {NARROW_RULES} may have \
                      `from`, `to` or `source-ports`; merge some"
                 );
                 return Err(self.error(&place, "rule", message));
@@ -228,6 +251,13 @@ impl Reader<'_> {
             self.warn(&text.span(), key, warning);
         }
         Ok(Some(limit))
+    }
+
+    /// A file's absolute path. A relative one starts beside the policy.
+    fn path(&self, key: &str, file: &Spanned<String>) -> Result<PathBuf> {
+        let beside = Path::new(&self.source.name).with_file_name("");
+        path::absolute(beside.join(file.get_ref()))
+            .map_err(|error| self.error(&file.span(), key, error))
     }
 
     fn line(&self, place: &Range<usize>) -> usize {

@@ -65,6 +65,7 @@ impl Reader<'_> {
             proven_sources: size("proven-sources", keys.proven_sources, |it| it.proven_sources)?,
             challenges: size("challenges", keys.challenges, |it| it.challenges)?,
             bans: size("bans", keys.bans, |it| it.bans)?,
+            hellos: size("hellos", keys.hellos, |it| it.hellos)?,
         })
     }
 }

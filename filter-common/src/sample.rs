@@ -1,0 +1,117 @@
+//! Samples of packets, from which the agent estimates who is sending what.
+//!
+//! Each counter is sampled at its own pace, so a flood under one reason never hides the few packets
+//! under another. The samples go round a ring that nobody waits for.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{address::Address, verdict::Count};
+
+/// 2 MB, which holds two seconds of two busy counters.
+pub const SAMPLES: usize = 1 << 15;
+/// A pace is set anew every 134 ms.
+const WINDOW_BITS: u32 = 27;
+/// The samples of one counter in a window: 7,600 a second. A source with 2% of the counter's packets
+/// is then known to within 7% after a second and a half.
+pub const QUOTA: u32 = 1024;
+/// Each time all counters together take this many more in a window, their gaps double.
+const SHARED_QUOTA: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    /// Counts from 1, and is 0 while the sample is being written.
+    pub number: u64,
+    pub time_ns: u64,
+    pub source: Address,
+    pub destination: Address,
+    /// The packets that it stands for.
+    pub weight: u32,
+    pub length: u32,
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub counter: u16,
+    pub protocol: u8,
+    pub family: u8,
+}
+
+/// One CPU's count, and when its next sample is due.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counter {
+    pub count: Count,
+    /// A [`position`].
+    pub due: u64,
+}
+
+/// Rises by one with each packet, and leaps past any gap with each window. So one comparison finds
+/// both the packet to sample and the first of a window.
+#[inline(always)]
+pub const fn position(now_ns: u64, packets: u64) -> u64 {
+    (now_ns >> WINDOW_BITS << WINDOW_BITS) + packets
+}
+
+/// From the top: 16 bits of the window's number, 16 of the gap that the window before called for,
+/// and the packets that this window's samples stand for. CPUs share it, and a lost write only
+/// brings a few more samples.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace(pub u64);
+
+impl Pace {
+    #[inline(always)]
+    #[must_use]
+    pub fn at(self, now_ns: u64, quota: u32) -> Self {
+        let window = (now_ns >> WINDOW_BITS) as u16;
+        let gap = match window.wrapping_sub((self.0 >> 48) as u16) {
+            0 => return self,
+            1 => (self.0 as u32 / quota).min(0xffff),
+            _ => 0,
+        };
+        Self(u64::from(window) << 48 | u64::from(gap) << 32)
+    }
+
+    /// One packet in this many is sampled. It grows within the window if a flood sets in.
+    #[inline(always)]
+    pub fn gap(self, quota: u32) -> u32 {
+        u32::from((self.0 >> 32) as u16).max(self.0 as u32 / quota).min(0xffff) + 1
+    }
+
+    /// For the pace of all samples together: how often to double each gap.
+    #[inline(always)]
+    pub fn doublings(self) -> u32 {
+        (self.0 as u32 / SHARED_QUOTA).min(9)
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub fn after(self, weight: u32) -> Self {
+        Self(self.0 + u64::from(weight))
+    }
+}
+
+/// The tables that make room for a newcomer by forgetting someone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Forgetful {
+    Buckets,
+    OpenedFlows,
+    HeardFlows,
+    AcceptedFlows,
+    ProvenSources,
+    Bans,
+    Hellos,
+}
+
+/// Words that all CPUs write. They follow a cache line of evictions, by [`Forgetful`].
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Tally {
+    /// How many of each kind have been written.
+    Samples = 8,
+    Names,
+    PaceOfAll,
+    PaceOfPassedNames,
+    PaceOfRefusedNames,
+}
+
+pub const TALLIES: usize = 16;

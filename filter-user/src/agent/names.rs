@@ -1,0 +1,130 @@
+//! Keeps each `match-file` in force as it changes. A bad version leaves the last good one.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Result, ensure};
+use log::{info, warn};
+
+use super::{Agent, Database, policies::Active};
+use crate::{
+    feeds::{self, Names},
+    policy::Pattern,
+    text::counted,
+};
+
+#[derive(Clone)]
+pub struct NameFile {
+    path: PathBuf,
+    patterns: Arc<[Pattern]>,
+    /// The file's signature when it was last read, and a second ago.
+    read: Option<String>,
+    seen: Option<String>,
+    pub warning: Option<String>,
+}
+
+impl NameFile {
+    /// Fails only if there is no version at all.
+    fn load(path: &Path, known: Option<Arc<[Pattern]>>) -> Result<Self> {
+        let signature = feeds::signature(path);
+        let names = Names::read(path).and_then(|names| {
+            // A file is empty for a moment while it is written, and all its names would be lost.
+            ensure!(
+                !names.patterns.is_empty() || known.as_ref().is_none_or(|it| it.is_empty()),
+                "{} has turned empty; if that is meant, remove its `match-file`",
+                path.display()
+            );
+            Ok(names)
+        });
+        let (patterns, warning) = match (names, known) {
+            (Ok(names), _) => (names.patterns, names.warning),
+            (Err(error), Some(known)) => {
+                (known, Some(format!("the last good names stay in force: {error:#}")))
+            }
+            (Err(error), None) => return Err(error),
+        };
+        Ok(Self {
+            path: path.to_owned(),
+            patterns,
+            read: signature.clone(),
+            seen: signature,
+            warning,
+        })
+    }
+}
+
+impl Active {
+    /// Gives each `match-file` its names: the file's, else the `current` policy's or the database's.
+    pub fn with_names(mut self, current: Option<&Self>, database: &Database) -> Result<Self> {
+        let mut paths: Vec<_> =
+            self.policy.hostnames_mut().filter_map(|it| it.match_file.clone()).collect();
+        paths.sort();
+        paths.dedup();
+        let load = |path: &PathBuf| {
+            let held = current.iter().flat_map(|it| &it.name_files).find(|it| it.path == *path);
+            let stored = || database.get().ok()?.names(path).ok().flatten();
+            NameFile::load(path, held.map(|it| it.patterns.clone()).or_else(stored))
+        };
+        self.name_files = paths.iter().map(load).collect::<Result<_>>()?;
+        self.lend_names();
+        Ok(self)
+    }
+
+    fn lend_names(&mut self) {
+        for section in self.policy.hostnames_mut() {
+            if let Some(file) =
+                self.name_files.iter().find(|it| section.match_file.as_ref() == Some(&it.path))
+            {
+                section.listed = file.patterns.clone();
+            }
+        }
+    }
+
+    pub fn store_names(&self, database: &mut Database) -> Result<()> {
+        let files: Vec<_> = self.name_files.iter().map(|it| (&*it.path, &*it.patterns)).collect();
+        database.get_mut()?.set_names(&files)
+    }
+}
+
+impl Agent {
+    /// Takes each file that has changed and then stood still since the last call.
+    pub(super) fn follow_name_files(&mut self) {
+        for index in 0..self.active.name_files.len() {
+            let file = &mut self.active.name_files[index];
+            let now = feeds::signature(&file.path);
+            let stood_still = std::mem::replace(&mut file.seen, now.clone()) == now;
+            if stood_still && now != file.read {
+                file.read = now;
+                if let Err(error) = self.take_names(index) {
+                    warn!("{error:#}");
+                }
+            }
+        }
+    }
+
+    fn take_names(&mut self, index: usize) -> Result<()> {
+        let file = &mut self.active.name_files[index];
+        let new = NameFile::load(&file.path, Some(file.patterns.clone()))?;
+        new.warning.iter().for_each(|warning| warn!("{warning}"));
+        let old = std::mem::replace(file, new.clone());
+        if old.patterns == new.patterns {
+            return Ok(());
+        }
+        self.active.lend_names();
+        if let Err(error) = self.filter.publish(&self.active.policy, &self.database) {
+            let warning = Some(format!("the last good names stay in force: {error:#}"));
+            self.active.name_files[index] = NameFile { warning, ..old };
+            self.active.lend_names();
+            return Err(error);
+        }
+        info!(
+            "{} is in force: {}",
+            new.path.display(),
+            counted(new.patterns.len(), "name", "names")
+        );
+        // A policy on trial must not take the last good one's copies away.
+        if self.trial.is_some() { Ok(()) } else { self.active.store_names(&mut self.database) }
+    }
+}

@@ -1,0 +1,143 @@
+//! Tells the log and the webhook of each episode, once.
+
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+
+use anyhow::Result;
+use log::{info, warn};
+
+use crate::{
+    agent::Agent,
+    insight::{Attack, Episodes, Heavy, Interval, Rankings, Turn},
+    outlets::{Alert, Webhook},
+    text::{abridged, quoted},
+};
+
+const NAMED: usize = 3;
+
+pub struct Alarms {
+    pub webhook: Webhook,
+    pub episodes: Episodes,
+    /// Who sent what when the attack was at its worst.
+    at_peak: String,
+    stale_feeds: BTreeSet<String>,
+}
+
+impl Alarms {
+    pub fn new(webhook: Webhook) -> Self {
+        Self {
+            webhook,
+            episodes: Episodes::default(),
+            at_peak: String::new(),
+            stale_feeds: BTreeSet::new(),
+        }
+    }
+}
+
+impl Agent {
+    fn alert(&self, event: &'static str, text: String) {
+        warn!("{text}");
+        if let Some(url) = &self.active.policy.alerts.webhook {
+            self.watch.alarms.webhook.post(url, Alert { event, text });
+        }
+    }
+
+    pub(in crate::agent) fn alert_detached(&self, how: &str) {
+        self.alert("filter-detached", format!("filter detached: {how}"));
+    }
+
+    pub(super) fn follow_attack(&mut self, interval: &Interval) -> Result<()> {
+        match self.watch.alarms.episodes.record(interval, &self.active.policy.alerts) {
+            None => {}
+            Some(Turn::Grew) => self.watch.alarms.at_peak = culprits(&self.rankings()?),
+            Some(Turn::Started) => {
+                self.watch.alarms.at_peak = culprits(&self.rankings()?);
+                let (rates, drops) = (interval.rates(), interval.drops());
+                let is_observed =
+                    rates.would_drop.packets_per_second > rates.dropped.packets_per_second;
+                let verb = if is_observed { "observe mode would drop" } else { "dropping" };
+                let causes =
+                    drops.iter().take(NAMED).map(|it| cause(&it.reason, it.rule.as_deref()));
+                let text = format!(
+                    "attack started: {verb} {} packets/s and passing {}, as {}. {} {} shows more",
+                    abridged(rates.refused()),
+                    abridged(rates.passed.packets_per_second),
+                    causes.collect::<Vec<_>>().join(", "),
+                    self.watch.alarms.at_peak,
+                    self.settings.home.command("top")
+                );
+                self.alert("attack-started", text);
+            }
+            Some(Turn::Ended(attack)) => {
+                let text =
+                    format!("attack ended {}. {}", summary(&attack), self.watch.alarms.at_peak);
+                self.alert("attack-ended", text);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn follow_feeds(&mut self) {
+        let stale = self.active.stale_feeds();
+        let known =
+            std::mem::replace(&mut self.watch.alarms.stale_feeds, stale.keys().cloned().collect());
+        for (_, trouble) in stale.iter().filter(|it| !known.contains(it.0)) {
+            self.alert("feed-stale", format!("feed stale: {trouble}"));
+        }
+        for name in known.iter().filter(|it| !stale.contains_key(*it)) {
+            info!("feed {} is no longer stale", quoted(name));
+        }
+    }
+
+    /// Brings the interfaces up to date, and reports each that had lost the filter.
+    pub(in crate::agent) fn follow_interfaces(&mut self) {
+        let lapsed = self.interfaces.lapsed();
+        self.reconcile();
+        for interface in self.interfaces.status().into_iter().filter(|it| lapsed.contains(&it.name))
+        {
+            let now = match (interface.mode, interface.note) {
+                (None, Some(note)) => note,
+                _ => "it is back on".to_owned(),
+            };
+            self.alert_detached(&format!("{} lost the filter; {now}", interface.name));
+        }
+    }
+}
+
+fn cause(reason: &str, rule: Option<&str>) -> String {
+    rule.map_or(reason.to_owned(), |rule| format!("{reason} of {}", quoted(rule)))
+}
+
+fn summary(attack: &Attack) -> String {
+    let mut causes: Vec<_> = attack.packets.iter().collect();
+    causes.sort_by_key(|(cause, packets)| (Reverse(**packets), *cause));
+    let causes = causes.iter().take(NAMED).map(|(it, packets)| {
+        format!(
+            "{} {}",
+            abridged(**packets as f64),
+            cause(it.reason.name(), it.by.name().as_deref())
+        )
+    });
+    format!(
+        "after {}: refused {} packets, at up to {} a second ({})",
+        humantime::format_duration(Duration::from_secs_f64(attack.seconds.round())),
+        abridged(attack.packets.values().sum::<u64>() as f64),
+        abridged(attack.peak_rate),
+        causes.collect::<Vec<_>>().join(", ")
+    )
+}
+
+fn culprits(heaviest: &Rankings) -> String {
+    let names = |ranking: &[Heavy]| {
+        let mut refused: Vec<_> = ranking.iter().filter(|it| it.rates.refused() > 0.0).collect();
+        refused.sort_by(|a, b| b.rates.refused().total_cmp(&a.rates.refused()));
+        let named = refused
+            .iter()
+            .take(NAMED)
+            .map(|it| format!("{} (~{}/s)", quoted(&it.name), abridged(it.rates.refused())));
+        Some(named.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
+    };
+    let from =
+        names(&heaviest.sources).unwrap_or_else(|| "many sources, or forged ones".to_owned());
+    let to = names(&heaviest.hostnames).or_else(|| names(&heaviest.ports));
+    format!("Mostly from {from}{}.", to.map(|to| format!(", to {to}")).unwrap_or_default())
+}

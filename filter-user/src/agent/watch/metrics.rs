@@ -1,0 +1,247 @@
+//! The pages of the metrics endpoint. No label is ever an address that traffic or a list chose.
+
+use std::time::SystemTime;
+
+use anyhow::Result;
+use filter_common::verdict::Reason;
+use log::{error, info};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use tokio::sync::mpsc;
+
+use crate::{
+    agent::Agent,
+    control::Status,
+    outlets::{Endpoint, Page, Visit},
+    samples::Decider,
+};
+
+pub struct Exporter {
+    visits: mpsc::Sender<Visit>,
+    endpoint: Option<Endpoint>,
+    /// Why the policy's port is not open, if it is not.
+    pub failure: Option<String>,
+    reload_failures: u64,
+    last_reload_failed: bool,
+}
+
+impl Exporter {
+    pub fn new(visits: mpsc::Sender<Visit>) -> Self {
+        Self {
+            visits,
+            endpoint: None,
+            failure: None,
+            reload_failures: 0,
+            last_reload_failed: false,
+        }
+    }
+
+    pub fn note_reload(&mut self, failed: bool) {
+        self.reload_failures += u64::from(failed);
+        self.last_reload_failed = failed;
+    }
+}
+
+/// The metrics of one scrape. All names get the prefix `floodwall_`.
+#[derive(Default)]
+struct Sheet(Registry);
+
+impl Sheet {
+    /// A name that ends in `_total` makes a counter.
+    fn add<const N: usize, Label: AsRef<str>>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; N],
+        series: impl IntoIterator<Item = ([Label; N], f64)>,
+    ) -> Result<()> {
+        let options = Opts::new(name, help).namespace("floodwall");
+        let series = series.into_iter();
+        if name.ends_with("_total") {
+            let family = CounterVec::new(options, &labels)?;
+            series.for_each(|(own, value)| {
+                family.with_label_values(&own.each_ref().map(AsRef::as_ref)).inc_by(value);
+            });
+            Ok(self.0.register(Box::new(family))?)
+        } else {
+            let family = GaugeVec::new(options, &labels)?;
+            series.for_each(|(own, value)| {
+                family.with_label_values(&own.each_ref().map(AsRef::as_ref)).set(value);
+            });
+            Ok(self.0.register(Box::new(family))?)
+        }
+    }
+
+    fn one(&self, about: (&str, &str), value: impl Into<f64>) -> Result<()> {
+        self.add::<0, &str>(about, [], [([], value.into())])
+    }
+}
+
+impl Agent {
+    /// Opens or closes the port to suit the policy. A busy one is tried again on the next call.
+    pub(in crate::agent) fn open_endpoint(&mut self) {
+        let (exporter, wanted) = (&mut self.watch.exporter, self.active.policy.metrics);
+        exporter.endpoint.take_if(|open| wanted.is_none_or(|it| it.listen != open.address));
+        let known = exporter.failure.take();
+        let Some(address) = wanted.map(|it| it.listen).filter(|_| exporter.endpoint.is_none())
+        else {
+            return;
+        };
+        match Endpoint::open(address, exporter.visits.clone()) {
+            Ok(endpoint) => {
+                exporter.endpoint = Some(endpoint);
+                info!("metrics are at http://{address}/metrics");
+            }
+            Err(cause) => {
+                let why = format!(
+                    "cannot serve metrics on {address}: {cause}; free the port, or change `metrics.listen`. The filter stays on"
+                );
+                if known.as_ref() != Some(&why) {
+                    error!("{why}");
+                }
+                exporter.failure = Some(why);
+            }
+        }
+    }
+
+    pub(in crate::agent) fn show_page(&self, Visit { page, answer }: Visit) {
+        // The details are for root, and anyone may ask here.
+        let body = match page {
+            Page::Health => Ok("ok\n".to_owned()),
+            Page::Readiness if self.status().in_force => Ok("ready\n".to_owned()),
+            Page::Readiness => Err("not ready; `floodwall status` says why".to_owned()),
+            Page::Metrics => self.metrics().map_err(|error| {
+                error!("cannot gather the metrics: {error:#}");
+                "cannot gather the metrics; see the agent's log".to_owned()
+            }),
+        };
+        // The visitor may have left.
+        let _ = answer.send(body);
+    }
+
+    fn metrics(&self) -> Result<String> {
+        let sheet = Sheet::default();
+        self.add_traffic(&sheet)?;
+        self.add_tables(&sheet)?;
+        self.add_feeds(&sheet)?;
+        self.add_health(&sheet, &self.status())?;
+        Ok(TextEncoder::new().encode_to_string(&sheet.0.gather())?)
+    }
+
+    fn add_traffic(&self, sheet: &Sheet) -> Result<()> {
+        let (counts, enforces) = (self.filter.counts()?, self.active.policy.enforces(None));
+        // A series that starts at 0 lets `rate` see its first packets.
+        let shown = counts.iter().filter(|(cause, count)| {
+            let is_expected =
+                matches!(cause.reason, Reason::NoRule | Reason::BlockList | Reason::AllowList);
+            count.packets > 0
+                || cause.by != Decider::Nobody
+                || (is_expected && cause.verdict == cause.reason.verdict(enforces))
+        });
+        let series = shown.map(|(cause, count)| {
+            let [rule, hostname, feed] = match &cause.by {
+                Decider::Nobody => ["", "", ""],
+                Decider::Rule(rule) => [rule, "", ""],
+                Decider::Hostname(rule, label) => [rule, label, ""],
+                Decider::Feed(feed) => ["", "", feed],
+            };
+            ([cause.verdict.name(), cause.reason.name(), rule, hostname, feed], count)
+        });
+        let labels = ["verdict", "reason", "rule", "hostname", "feed"];
+        let packets = series.clone().map(|(labels, count)| (labels, count.packets as f64));
+        sheet.add(("packets_total", "Incoming packets."), labels, packets)?;
+        let bytes = series.map(|(labels, count)| (labels, count.bytes as f64));
+        sheet.add(("bytes_total", "Incoming bytes, from the IP header on."), labels, bytes)
+    }
+
+    fn add_tables(&self, sheet: &Sheet) -> Result<()> {
+        let (policy, now) = (&self.active.policy, SystemTime::now());
+        let bans = if policy.bans() { self.filter.bans(policy)? } else { Vec::new() };
+        let in_force = bans.iter().filter(|ban| ban.until > now).count();
+        sheet.one(("bans", "Bans in force."), in_force as f64)?;
+        sheet.one(
+            ("bans_imposed_total", "Bans that rules have imposed."),
+            self.filter.bans_imposed()? as f64,
+        )?;
+
+        let tables = self.filter.table_fill()?;
+        let fill = tables.iter().map(|it| ([it.name], it.fill));
+        sheet.add(
+            ("table_fill_ratio", "The share of a table that is in use, estimated."),
+            ["table"],
+            fill,
+        )?;
+        let evictions = tables.iter().map(|it| ([it.name], it.evictions as f64));
+        sheet.add(
+            ("table_evictions_total", "Entries forgotten early to make room."),
+            ["table"],
+            evictions,
+        )
+    }
+
+    fn add_feeds(&self, sheet: &Sheet) -> Result<()> {
+        let (feeds, stale) = (self.feeds()?.feeds, self.active.stale_feeds());
+        let ages = feeds.iter().filter_map(|it| Some(([&it.name], it.age_seconds? as f64)));
+        sheet.add(
+            ("feed_age_seconds", "Since a feed's origin last had the version in force."),
+            ["feed"],
+            ages,
+        )?;
+        let entries = feeds.iter().map(|it| ([&it.name], it.entries.into()));
+        sheet.add(("feed_entries", "The entries of a feed."), ["feed"], entries)?;
+        let stale = feeds.iter().map(|it| ([&it.name], stale.contains_key(&it.name).into()));
+        sheet.add(
+            ("feed_stale", "1 if a feed has never loaded, or has failed for two refresh periods."),
+            ["feed"],
+            stale,
+        )
+    }
+
+    fn add_health(&self, sheet: &Sheet, status: &Status) -> Result<()> {
+        let (exporter, alarms, policy) = (&self.watch.exporter, &self.watch.alarms, &status.policy);
+        let info = [([&status.version, &policy.digest, &policy.mode.to_string()], 1.0)];
+        sheet.add(
+            ("info", "The agent's version and its policy."),
+            ["version", "policy", "mode"],
+            info,
+        )?;
+        sheet.one(("ready", "1 if the policy and the lists are in force."), status.in_force)?;
+        let interfaces = status.interfaces.iter().map(|it| {
+            let mode = it.mode.map_or("none".to_owned(), |mode| mode.to_string());
+            ([it.name.clone(), mode], it.mode.is_some().into())
+        });
+        sheet.add(
+            ("interface_attached", "1 if the filter is on an interface."),
+            ["interface", "mode"],
+            interfaces,
+        )?;
+        let sizes = status
+            .lists
+            .iter()
+            .flat_map(|it| [(["allow"], it.allow as f64), (["block"], it.block as f64)]);
+        sheet.add(
+            ("list_entries", "The entries of a list, without the feeds'."),
+            ["list"],
+            sizes,
+        )?;
+
+        sheet.one(
+            ("under_attack", "1 from the alert that an attack started until it ends."),
+            alarms.episodes.is_under_attack(),
+        )?;
+        sheet.one(
+            ("alerts_lost_total", "Alerts that the webhook never took."),
+            alarms.webhook.lost() as f64,
+        )?;
+        sheet.one(
+            ("reload_failures_total", "Reloads that were refused."),
+            exporter.reload_failures as f64,
+        )?;
+        let is_behind = exporter.last_reload_failed || self.active.instead_of_file.is_some();
+        sheet.one(
+            (
+                "policy_outdated",
+                "1 if the policy file was refused or reverted, and an older policy applies.",
+            ),
+            is_behind,
+        )
+    }
+}

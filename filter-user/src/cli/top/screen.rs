@@ -1,0 +1,181 @@
+//! Draws the screen. It fits 80×24, and gives any more room to the tables.
+
+use ratatui::{
+    buffer::Buffer,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
+    style::{Color, Style, Stylize},
+    text::Line,
+    widgets::{Row, Sparkline, Table, Widget},
+};
+
+use crate::{
+    insight::{Heavy, Rate, Top},
+    text::{abridged, printable},
+};
+
+const PASSED: Color = Color::Green;
+const DROPPED: Color = Color::Red;
+
+/// What the rankings are sorted by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    All,
+    Passed,
+    Dropped,
+}
+
+#[derive(Clone, Copy)]
+pub struct Screen<'a> {
+    pub top: &'a Top,
+    pub order: Order,
+    /// Takes the place of the keys.
+    pub notice: Option<&'a str>,
+}
+
+impl Widget for Screen<'_> {
+    fn render(self, area: Rect, out: &mut Buffer) {
+        let rows = [Length((area.height / 6).clamp(3, 9)), Fill(5), Fill(8), Fill(6), Length(1)];
+        let [graphs, causes, senders, targets, footer] = Layout::vertical(rows).areas(area);
+        let halves = |area| Layout::horizontal([Fill(1); 2]).spacing(1).areas::<2>(area);
+        let heaviest = &self.top.heaviest;
+
+        let [passed, dropped] = halves(graphs);
+        self.graphs(passed, dropped, out);
+        if heaviest.hostnames.is_empty() {
+            self.causes(causes, out);
+        } else {
+            let [causes, names] = Layout::horizontal([Fill(3), Fill(2)]).spacing(1).areas(causes);
+            self.causes(causes, out);
+            self.ranking("HELLOS FOR", &heaviest.hostnames, names, out);
+        }
+        let [sources, subnets] = halves(senders);
+        self.ranking("SOURCE", &heaviest.sources, sources, out);
+        self.ranking("SUBNET", &heaviest.subnets, subnets, out);
+        let thirds = Layout::horizontal([Fill(1), Length(24), Length(24)]).spacing(1);
+        let [destinations, ports, source_ports] = thirds.areas(targets);
+        self.ranking("DESTINATION", &heaviest.destinations, destinations, out);
+        self.ranking("TO PORT", &heaviest.ports, ports, out);
+        self.ranking("FROM PORT", &heaviest.source_ports, source_ports, out);
+        self.footer().render(footer, out);
+    }
+}
+
+impl Screen<'_> {
+    fn graphs(self, passed: Rect, dropped: Rect, out: &mut Buffer) {
+        let rates = self.top.rates;
+        let is_observed = rates.would_drop.packets_per_second > rates.dropped.packets_per_second;
+        let refused =
+            if is_observed { ("would drop", rates.would_drop) } else { ("dropped", rates.dropped) };
+        for (index, (area, color, (name, rate))) in
+            [(passed, PASSED, ("passed", rates.passed)), (dropped, DROPPED, refused)]
+                .into_iter()
+                .enumerate()
+        {
+            let [title, graph, scale] =
+                Layout::vertical([Length(1), Fill(1), Length(1)]).areas(area);
+            let Rate { packets_per_second, bits_per_second } = rate;
+            let text = format!(
+                "{name} {} packets/s, {}bit/s",
+                abridged(packets_per_second),
+                spaced(bits_per_second)
+            );
+            Line::from(text).fg(color).bold().render(title, out);
+
+            // The present is at the right edge.
+            let seconds = self.top.history.iter().rev().map(|second| second[index]);
+            let mut bars: Vec<_> =
+                seconds.chain(std::iter::repeat(0)).take(area.width.into()).collect();
+            bars.reverse();
+            let peak = bars.iter().copied().max().unwrap_or(0);
+            Sparkline::default().data(bars).style(color).render(graph, out);
+            Line::from(format!("last {} s, peak {}/s", area.width, abridged(peak as f64)))
+                .dim()
+                .render(scale, out);
+        }
+    }
+
+    fn causes(self, area: Rect, out: &mut Buffer) {
+        let rows = self.top.drops.iter().map(|it| {
+            let observed = if it.verdict == "dropped" { "" } else { " (observed)" };
+            let rule = it.rule.as_deref().map(printable).unwrap_or_default().into_owned();
+            let packets =
+                Line::from(abridged(it.rate.packets_per_second)).right_aligned().fg(DROPPED);
+            Row::new([format!("{}{observed}", it.reason).into(), rule.into(), packets])
+        });
+        let heading =
+            ["DROPS BY REASON".into(), "RULE".into(), Line::from("PKT/S").right_aligned()];
+        let reasons = Length((area.width / 2).min(35));
+        table(rows, [reasons, Fill(1), Length(6)], heading).render(area, out);
+    }
+
+    fn ranking(self, title: &str, ranking: &[Heavy], area: Rect, out: &mut Buffer) {
+        let weight = |it: &Heavy| match self.order {
+            Order::All => it.packets_per_second,
+            Order::Passed => it.rates.passed.packets_per_second,
+            Order::Dropped => it.rates.refused(),
+        };
+        let mut shown: Vec<_> = ranking.iter().filter(|it| weight(it) > 0.0).collect();
+        shown.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        let rows = shown.iter().map(|it| {
+            let rate = |rate: f64, color| {
+                let mark = if it.estimated { "~" } else { "" };
+                let text =
+                    if rate > 0.0 { format!("{mark}{}", abridged(rate)) } else { String::new() };
+                Line::from(text).right_aligned().fg(color)
+            };
+            let name = if it.name.is_empty() { "(no name)".into() } else { printable(&it.name) };
+            Row::new([
+                name.into(),
+                rate(it.rates.passed.packets_per_second, PASSED),
+                rate(it.rates.refused(), DROPPED),
+            ])
+        });
+        let [passed, dropped] = ["PASS/S", "DROP/S"].map(|it| Line::from(it).right_aligned());
+        table(rows, [Fill(1), Length(6), Length(6)], [title.into(), passed, dropped])
+            .render(area, out);
+        if ranking.is_empty()
+            && area.height > 1
+            && self.top.rates.refused() + self.top.rates.passed.packets_per_second > 100.0
+        {
+            Line::from("none stands out")
+                .dim()
+                .render(Rect { y: area.y + 1, height: 1, ..area }, out);
+        }
+    }
+
+    fn footer(self) -> Line<'static> {
+        if let Some(notice) = self.notice {
+            return Line::from(printable(notice).into_owned()).yellow();
+        }
+        let key = |text: &'static str, order| {
+            if order == self.order { text.bold().underlined() } else { text.into() }
+        };
+        Line::from(vec![
+            "q quit  space pause  sort by ".into(),
+            key("a all", Order::All),
+            "  ".into(),
+            key("p passed", Order::Passed),
+            "  ".into(),
+            key("d dropped", Order::Dropped),
+            "  ~ is an estimate".dim(),
+        ])
+    }
+}
+
+fn table<'a>(
+    rows: impl IntoIterator<Item = Row<'a>>,
+    widths: [ratatui::layout::Constraint; 3],
+    heading: [Line<'a>; 3],
+) -> Table<'a> {
+    Table::new(rows, widths).header(Row::new(heading).style(Style::new().reversed()))
+}
+
+/// "1.2 M", or "640 ", for a unit to follow.
+fn spaced(number: f64) -> String {
+    let text = abridged(number);
+    let (digits, prefix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    format!("{digits} {prefix}")
+}

@@ -1,0 +1,143 @@
+//! Estimates from samples who sends the most, and to what.
+
+use std::{collections::HashMap, fmt::Display, hash::Hash, time::Duration};
+
+use filter_common::{
+    protocol::{ICMP, ICMPV6, TCP, UDP},
+    verdict::Verdict,
+};
+use serde::{Deserialize, Serialize};
+
+use super::Rates;
+use crate::{
+    policy::{PrefixLengths, Protocol},
+    samples::{Batch, SampledHello, SampledPacket},
+    stats::Traffic,
+};
+
+/// Long enough for a close estimate, and short enough to show a flood in full soon after it starts.
+const WINDOW: Duration = Duration::from_millis(1500);
+/// For each order in which a ranking can be read: by all packets, by passed and by refused.
+const KEPT: usize = 25;
+/// A forged source sends one packet, and if that is sampled it stands for hundreds.
+const LEAST_SAMPLES: u64 = 4;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heavy {
+    pub name: String,
+    /// For hostnames, these are hellos.
+    pub packets_per_second: f64,
+    #[serde(flatten)]
+    pub rates: Rates,
+    /// The estimate is off by about one part in the root of this.
+    pub samples: u64,
+    /// False if every one of its packets was sampled.
+    pub estimated: bool,
+}
+
+/// Each has the heaviest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rankings {
+    pub sources: Vec<Heavy>,
+    pub subnets: Vec<Heavy>,
+    pub destinations: Vec<Heavy>,
+    pub ports: Vec<Heavy>,
+    pub source_ports: Vec<Heavy>,
+    pub hostnames: Vec<Heavy>,
+}
+
+impl Rankings {
+    /// `now` is on the samples' clock.
+    pub fn new(
+        now: Duration,
+        packets: &Batch<SampledPacket>,
+        hellos: &Batch<SampledHello>,
+    ) -> Self {
+        let (recent, seconds) = window(now, packets, |it| it.time);
+        let seen = || {
+            recent.iter().map(|it| {
+                let weight = u64::from(it.weight);
+                (
+                    it,
+                    it.cause.verdict,
+                    Traffic { packets: weight, bytes: weight * u64::from(it.length) },
+                )
+            })
+        };
+        let by_prefix = |lengths: PrefixLengths| {
+            rank(seconds, seen().map(|(it, a, b)| (lengths.around(it.source.ip()), a, b)))
+        };
+        let by_port = |port: fn(&SampledPacket) -> u16| {
+            rank(seconds, seen().map(|(it, a, b)| (service(it.protocol, port(it)), a, b)))
+        };
+        let (named, hello_seconds) = window(now, hellos, |it| it.time);
+        let named = named.iter().map(|it| {
+            (&it.name, it.cause.verdict, Traffic { packets: it.weight.into(), bytes: 0 })
+        });
+        Self {
+            sources: by_prefix(PrefixLengths::SOURCE),
+            subnets: by_prefix(PrefixLengths::SUBNET),
+            destinations: rank(seconds, seen().map(|(it, a, b)| (it.destination.ip(), a, b))),
+            ports: by_port(|it| it.destination.port()),
+            source_ports: by_port(|it| it.source.port()),
+            hostnames: rank(hello_seconds, named),
+        }
+    }
+}
+
+/// A protocol, with its port if it has them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Service(u8, Option<u16>);
+
+pub fn service(protocol: u8, port: u16) -> Service {
+    Service(protocol, matches!(protocol, TCP | UDP).then_some(port))
+}
+
+impl Display for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self(protocol, Some(port)) => write!(f, "{}/{port}", Protocol::Number(protocol)),
+            Self(ICMP | ICMPV6, None) => f.write_str("icmp"),
+            Self(protocol, None) => write!(f, "protocol {protocol}"),
+        }
+    }
+}
+
+/// The samples of the window, and how long it is. A ring that turns fast holds less of it.
+fn window<T>(now: Duration, batch: &Batch<T>, time: impl Fn(&T) -> Duration) -> (&[T], f64) {
+    let oldest = batch.samples.first().filter(|_| batch.is_cut).map(&time).unwrap_or_default();
+    let start = now.saturating_sub(WINDOW).max(oldest);
+    let recent = &batch.samples[batch.samples.partition_point(|it| time(it) <= start)..];
+    (recent, now.saturating_sub(start).as_secs_f64().max(1e-3))
+}
+
+fn rank<K: Display + Hash + Ord>(
+    seconds: f64,
+    seen: impl Iterator<Item = (K, Verdict, Traffic)>,
+) -> Vec<Heavy> {
+    // The samples, and the packets that they stand for.
+    let mut tallies = HashMap::<K, (u64, u64, Rates)>::new();
+    for (key, verdict, traffic) in seen {
+        let (samples, packets, rates) = tallies.entry(key).or_default();
+        (*samples, *packets) = (*samples + 1, *packets + traffic.packets);
+        rates.of(verdict).add(traffic, seconds);
+    }
+    let mut all: Vec<_> =
+        tallies.into_iter().filter(|(_, it)| it.0 >= LEAST_SAMPLES || it.0 == it.1).collect();
+    all.sort_unstable_by(|(a, one), (b, other)| other.1.cmp(&one.1).then(a.cmp(b)));
+
+    let mut is_kept: Vec<_> = (0..all.len()).map(|index| index < KEPT).collect();
+    for part in [|it: &Rates| it.passed.packets_per_second, Rates::refused] {
+        let mut order: Vec<_> = (0..all.len()).filter(|&it| part(&all[it].1.2) > 0.0).collect();
+        order.sort_by(|&a, &b| part(&all[b].1.2).total_cmp(&part(&all[a].1.2)));
+        order.iter().take(KEPT).for_each(|&index| is_kept[index] = true);
+    }
+    let heavy = |(key, (samples, packets, rates)): (K, (u64, u64, Rates))| Heavy {
+        name: key.to_string(),
+        packets_per_second: packets as f64 / seconds,
+        rates,
+        samples,
+        estimated: samples != packets,
+    };
+    all.into_iter().zip(is_kept).filter(|it| it.1).map(|it| heavy(it.0)).collect()
+}

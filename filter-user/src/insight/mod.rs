@@ -1,0 +1,30 @@
+//! Turns counters and samples into rates, rankings and episodes. No I/O.
+
+mod drops;
+mod episode;
+mod heaviest;
+mod history;
+mod names;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    drops::RecentDrops,
+    episode::{Attack, Episodes, Turn},
+    heaviest::{Heavy, Rankings, service},
+    history::{CauseRate, History, Interval, Rate, Rates},
+    names::Names,
+};
+
+/// What `floodwall top` shows. The rates of the verdicts and causes are exact.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Top {
+    #[serde(flatten)]
+    pub rates: Rates,
+    /// Packets a second that passed and that were refused, for each of the last seconds.
+    pub history: Vec<[u64; 2]>,
+    /// Why packets are being refused, the commonest first.
+    pub drops: Vec<CauseRate>,
+    #[serde(flatten)]
+    pub heaviest: Rankings,
+}

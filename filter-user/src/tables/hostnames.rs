@@ -1,0 +1,141 @@
+//! Fills in the gates that TLS hellos meet, and builds the table of server names.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use filter_common::{
+    generation::{FIRST_RULE, Generation},
+    hello::{self, Gate, Search, Step},
+    ledger::Region,
+    lists::Cell,
+    verdict::{Decision, Outcome, Reason},
+};
+
+use super::{Owner, feeds, limits::Identity};
+use crate::policy::{Action, Hostname, Limit, Limiting, Policy, Rule, Unfollowed};
+
+/// Each rule that reads hellos, with its slot and that of its first section. Sections count in the
+/// slots after the feeds'.
+pub fn readers(policy: &Policy) -> impl Iterator<Item = (&Rule, &Limiting, u16, u16)> {
+    let mut next = feeds::first_slot(policy) + policy.feeds.len() as u16;
+    policy.rules.iter().zip(FIRST_RULE..).filter_map(move |(rule, slot)| {
+        let limiting = rule.limiting().filter(|it| it.reads_hellos())?;
+        let first = next;
+        next += limiting.hostnames.len() as u16;
+        Some((rule, limiting, slot, first))
+    })
+}
+
+/// A section's own limits, each with the reason that it refuses for.
+pub fn limits_of(section: &Hostname) -> impl Iterator<Item = (Step, Reason, Limit)> {
+    let all = [
+        (Step::Source, Reason::SourceHandshakes, section.per_source),
+        (Step::Each, Reason::EachHandshakes, section.each),
+        (Step::Total, Reason::TotalHandshakes, section.total),
+    ];
+    all.into_iter().filter_map(|(step, reason, it)| Some((step, reason, it?.handshakes)))
+}
+
+/// Every reason that reading hellos adds to a rule's own.
+pub fn reasons(limiting: &Limiting) -> Vec<Reason> {
+    use Reason as R;
+    let always =
+        [R::Hello, R::HelloUnfollowed, R::HelloDeferred, R::UnfollowedBudget, R::RefusedConnection];
+    let total = limiting.total.handshakes.map(|_| R::TotalHandshakes);
+    always.into_iter().filter(|_| limiting.reads_hellos()).chain(total).collect()
+}
+
+pub fn fill(
+    generation: &mut Generation,
+    policy: &Policy,
+    secret: u64,
+    mut outcome: impl FnMut(Owner, bool, Reason) -> Result<Outcome>,
+) -> Result<()> {
+    for (rule, limiting, slot, first) in readers(policy) {
+        (generation.reads_hellos, generation.rules[usize::from(slot)].reads_hellos) = (1, 1);
+        let identity = Identity { secret, slot, name: &rule.name, prefix: limiting.source_prefix };
+        let own = rule_gate(limiting, first, policy.enforces(Some(rule)), identity);
+        generation.gates[usize::from(slot)] = own;
+
+        for (section, slot) in limiting.hostnames.iter().zip(first..) {
+            let name = format!("{}\n{}", rule.name, section.label);
+            let identity = Identity { slot, name: &name, ..identity };
+            let drops = section.action == Some(Action::Drop);
+            let mut reasons = vec![if drops { Reason::HostnameDrop } else { Reason::Hello }];
+            let gate = &mut generation.gates[usize::from(slot)];
+            gate.decision = Decision::new(slot, reasons[0]);
+            gate.limits[Step::RuleTotal as usize] = own.limits[Step::RuleTotal as usize];
+            for (step, reason, limit) in limits_of(section) {
+                gate.limits[step as usize] = identity.compile(reason, limit);
+                reasons.push(reason);
+            }
+            for reason in reasons {
+                generation.rules[usize::from(slot)].outcomes[reason as usize] = outcome(
+                    Owner::Hostname(&rule.name, &section.label),
+                    own.enforces != 0,
+                    reason,
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn rule_gate(limiting: &Limiting, first: u16, enforces: bool, identity: Identity) -> Gate {
+    let decision = |reason| Decision::new(identity.slot, reason);
+    let patterns = || limiting.hostnames.iter().flat_map(Hostname::all_patterns);
+    let labels = |ending: &str| ending.trim_start_matches('.').split('.').count() as u16;
+    let takes_all = |section: &Hostname| section.patterns.iter().any(|it| it.ending().is_none());
+    let fallback = limiting.hostnames.iter().position(takes_all);
+    let mut gate = Gate {
+        decision: decision(Reason::Hello),
+        unfollowed: decision(Reason::UnfollowedBudget),
+        salt: identity.salt("names"),
+        fallback: fallback.map_or(Search::NONE, |index| first + index as u16),
+        depth: patterns().filter_map(|it| it.ending().map(labels)).max().unwrap_or(0),
+        enforces: enforces.into(),
+        ..Zeroable::zeroed()
+    };
+    if let Some(Unfollowed::Budget(limit)) = limiting.unfollowed {
+        gate.unfollowed = decision(Reason::HelloUnfollowed);
+        gate.limits[Step::Unfollowed as usize] = identity.compile(Reason::UnfollowedBudget, limit);
+    }
+    if let Some(limit) = limiting.total.handshakes {
+        gate.limits[Step::RuleTotal as usize] = identity.compile(Reason::TotalHandshakes, limit);
+    }
+    gate
+}
+
+/// Appends the table of names to the lists' cells. The generation's gates must be filled.
+pub fn compile_names(generation: &mut Generation, policy: &Policy, cells: &mut Vec<Cell>) {
+    let mut slots = HashMap::new();
+    for (_, limiting, slot, first) in readers(policy) {
+        let salt = generation.gate(slot).salt;
+        for (section, slot) in limiting.hostnames.iter().zip(first..) {
+            for ending in section.all_patterns().filter_map(|it| it.ending()) {
+                slots.entry(hello::hash(salt, ending.as_bytes())).or_insert(slot);
+            }
+        }
+    }
+    // At three names to a cell, two full cells in a row are rare.
+    let mut size = (slots.len() / 3 + 1).next_power_of_two();
+    let table = loop {
+        match place(&slots, size) {
+            Some(table) => break table,
+            None => size *= 2,
+        }
+    };
+    generation.names = Region { first: cells.len() as u32, mask: size as u32 - 1 };
+    cells.extend(table);
+}
+
+fn place(slots: &HashMap<u64, u16>, size: usize) -> Option<Vec<Cell>> {
+    let mut table = vec![Cell::default(); size];
+    for (&hash, &slot) in slots {
+        let own = hash as usize % size;
+        let index = if hello::is_full(&table[own]) { (own + 1) % size } else { own };
+        *table[index].iter_mut().find(|word| **word == 0)? = hello::entry(hash, slot);
+    }
+    Some(table)
+}
