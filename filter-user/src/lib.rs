@@ -8,6 +8,7 @@
 //! - [`control`]: the messages between the commands and the agent.
 //! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
 //! - [`feeds`]: fetches published lists and vets them.
+//! - [`fleet`]: the changes that hosts share, and the link to NATS.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
 //! - [`policy`], [`lists`], [`bans`], [`range`], [`text`]: what users write, parsed and checked.
 
@@ -17,6 +18,7 @@ pub mod cli;
 pub mod control;
 pub mod demo;
 pub mod feeds;
+pub mod fleet;
 pub mod home;
 pub mod host;
 pub mod kernel;

@@ -44,12 +44,15 @@ impl Agent {
         let chosen = AddressSet::new(ranges);
         let removed =
             self.filter.remove_bans(&self.active.policy, |ban| chosen.overlaps(ban.source))?;
-        self.saved_bans.imposed = None;
-        self.save_bans();
+        self.save_lifted_bans();
+        let shared = self.unshare_bans(&chosen)?;
 
         let now = SystemTime::now();
-        let lifted: Vec<_> =
+        let mut lifted: Vec<_> =
             removed.iter().filter(|ban| ban.until > now).map(|ban| ban.source).collect();
+        lifted.extend(&shared);
+        lifted.sort_unstable();
+        lifted.dedup();
         let summary = match (lifted.len(), removed.len()) {
             (0, 0) => format!("not banned: {}", named(ranges)),
             (0, ended) => {
@@ -60,8 +63,24 @@ impl Agent {
                 named(&lifted)
             ),
         };
-        let notes = self.saved_bans.failure.iter().cloned().collect();
-        Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
+        let mut notes = Vec::from_iter(self.saved_bans.failure.clone());
+        if !shared.is_empty() {
+            let when = match self.fleet_figures() {
+                Some(fleet) if fleet.connected => "too",
+                _ => "once they can be reached; that is not shared yet",
+            };
+            notes.push(format!(
+                "the ban on {} ends on the fleet's other hosts {when}",
+                named(&shared)
+            ));
+        }
+        Ok(logged(Change { changed: !removed.is_empty() || !shared.is_empty(), summary, notes }))
+    }
+
+    /// The kernel's count does not move when a ban is lifted.
+    pub(super) fn save_lifted_bans(&mut self) {
+        self.saved_bans.imposed = None;
+        self.save_bans();
     }
 
     /// Copies the kernel's bans to the database, if there are new ones.
@@ -83,7 +102,11 @@ impl Agent {
         if self.saved_bans.imposed == Some(imposed) {
             return Ok(());
         }
-        self.database.get_mut()?.set_bans(&self.filter.bans(&self.active.policy)?)?;
+        let bans = self.filter.bans(&self.active.policy)?;
+        let new = self.database.get_mut()?.set_bans(&bans)?;
+        if let Err(error) = self.share_bans(&new) {
+            warn!("some bans are not shared with the fleet: {error:#}");
+        }
         if let Some(before) = self.saved_bans.imposed.replace(imposed) {
             let new = counted(imposed.saturating_sub(before) as usize, "source", "sources");
             info!("banned {new}; {} shows them", self.settings.home.command("ban list"));

@@ -6,19 +6,14 @@ use anyhow::{Result, bail};
 
 use super::Database;
 use crate::{
+    fleet::{Admission, Lifeline},
     host::{self, Connection},
     kernel::EntrySource,
     lists::{Entry, List, Listed, Tag},
-    policy::{Feed, FeedAction, Inbound, Policy},
+    policy::{Feed, FeedAction, Fleet, Inbound, Policy},
     range::{AddressRange, AddressSet},
     text::quoted,
 };
-
-/// An address that the host must keep hearing from, and what it is.
-struct Lifeline {
-    address: IpAddr,
-    role: &'static str,
-}
 
 fn lifelines(sessions: &[Connection]) -> Result<Vec<Lifeline>> {
     let gateways = host::default_routes()?.into_iter().filter_map(|route| route.gateway);
@@ -46,10 +41,55 @@ fn listings(address: IpAddr, policy: &Policy, database: &Database) -> Vec<Listed
     let mut found: Vec<_> = policy.listed().filter(|entry| entry.range.contains(address)).collect();
     // Without the database, the policy's own entries are all that is known.
     let _ = database.overlapping(address.into(), &mut |entry| found.push(entry));
+    // Under this policy, the fleet's allows would go.
+    if !policy.fleet.as_ref().is_some_and(|fleet| fleet.accept_allows) {
+        found.retain(|entry| entry.list != List::Allow);
+        found.extend(own_allows(address, policy, database));
+    }
     if policy.is_proxy(address) {
         found.retain(|entry| entry.list != List::Block);
     }
     found
+}
+
+/// The allows that hold an address and that no other host can take away.
+fn own_allows(address: IpAddr, policy: &Policy, database: &Database) -> Vec<Listed> {
+    let stored = database.get().and_then(|store| store.entries(List::Allow, address.into()));
+    let listed = policy.listed().filter(|it| it.list == List::Allow && it.range.contains(address));
+    listed.chain(stored.into_iter().flatten().map(|it| it.listed)).collect()
+}
+
+/// What the fleet may do to this host just now. A block of a NATS server could never be taken back.
+pub fn admission(
+    fleet: &Fleet,
+    servers: &[IpAddr],
+    policy: &Policy,
+    database: &Database,
+) -> Result<Admission> {
+    let sessions = host::ssh_sessions()?;
+    let mut all = lifelines(&sessions)?;
+    let servers = servers.iter().filter(|it| !it.is_loopback());
+    all.extend(servers.map(|&address| Lifeline { address, role: "a NATS server of the fleet" }));
+    all.sort_unstable();
+    all.dedup();
+
+    let (mut exposed, mut dependent) = (Vec::new(), Vec::new());
+    for lifeline @ Lifeline { address, .. } in all {
+        if own_allows(address, policy, database).iter().any(|it| it.expires_at.is_none()) {
+            continue;
+        }
+        let mut blocks = listings(address, policy, database);
+        blocks.retain(|entry| entry.list == List::Block);
+        let mut own_sessions = sessions.iter().filter(|session| session.peer.ip() == address);
+        if !blocks.is_empty() || own_sessions.any(|it| cut_off(it, policy, &[]).is_some()) {
+            dependent.push(lifeline);
+        }
+        if !policy.is_proxy(address) {
+            exposed.push(lifeline);
+        }
+    }
+    let Fleet { accept_allows, widest_prefix, .. } = *fleet;
+    Ok(Admission { accept_allows, widest_prefix, exposed, dependent })
 }
 
 fn is_on(list: List, listings: &[Listed]) -> bool {

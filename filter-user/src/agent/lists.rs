@@ -47,31 +47,13 @@ impl Agent {
             }
             _ => {}
         }
-        let mut notes =
-            if list == List::Block { self.overruled_by_allows(ranges)? } else { Vec::new() };
-        if list == List::Block {
-            notes.extend(overruled_by_policy(ranges, policy).take(MAX_NAMED));
-        }
-        if list == List::Block && !policy.enforces(None) {
-            notes.push(
-                "the policy is in observe mode, so blocked packets are counted and not dropped"
-                    .to_owned(),
-            );
-        }
+        let notes = if list == List::Block { self.notes_on_block(ranges)? } else { Vec::new() };
 
         let new = NewEntries { list, ranges, tag, comment: comment.as_ref(), expires_at };
         let Added { changed, fills_tag } = self.database.get_mut()?.add(&new, replace)?;
         self.put_in_force(&changed, fills_tag.then_some(&new))?;
 
-        let verb = if list == List::Block { "blocked" } else { "allowed" };
-        let summary = match (changed.is_empty(), lifetime) {
-            _ if replace => {
-                format!("the tag {} now has {} {verb}", quoted(tag.as_str()), named(ranges))
-            }
-            (true, _) => format!("already {verb}: {}", named(ranges)),
-            (false, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
-            (false, None) => format!("{verb} {}", named(ranges)),
-        };
+        let summary = addition_summary(request, !changed.is_empty());
         Ok(logged(Change { changed: !changed.is_empty(), summary, notes }))
     }
 
@@ -98,6 +80,26 @@ impl Agent {
         } else {
             format!("removed {} from the {list} list", named(&removed))
         };
+        let notes = self.still_covered(list, ranges)?;
+        Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
+    }
+
+    /// Why a block may do less than expected.
+    pub(super) fn notes_on_block(&self, ranges: &[AddressRange]) -> Result<Vec<String>> {
+        let policy = &self.active.policy;
+        let mut notes = self.overruled_by_allows(ranges)?;
+        notes.extend(overruled_by_policy(ranges, policy).take(MAX_NAMED));
+        if !policy.enforces(None) {
+            notes.push(
+                "the policy is in observe mode, so blocked packets are counted and not dropped"
+                    .to_owned(),
+            );
+        }
+        Ok(notes)
+    }
+
+    /// A note for each entry or feed that still holds some of the ranges.
+    pub(super) fn still_covered(&self, list: List, ranges: &[AddressRange]) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         for &range in ranges.iter().take(MAX_NAMED) {
             let others = self.shown_entries(list, range)?;
@@ -111,7 +113,15 @@ impl Agent {
                     .tag
                     .as_ref()
                     .map_or("in the policy file".to_owned(), |tag| format!("tag {}", quoted(tag)));
-                notes.push(format!("{range} is {extent} covered by {} ({origin})", other.address));
+                let shared = other
+                    .origin
+                    .as_ref()
+                    .map(|host| format!(", shared by {}; remove it with --fleet", quoted(host)))
+                    .unwrap_or_default();
+                notes.push(format!(
+                    "{range} is {extent} covered by {} ({origin}{shared})",
+                    other.address
+                ));
             }
             let feeds =
                 self.active.policy.feeds.iter().filter(|feed| feed.action.list() == Some(list));
@@ -122,7 +132,7 @@ impl Agent {
                 notes.push(format!("and by {} more", others.len() - MAX_NAMED));
             }
         }
-        Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
+        Ok(notes)
     }
 
     pub(super) fn entries(&self, list: List) -> Result<Entries> {
@@ -134,24 +144,37 @@ impl Agent {
     /// The policy's and the database's entries that overlap a range, sorted.
     fn shown_entries(&self, list: List, range: AddressRange) -> Result<Vec<ShownEntry>> {
         let own = self.active.policy.list(list).iter().filter(|own| own.overlaps(range));
-        let own =
-            own.map(|&address| ShownEntry { address, expires_at: None, tag: None, comment: None });
-        let stored = self.database.get()?.entries(list, range)?.into_iter().map(
-            |Entry { listed, tag, comment }| ShownEntry {
+        let own = own.map(|&address| ShownEntry {
+            address,
+            expires_at: None,
+            tag: None,
+            comment: None,
+            origin: None,
+        });
+        let store = self.database.get()?;
+        let stored = store.entries(list, range)?.into_iter().map(|entry| (entry, None));
+        let shared =
+            store.shared_entries(list, range)?.into_iter().map(|it| (it.entry, Some(it.origin)));
+        let stored =
+            stored.chain(shared).map(|(Entry { listed, tag, comment }, origin)| ShownEntry {
                 address: listed.range,
                 expires_at: listed
                     .expires_at
                     .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
                 tag: Some(tag),
                 comment,
-            },
-        );
+                origin,
+            });
         let mut entries: Vec<_> = own.chain(stored).collect();
         entries.sort_by_key(|entry| entry.address);
         Ok(entries)
     }
 
-    fn put_in_force(&mut self, changed: &[AddressRange], known: Option<&NewEntries>) -> Result<()> {
+    pub(super) fn put_in_force(
+        &mut self,
+        changed: &[AddressRange],
+        known: Option<&NewEntries>,
+    ) -> Result<()> {
         let (policy, database) =
             (&self.active.policy, &Stored { store: self.database.get()?, known });
         let result = match self.lists_behind.take() {
@@ -189,6 +212,19 @@ impl Agent {
             notes.push(format!("the allow list overrules {more} more"));
         }
         Ok(notes)
+    }
+}
+
+pub(super) fn addition_summary(request: &Addition, changed: bool) -> String {
+    let &Addition { list, ref ranges, ref tag, lifetime, replace, .. } = request;
+    let verb = if list == List::Block { "blocked" } else { "allowed" };
+    match (!changed, lifetime) {
+        _ if replace => {
+            format!("the tag {} now has {} {verb}", quoted(tag.as_str()), named(ranges))
+        }
+        (true, _) => format!("already {verb}: {}", named(ranges)),
+        (false, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
+        (false, None) => format!("{verb} {}", named(ranges)),
     }
 }
 

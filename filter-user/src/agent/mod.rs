@@ -2,6 +2,7 @@
 
 mod bans;
 mod feeds;
+mod fleet;
 mod guard;
 mod interfaces;
 mod lists;
@@ -61,6 +62,7 @@ struct Agent {
     /// One for each of the policy's feeds.
     couriers: Vec<Courier>,
     deliveries: mpsc::Sender<Delivery>,
+    fleet: fleet::Fleet,
     saved_bans: SavedBans,
     proxy_watch: ProxyWatch,
     warnings: Vec<String>,
@@ -139,6 +141,7 @@ impl Agent {
             lists_behind: None,
             couriers: Vec::new(),
             deliveries,
+            fleet: fleet::Fleet::default(),
             saved_bans: SavedBans::default(),
             proxy_watch: ProxyWatch::default(),
             warnings,
@@ -156,6 +159,7 @@ impl Agent {
         agent.pins.remove_outdated(table_sizes)?;
         info!("{}", agent.active);
         agent.start_feeds();
+        agent.follow_fleet().iter().for_each(|note| warn!("{note}"));
         Ok(agent)
     }
 

@@ -227,6 +227,7 @@ impl Agent {
         self.lists_behind = None;
         let previous = std::mem::replace(&mut self.active, new);
         self.start_feeds();
+        notes.extend(self.follow_fleet());
         self.restore_bans();
         if !previous.policy.keeps_proofs() {
             self.prove_connected_peers();

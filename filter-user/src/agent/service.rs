@@ -68,6 +68,7 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
                 }
             }
             Some(delivery) = deliveries.recv() => agent.receive(delivery),
+            wake = agent.fleet.next() => agent.serve_fleet(wake),
             () = watcher.changed() => agent.reconcile(),
             () = reached(agent.trial.as_ref().map(|trial| trial.deadline)) => agent.revert(),
             _ = bans_poll.tick(), if agent.active.policy.bans() => agent.save_bans(),
@@ -115,6 +116,15 @@ impl Agent {
             Request::Entries(list) => reply.send(self.entries(list)),
             Request::Add(addition) => reply.send(self.add(&addition)),
             Request::Remove(removal) => reply.send(self.remove(&removal)),
+            Request::AddForFleet(addition) => {
+                let change = self.add_for_fleet(&addition);
+                reply.send_later(self.once_shared(change))
+            }
+            Request::RemoveForFleet(removal) => {
+                let change = self.remove_for_fleet(&removal);
+                reply.send_later(self.once_shared(change))
+            }
+            Request::Fleet => reply.send_later(self.fleet_status()),
             Request::Reload { revert_after, force } => reply.send(self.reload(revert_after, force)),
             Request::Confirm => reply.send(self.confirm()),
             Request::Detach => return ControlFlow::Break(reply),

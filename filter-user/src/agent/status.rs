@@ -14,6 +14,7 @@ impl Agent {
         let mut problems = self.interfaces.problems();
         problems.extend(lists.as_ref().err().map(|error| format!("{error:#}")));
         problems.extend(self.lists_behind.clone());
+        problems.extend(self.fleet_problem());
 
         let active = &self.active;
         let (missing_feeds, stale_feeds) = active.feed_troubles();
@@ -33,11 +34,13 @@ impl Agent {
                     .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
             },
             lists: lists.ok(),
+            fleet: self.fleet_figures(),
             problems,
             warnings: (active.instead_of_file.iter().chain(&self.warnings))
                 .chain(&self.saved_bans.failure)
                 .cloned()
                 .chain(stale_feeds)
+                .chain(self.fleet_warnings())
                 .chain(self.proxy_watch.warnings(&active.policy))
                 .collect(),
         }

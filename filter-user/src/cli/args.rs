@@ -62,6 +62,9 @@ pub enum Command {
     /// Work with published lists
     #[command(subcommand)]
     Feed(FeedCommand),
+    /// See the other hosts that share blocks and allows
+    #[command(subcommand)]
+    Fleet(FleetCommand),
     /// Check a policy; needs no root and no agent
     Check {
         /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
@@ -195,6 +198,12 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 #[derive(Debug, Subcommand)]
+pub enum FleetCommand {
+    /// Show each host's version, policy digest, last contact and drop rate
+    Status,
+}
+
+#[derive(Debug, Subcommand)]
 pub enum BanCommand {
     /// Show the bans in force
     List,
@@ -227,6 +236,9 @@ pub struct Tagged {
     /// Whose entries these are; each tag's are added and removed apart from the others'
     #[arg(long, default_value = "manual")]
     pub tag: Tag,
+    /// Make the change on every host of the fleet
+    #[arg(long)]
+    pub fleet: bool,
     #[command(flatten)]
     pub force: Force,
 }

@@ -3,7 +3,7 @@
 use std::{fs::File, io, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     args::{Details, ListCommand, Tagged},
@@ -20,28 +20,40 @@ use crate::{
     text::{self, counted},
 };
 
+/// A [`Change`], or a [`SharedChange`](crate::control::SharedChange).
+#[derive(Serialize, Deserialize)]
+struct Outcome {
+    #[serde(flatten)]
+    change: Change,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shared: Option<bool>,
+}
+
 #[derive(Serialize)]
 struct Imported {
     #[serde(flatten)]
-    change: Change,
+    outcome: Outcome,
     entries: usize,
     skipped: usize,
     bad_lines: Vec<BadLine>,
 }
 
 pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Result<()> {
-    let add = |ranges, Details { lifetime, comment }, Tagged { tag, force }, replace| {
+    let add = |ranges, Details { lifetime, comment }, Tagged { tag, fleet, force }, replace| {
         let addition =
             Addition { list, ranges, tag, comment, lifetime, replace, force: force.force };
-        client::call::<Change>(home, &Request::Add(addition))
+        let request = if fleet { Request::AddForFleet } else { Request::Add };
+        client::call::<Outcome>(home, &request(addition))
     };
+    let show = |outcome: Outcome| output.show(&outcome, || output::describe(&outcome.change));
     match command {
         ListCommand::Add { addresses, details, change } => {
-            output.change(&add(addresses.ranges, details, change, false)?)
+            show(add(addresses.ranges, details, change, false)?)
         }
-        ListCommand::Remove { addresses, change: Tagged { tag, force } } => {
+        ListCommand::Remove { addresses, change: Tagged { tag, fleet, force } } => {
             let removal = Removal { list, ranges: addresses.ranges, tag, force: force.force };
-            output.change(&client::call(home, &Request::Remove(removal))?)
+            let request = if fleet { Request::RemoveForFleet } else { Request::Remove };
+            show(client::call(home, &request(removal))?)
         }
         ListCommand::List => {
             let entries: Entries = client::call(home, &Request::Entries(list))?;
@@ -53,13 +65,16 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
                 read_for(list, &file, &progress).context("nothing was changed")?;
             let entries = ranges.len();
             progress.step(format!("storing and applying {}", counted(entries, "entry", "entries")));
-            let mut change = add(ranges, details, change, replace)?;
+            let mut outcome = add(ranges, details, change, replace)?;
             drop(progress);
             if skipped > 0 {
-                change.notes.push(format!("skipped {}", counted(skipped, "bad line", "bad lines")));
+                outcome
+                    .change
+                    .notes
+                    .push(format!("skipped {}", counted(skipped, "bad line", "bad lines")));
             }
-            let imported = Imported { change, entries, skipped, bad_lines };
-            output.show(&imported, || output::describe(&imported.change))
+            let imported = Imported { outcome, entries, skipped, bad_lines };
+            output.show(&imported, || output::describe(&imported.outcome.change))
         }
     }
 }
@@ -108,8 +123,14 @@ fn table(list: List, Entries { entries }: &Entries) -> String {
             entry.address.to_string(),
             entry.expires_at.as_deref().unwrap_or("never").to_owned(),
             entry.tag.as_deref().unwrap_or("(policy file)").to_owned(),
+            entry.origin.as_deref().unwrap_or("-").to_owned(),
             entry.comment.clone().unwrap_or_default(),
         ]
     });
+    if entries.iter().any(|entry| entry.origin.is_some()) {
+        let heading = ["ADDRESS", "EXPIRES", "TAG", "SHARED BY", "COMMENT"];
+        return text::table(heading, &rows.collect::<Vec<_>>());
+    }
+    let rows = rows.map(|[address, expires, tag, _, comment]| [address, expires, tag, comment]);
     text::table(["ADDRESS", "EXPIRES", "TAG", "COMMENT"], &rows.collect::<Vec<_>>())
 }

@@ -4,6 +4,7 @@ mod args;
 mod bans;
 mod check;
 mod feeds;
+mod fleet;
 mod lists;
 mod output;
 mod progress;
@@ -46,6 +47,7 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Block(command) => lists::run(&home, List::Block, command, output),
         Command::Allow(command) => lists::run(&home, List::Allow, command, output),
         Command::Feed(command) => feeds::run(&home, command, output),
+        Command::Fleet(command) => fleet::run(&home, &command, output),
         Command::Ban(command) => bans::run(&home, command, output),
         Command::Check { file, print } => check::run(file.as_deref(), print, output),
         Command::Replay(arguments) => replay::run(&arguments, output),

@@ -54,6 +54,7 @@ fn describe(status: &Status) -> String {
             if *feed_entries > 0 { format!(", {feed_entries} in feeds") } else { String::new() };
         ("lists", format!("{block} blocked, {allow} allowed{feeds}"))
     }));
+    lines.extend(status.fleet.iter().map(|fleet| ("fleet", super::fleet::summary(fleet))));
     lines.extend(status.warnings.iter().map(|warning| ("warning", warning.clone())));
     lines.extend(status.problems.iter().map(|problem| ("problem", problem.clone())));
     let lines = lines.iter().map(|(label, text)| format!("{label:<10} {}\n", printable(text)));

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    fleet::ReportedHost,
     host::XdpMode,
     lists::{Comment, Lifetime, List, Tag},
     policy::{FeedAction, Mode},
@@ -23,6 +24,11 @@ pub enum Request {
     Bans,
     /// Answered with [`Feeds`].
     Feeds,
+    /// Answered with a [`FleetStatus`].
+    Fleet,
+    /// These two are answered with a [`SharedChange`].
+    AddForFleet(Addition),
+    RemoveForFleet(Removal),
     /// This and the rest are answered with a [`Change`].
     Add(Addition),
     Remove(Removal),
@@ -69,6 +75,35 @@ pub struct Change {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub struct SharedChange {
+    #[serde(flatten)]
+    pub change: Change,
+    /// Whether the fleet's bucket has it. If not, it is in force here and will be sent later.
+    pub shared: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FleetFigures {
+    pub name: String,
+    /// Whether the host reaches the bucket and has caught up with it.
+    pub connected: bool,
+    pub unshared_changes: u64,
+    /// Malformed or newer ones, since the agent started.
+    pub skipped_records: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FleetStatus {
+    #[serde(flatten)]
+    pub figures: FleetFigures,
+    /// This host's.
+    pub id: String,
+    /// Empty while it is not connected.
+    pub hosts: Vec<ReportedHost>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Entries {
     pub entries: Vec<ShownEntry>,
 }
@@ -81,6 +116,8 @@ pub struct ShownEntry {
     /// `None` for an entry of the policy file.
     pub tag: Option<String>,
     pub comment: Option<String>,
+    /// The host that shared it with the fleet; `None` for an entry of this host alone.
+    pub origin: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -136,6 +173,7 @@ pub struct Status {
     pub policy: PolicyStatus,
     /// `None` if the database cannot be read.
     pub lists: Option<ListSizes>,
+    pub fleet: Option<FleetFigures>,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
 }

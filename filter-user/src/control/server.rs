@@ -60,6 +60,17 @@ pub struct Call {
 pub struct Reply(UnixStream);
 
 impl Reply {
+    /// The agent carries on while the answer is awaited.
+    pub fn send_later<T: Serialize>(
+        self,
+        answer: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> JoinHandle<()> {
+        tokio::spawn(async {
+            let answer = answer.await;
+            drop(self.send(answer));
+        })
+    }
+
     /// The task ends once the client has the answer, or has stalled.
     pub fn send<T: Serialize>(mut self, answer: Result<T>) -> JoinHandle<()> {
         let answer = answer.map_err(|error| format!("{error:#}"));

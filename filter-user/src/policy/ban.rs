@@ -19,6 +19,9 @@ pub struct Ladder {
     /// From the end of a source's last ban.
     pub forgive_after: Period,
     pub spoofable: bool,
+    /// Whether its bans become blocks across the fleet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub share: bool,
 }
 
 /// A length of time, as a policy spells it.

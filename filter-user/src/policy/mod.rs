@@ -3,6 +3,7 @@
 mod ban;
 mod feed;
 mod file;
+mod fleet;
 mod limit;
 mod lint;
 mod rule;
@@ -17,6 +18,7 @@ use serde::Serialize;
 pub use self::{
     ban::{Ladder, Period},
     feed::{Addresses, Feed, FeedAction, Origin, Percentage},
+    fleet::Fleet,
     limit::{Limit, Unit},
     rule::{Action, Inbound, Limiting, Limits, PrefixLengths, Rule, Treatment, or_all},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
@@ -76,6 +78,8 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<Feed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Fleet>,
     pub budgets: Budgets,
     pub tables: TableSizes,
     /// The addresses that no feed blocks. The agent fills these in.

@@ -23,8 +23,8 @@ impl Store {
         })
     }
 
-    /// Makes the copy equal to `bans`, and writes nothing if it already is.
-    pub fn set_bans(&mut self, bans: &[Ban]) -> Result<()> {
+    /// Makes the copy equal to `bans`, and writes nothing if it already is. Returns the new ones.
+    pub fn set_bans<'a>(&mut self, bans: &'a [Ban]) -> Result<Vec<&'a Ban>> {
         let stored = self.bans()?;
         let mut gone: HashMap<_, _> = stored.iter().map(|it| ((&it.rule, it.source), it)).collect();
         let is_same = |old: &Ban, new: &Ban| {
@@ -37,7 +37,7 @@ impl Store {
             })
             .collect();
         if new.is_empty() && gone.is_empty() {
-            return Ok(());
+            return Ok(new);
         }
         self.write(|db| {
             let mut delete = db.prepare("DELETE FROM bans WHERE rule = ? AND source = ?")?;
@@ -45,11 +45,12 @@ impl Store {
                 delete.execute((rule, source.to_string()))?;
             }
             let mut insert = db.prepare("REPLACE INTO bans VALUES (?, ?, ?, ?, ?)")?;
-            for Ban { rule, source, until, offences, syns_only } in new {
+            for Ban { rule, source, until, offences, syns_only } in &new {
                 insert.execute((rule, source.to_string(), millis(*until), offences, syns_only))?;
             }
             Ok(())
-        })
+        })?;
+        Ok(new)
     }
 }
 

@@ -34,9 +34,26 @@ pub struct Added {
     pub fills_tag: bool,
 }
 
+/// Whose entries to look at.
+#[derive(Clone, Copy)]
+pub(super) enum Table {
+    Own,
+    Shared,
+}
+
+impl Table {
+    /// Its name, and what else than [`LIVE`] an entry in force must meet.
+    fn sql(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Own => ("entries", "TRUE"),
+            Self::Shared => ("shared_entries", "in_force"),
+        }
+    }
+}
+
 /// The rows in one statement.
 const BATCH: usize = 256;
-const LISTED_COLUMNS: &str = "list, first, last, expires_at";
+pub(super) const LISTED_COLUMNS: &str = "list, first, last, expires_at";
 const LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 
 impl Store {
@@ -109,17 +126,20 @@ impl Store {
     }
 
     pub fn count(&self, list: List) -> Result<usize> {
-        let query = format!("SELECT count(*) FROM entries WHERE {LIVE} AND list = ?2");
+        let [own, shared] = [Table::Own, Table::Shared].map(Table::sql).map(|(table, in_force)| {
+            format!("SELECT count(*) FROM {table} WHERE {LIVE} AND {in_force} AND list = ?2")
+        });
+        let query = format!("SELECT ({own}) + ({shared})");
         self.read(|db| {
             Ok(db.query_row(&query, (now(), name(list)), |row| row.get::<_, u32>(0))? as usize)
         })
     }
 
-    /// The entries of one list that overlap a range, in no particular order.
+    /// This host's own entries of one list that overlap a range, in no particular order.
     pub fn entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
         let mut found = Vec::new();
         self.read(|db| {
-            scan(db, ", tag, comment", range, None, |row| {
+            scan(db, Table::Own, ", tag, comment", range, None, |row| {
                 let listed = listed(row)?;
                 if listed.list == list {
                     found.push(Entry { listed, tag: row.get(4)?, comment: row.get(5)? });
@@ -130,8 +150,8 @@ impl Store {
         Ok(found)
     }
 
-    /// Calls `visit` with each entry of either list that overlaps a range. `known` are all the
-    /// entries of one tag, which are then not read back.
+    /// Calls `visit` with each entry of either list that overlaps a range, the fleet's included.
+    /// `known` are all the host's own entries of one tag, which are then not read back.
     pub fn overlapping(
         &self,
         range: AddressRange,
@@ -142,7 +162,10 @@ impl Store {
             let overlapping = ranges.iter().filter(|own| own.overlaps(range));
             overlapping.for_each(|&range| visit(Listed { list, range, expires_at }));
         }
-        self.read(|db| scan(db, "", range, known, |row| listed(row).map(&mut visit)))
+        self.read(|db| {
+            scan(db, Table::Own, "", range, known, |row| listed(row).map(&mut visit))?;
+            scan(db, Table::Shared, "", range, None, |row| listed(row).map(&mut visit))
+        })
     }
 }
 
@@ -176,20 +199,23 @@ fn insert(db: &Transaction, new: &NewEntries, batch: &[AddressRange]) -> Result<
 }
 
 /// Visits the live entries that overlap a range, but for those with the list and tag of `except`.
-fn scan(
+pub(super) fn scan(
     db: &Connection,
+    table: Table,
     more_columns: &str,
     range: AddressRange,
     except: Option<&NewEntries>,
     mut visit: impl FnMut(&Row) -> Result<()>,
 ) -> Result<()> {
     let (family, _, first, last) = key(range);
-    let mut next_width =
-        db.prepare_cached("SELECT min(width) FROM entries WHERE family = ? AND width > ?")?;
+    let (table, in_force) = table.sql();
+    let mut next_width = db.prepare_cached(&format!(
+        "SELECT min(width) FROM {table} WHERE family = ? AND width > ?"
+    ))?;
     let mut query = db.prepare_cached(&format!(
-        "SELECT {LISTED_COLUMNS}{more_columns} FROM entries
+        "SELECT {LISTED_COLUMNS}{more_columns} FROM {table}
          WHERE {LIVE} AND family = ?2 AND width = ?3 AND first BETWEEN ?4 AND ?5 AND last >= ?6
-             AND NOT (list IS ?7 AND tag IS ?8)"
+             AND {in_force} AND NOT (list IS ?7 AND tag IS ?8)"
     ))?;
     let (list, tag) = except.map(|it| (name(it.list), it.tag.as_str())).unzip();
     let mut width = -1;
@@ -244,17 +270,17 @@ fn remove_expired(db: &Transaction) -> Result<()> {
     Ok(())
 }
 
-fn key(range: AddressRange) -> (u8, u32, Octets, Octets) {
+pub(super) fn key(range: AddressRange) -> (u8, u32, Octets, Octets) {
     let family = if range.family() == Family::V4 { 4 } else { 6 };
     (family, width(range), octets(range.first()), octets(range.last()))
 }
 
-fn width(range: AddressRange) -> u32 {
+pub(super) fn width(range: AddressRange) -> u32 {
     range.family().bits() - (range.span().last - range.span().first).leading_zeros()
 }
 
 /// An address as a blob, with no allocation for each of an import's millions.
-enum Octets {
+pub(super) enum Octets {
     V4([u8; 4]),
     V6([u8; 16]),
 }
@@ -276,7 +302,7 @@ impl ToSql for Octets {
 }
 
 /// Reads [`LISTED_COLUMNS`].
-fn listed(row: &Row) -> Result<Listed> {
+pub(super) fn listed(row: &Row) -> Result<Listed> {
     let address = |column| {
         let bytes = row.get_ref(column).ok()?.as_blob().ok()?;
         <[u8; 4]>::try_from(bytes)
@@ -298,7 +324,7 @@ fn listed(row: &Row) -> Result<Listed> {
     })
 }
 
-fn name(list: List) -> &'static str {
+pub(super) fn name(list: List) -> &'static str {
     match list {
         List::Allow => "allow",
         List::Block => "block",

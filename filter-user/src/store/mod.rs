@@ -1,4 +1,5 @@
-//! The database: list entries that commands made, copies of bans and feeds, and the last good policy.
+//! The database: list entries that commands made, copies of bans, feeds and the fleet's state, and
+//! the last good policy.
 //!
 //! It is the only copy of the entries outside the kernel, so the agent's memory does not grow
 //! with them.
@@ -6,6 +7,7 @@
 mod bans;
 mod entries;
 mod feeds;
+mod fleet;
 mod policies;
 
 use std::{
@@ -20,16 +22,18 @@ use rusqlite::{Connection, ErrorCode, Transaction};
 
 pub use self::{
     entries::{Added, NewEntries},
+    fleet::{Backlog, Changed, Edited, Membership, Objection, SharedEntry, View},
     policies::Role,
 };
 
 /// "flwl", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x666c_776c;
 /// Migration `i` takes the schema from version `i` to the next. Only append.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("schema/1-entries.sql"),
     include_str!("schema/2-bans.sql"),
     include_str!("schema/3-feeds.sql"),
+    include_str!("schema/4-fleet.sql"),
 ];
 
 pub struct Store {
@@ -53,6 +57,7 @@ impl Store {
     fn prepare(&mut self) -> Result<()> {
         let db = &mut self.connection;
         db.busy_timeout(Duration::from_secs(2))?;
+        db.set_prepared_statement_cache_capacity(32);
         let number = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
         let (application, version) = (number("application_id")?, number("user_version")?);
         if application != APPLICATION_ID && number("schema_version")? != 0 {
@@ -143,5 +148,24 @@ mod tests {
             ["192.0.2.1"]
         );
         assert_eq!(store.bans().unwrap(), []);
+    }
+
+    #[test]
+    fn a_database_from_before_fleets_keeps_its_entries_as_its_own() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("db");
+        let old = Connection::open(&path).unwrap();
+        old.execute_batch(&format!(
+            "{}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 3;
+             INSERT INTO entries VALUES (4, 0, x'c0000201', x'c0000201', 'block', 't', 'c', NULL, 0, NULL)",
+            MIGRATIONS[..3].concat()
+        ))
+        .unwrap();
+
+        let mut store = Store::open(&path).unwrap();
+        assert!(store.membership().unwrap().is_none());
+        let host = store.join_fleet("edge").unwrap().host;
+        assert_eq!(store.join_fleet("other").unwrap().host, host);
+        assert_eq!((store.count(List::Block).unwrap(), store.backlog().unwrap().count), (1, 0));
     }
 }

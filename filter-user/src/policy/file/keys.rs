@@ -28,6 +28,7 @@ pub struct PolicyKeys {
     pub proxies: Key<OneOrMany<Member>>,
     pub rule: Vec<Spanned<RuleKeys>>,
     pub feed: Vec<Spanned<FeedKeys>>,
+    pub fleet: Key<super::fleet::FleetKeys>,
     pub budgets: BudgetKeys,
     pub tables: TableKeys,
 }
@@ -73,6 +74,7 @@ pub struct BanKeys {
     pub forgive_after: Key<Period>,
     #[serde(default)]
     pub spoofable: bool,
+    pub share: Key<bool>,
 }
 
 #[derive(Deserialize)]

@@ -215,12 +215,21 @@ impl Reader<'_> {
             let message = format!("give 1 to {MAX_RUNGS} times, from the shortest to the longest");
             return Err(self.error(&lengths.span(), "rule.ban.for", message));
         }
+        let share = keys.share.clone().filter(|it| *it.get_ref());
+        self.needs("ban.share", &share, self.has_fleet, "[fleet]")?;
+        if share.is_some() && keys.spoofable {
+            return refuse(
+                "forged packets could get any address blocked on every host; remove `share` or \
+                 `spoofable`",
+            );
+        }
         Ok(Ladder {
             after: *after.get_ref(),
             within: *within.get_ref(),
             lengths: rungs.clone(),
             forgive_after: keys.forgive_after.as_ref().map_or(FORGIVE_AFTER, |it| *it.get_ref()),
             spoofable: keys.spoofable,
+            share: share.is_some(),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! From a policy file to a [`Policy`], with errors that name the file, line, key and remedy.
 
 mod feeds;
+mod fleet;
 mod keys;
 mod limiting;
 mod sizes;
@@ -42,11 +43,12 @@ struct Reader<'a> {
     tick: Duration,
     warnings: Vec<String>,
     feed_names: Vec<String>,
+    has_fleet: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(source: &'a Source, tick: Duration) -> Self {
-        Self { source, tick, warnings: Vec::new(), feed_names: Vec::new() }
+        Self { source, tick, warnings: Vec::new(), feed_names: Vec::new(), has_fleet: false }
     }
 }
 
@@ -56,6 +58,7 @@ impl Reader<'_> {
         let keys = self.keys()?;
         let feed_places: Vec<_> = keys.feed.iter().map(Spanned::span).collect();
         let feeds = self.feeds(keys.feed)?;
+        let fleet = self.fleet(keys.fleet)?;
         let (allow, block) = (self.ranges("allow", keys.allow)?, self.ranges("block", keys.block)?);
         let appended = match builtin {
             Some(builtin) if keys.builtin_rules != Some(false) => &builtin.rules[..],
@@ -94,6 +97,7 @@ impl Reader<'_> {
             proxies,
             rules,
             feeds,
+            fleet,
             spared: Vec::new(),
             budgets: self.budgets(keys.budgets, builtin.map(|it| it.budgets))?,
             tables: self.tables(keys.tables, builtin.map(|it| it.tables))?,

@@ -1,0 +1,259 @@
+//! Changes that this host makes for the whole fleet: `--fleet`, and shared bans.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, bail};
+use tokio::time::timeout;
+
+use super::{Agent, Progress, guard};
+use crate::{
+    agent::lists::{addition_summary, logged, named},
+    bans::Ban,
+    control::{Addition, Change, Removal, SharedChange},
+    fleet::{Admission, Edit, EntryKey, MAX_RECORDS, Millis},
+    lists::{Comment, List, Tag},
+    range::{AddressRange, AddressSet},
+    text::{counted, quoted},
+};
+
+/// The tag of the blocks that shared bans become.
+pub const BAN_TAG: &str = "ban";
+/// A command stops waiting for the bucket after this long without progress, or this long in all.
+const STALL: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_mins(1);
+
+fn keys(list: List, ranges: &[AddressRange], tag: &Tag) -> impl Iterator<Item = EntryKey> {
+    // In the tables' order, each write lands beside the one before.
+    let mut ranges = ranges.to_vec();
+    ranges.sort_unstable_by_key(|it| (it.family(), it.span().last - it.span().first, *it));
+    ranges.dedup();
+    ranges.into_iter().map(move |range| EntryKey { list, range, tag: tag.clone() })
+}
+
+impl Agent {
+    pub(in crate::agent) fn add_for_fleet(&mut self, request: &Addition) -> Result<Change> {
+        let &Addition { list, ref ranges, ref tag, ref comment, lifetime, replace, force } =
+            request;
+        let admission = self.admission_for(ranges)?;
+        let mut notes = if list == List::Block { self.notes_on_block(ranges)? } else { Vec::new() };
+        let mut refused = 0;
+        for key in keys(list, ranges, tag) {
+            let range = key.range;
+            if let Some(why) = admission.forbids(&key) {
+                bail!(
+                    "cannot share {range}: {why}, so nothing was changed; leave it out, or change [fleet]"
+                );
+            }
+            let Some(why) = admission.refuses(&key) else { continue };
+            if !force {
+                bail!(
+                    "cannot share {range}: {why}, so nothing was blocked; allow that address on this host first, or add --force"
+                );
+            }
+            if refused == 0 {
+                notes.push(format!("{range} does not apply on this host: {why}"));
+            }
+            refused += 1;
+        }
+        if refused > 1 {
+            notes.push(format!("nor do {} more", refused - 1));
+        }
+
+        let mut gone = Vec::new();
+        if replace {
+            let kept: HashSet<_> = ranges.iter().collect();
+            gone = self.database.get()?.shared_under(list, tag.as_str())?;
+            gone.retain(|range| !kept.contains(range));
+            notes.extend(check_removal(&admission, keys(list, &gone, tag), force)?);
+        }
+        let now = self.fleet.member()?.clock.now();
+        let expires_at = lifetime.map(|it| now + it.get().as_millis() as Millis);
+        let add = Edit::Add { comment: comment.as_ref(), expires_at, if_different: replace };
+        let additions = keys(list, ranges, tag).map(|key| (key, add));
+        let changed =
+            self.edit(additions.chain(keys(list, &gone, tag).map(|key| (key, Edit::Remove))))? > 0;
+        let summary = addition_summary(request, changed);
+        Ok(logged(Change { changed, summary, notes }))
+    }
+
+    /// This host's own entries of that tag go too, but those of other hosts stay.
+    pub(in crate::agent) fn remove_for_fleet(&mut self, request: &Removal) -> Result<Change> {
+        let &Removal { list, ref ranges, ref tag, force } = request;
+        let admission = self.admission_for(ranges)?;
+        let mut notes = Vec::from_iter(check_removal(&admission, keys(list, ranges, tag), force)?);
+        if list == List::Allow && !force {
+            let goes = |range| ranges.contains(&range);
+            guard::check_disallow(tag, goes, &[], &self.active.policy, &self.database)?;
+        }
+        let shared = self.edit(keys(list, ranges, tag).map(|key| (key, Edit::Remove)))?;
+        let own = self.database.get_mut()?.remove(list, ranges, tag)?;
+        self.put_in_force(&own, None)?;
+
+        let changed = shared > 0 || !own.is_empty();
+        let summary = if changed {
+            format!("removed {} from the {list} list", named(ranges))
+        } else {
+            format!(
+                "not on the fleet's {list} list under the tag {}: {}",
+                quoted(tag.as_str()),
+                named(ranges)
+            )
+        };
+        notes.extend(self.still_covered(list, ranges)?);
+        Ok(logged(Change { changed, summary, notes }))
+    }
+
+    /// Waits a little for the bucket to take a change, to say whether it has.
+    pub(in crate::agent) fn once_shared(
+        &self,
+        change: Result<Change>,
+    ) -> impl Future<Output = Result<SharedChange>> + use<> {
+        let progress = self.fleet.member.as_ref().map(|member| member.progress.subscribe());
+        let status = self.settings.home.command("fleet status");
+        async move {
+            let (mut change, mut progress) =
+                (change?, progress.context("this host is in no fleet")?);
+            let own = progress.borrow().backlog;
+            let is_pending = |it: Progress| it.connected && !it.backlog.is_past(own);
+            let wait = async {
+                while is_pending(progress.borrow_and_update().to_owned())
+                    && matches!(timeout(STALL, progress.changed()).await, Ok(Ok(())))
+                {
+                }
+            };
+            // What counts is how far it got.
+            let _ = timeout(LONGEST_WAIT, wait).await;
+            let shared = progress.borrow().backlog.is_past(own);
+            if shared && change.changed {
+                change.summary += ", across the fleet";
+            } else if !shared {
+                change.notes.push(format!(
+                    "it is not shared yet, and will be once the fleet can be reached; see {status}"
+                ));
+            }
+            Ok(SharedChange { change, shared })
+        }
+    }
+
+    /// Turns the new bans of rules that share theirs into blocks that end with them.
+    pub(in crate::agent) fn share_bans(&mut self, bans: &[&Ban]) -> Result<()> {
+        let rules = self.rules_that_share();
+        let Some(member) = self.fleet.member.as_ref().filter(|_| !rules.is_empty()) else {
+            return Ok(());
+        };
+        let (now, wall, mut blocks) = (member.clock.now(), SystemTime::now(), Vec::new());
+        for ban in bans.iter().filter(|ban| rules.contains(&ban.rule)) {
+            let Ok(left) = ban.until.duration_since(wall) else { continue };
+            let key = EntryKey { list: List::Block, range: ban.source, tag: ban_tag()? };
+            let end = now + left.as_millis() as Millis;
+            // Another host may have banned the source for longer.
+            let known = self.database.get()?.fleet_record(&key, now)?;
+            if !known.is_some_and(|it| it.is_live(end)) {
+                let comment = format!("banned by rule {}", ban.rule).parse::<Comment>().ok();
+                blocks.push((key, comment, end));
+            }
+        }
+        if !blocks.is_empty() {
+            self.judge_anew()?;
+            self.edit(blocks.iter().map(|(key, comment, end)| {
+                (
+                    key.clone(),
+                    Edit::Add {
+                        comment: comment.as_ref(),
+                        expires_at: Some(*end),
+                        if_different: false,
+                    },
+                )
+            }))?;
+        }
+        Ok(())
+    }
+
+    /// Removes the shared bans that overlap these ranges from the fleet, and returns them.
+    pub(in crate::agent) fn unshare_bans(
+        &mut self,
+        chosen: &AddressSet,
+    ) -> Result<Vec<AddressRange>> {
+        if self.fleet.member.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut banned = self.database.get()?.shared_under(List::Block, BAN_TAG)?;
+        banned.retain(|&range| chosen.overlaps(range));
+        self.edit(keys(List::Block, &banned, &ban_tag()?).map(|key| (key, Edit::Remove)))?;
+        Ok(banned)
+    }
+
+    pub(super) fn lift_shared_bans(&mut self, lifted: &AddressSet) -> Result<()> {
+        let rules = self.rules_that_share();
+        if !rules.is_empty() {
+            // A ban that the kernel has only just imposed is newer than the removal.
+            self.save_bans();
+            let (now, store) = (self.fleet.member()?.clock.now(), self.database.get()?);
+            let tag = ban_tag()?;
+            let is_removed = |range| {
+                let key = EntryKey { list: List::Block, range, tag: tag.clone() };
+                store.fleet_record(&key, now).is_ok_and(|it| it.is_some_and(|it| it.removed))
+            };
+            self.filter.remove_bans(&self.active.policy, |ban| {
+                rules.contains(&ban.rule) && lifted.covers(ban.source) && is_removed(ban.source)
+            })?;
+            self.save_lifted_bans();
+        }
+        Ok(())
+    }
+
+    /// A rule that only observes has banned nobody.
+    fn rules_that_share(&self) -> HashSet<String> {
+        let policy = &self.active.policy;
+        let sharing = policy.defences().filter(|(rule, limiting)| {
+            limiting.ban.as_ref().is_some_and(|it| it.share) && policy.enforces(Some(rule))
+        });
+        sharing.map(|(rule, _)| rule.name.clone()).collect()
+    }
+
+    fn admission_for(&mut self, ranges: &[AddressRange]) -> Result<Admission> {
+        if ranges.len() > MAX_RECORDS {
+            bail!(
+                "a fleet holds at most {MAX_RECORDS} entries, and this has {}; use a feed for large lists",
+                counted(ranges.len(), "entry", "entries")
+            );
+        }
+        self.judge_anew()?;
+        self.fleet.member()?.admission.clone().context("the lifelines are unknown")
+    }
+
+    /// Returns how many entries it changed.
+    fn edit<'a>(&mut self, edits: impl Iterator<Item = (EntryKey, Edit<'a>)>) -> Result<usize> {
+        let effective = self.change_fleet(|store, author, view| {
+            let edited = store.edit_fleet(edits, author, view)?;
+            Ok((edited.effective, edited.changed))
+        });
+        // The changes may be stored even if the kernel refused them.
+        self.fleet.member()?.link.wake();
+        effective
+    }
+}
+
+fn ban_tag() -> Result<Tag> {
+    BAN_TAG.parse().map_err(anyhow::Error::msg)
+}
+
+/// Refuses to remove an allow that this host needs. With `force`, returns a note instead.
+fn check_removal(
+    admission: &Admission,
+    mut keys: impl Iterator<Item = EntryKey>,
+    force: bool,
+) -> Result<Option<String>> {
+    match keys.find_map(|key| Some((key.range, admission.keeps(&key)?))) {
+        None => Ok(None),
+        Some((range, why)) if force => {
+            Ok(Some(format!("{range} stays allowed on this host: {why}")))
+        }
+        Some((range, why)) => {
+            bail!("cannot remove {range}: {why}; add --force to remove it from the other hosts")
+        }
+    }
+}

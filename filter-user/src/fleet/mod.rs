@@ -1,0 +1,51 @@
+//! Sharing list changes with other hosts, through a NATS key-value bucket.
+//!
+//! Each change is a [`Record`] under a key of its own, so no write can undo another and none needs
+//! a lock. Every host reads the bucket in order and keeps the winner for each entry. One of them
+//! deletes the records that have lost or ended. Only [`link`] does any I/O with NATS.
+
+mod admission;
+mod clock;
+mod cursor;
+pub mod link;
+mod record;
+mod report;
+
+pub use self::{
+    admission::{Admission, Lifeline},
+    clock::{Clock, Millis, uptime},
+    cursor::{Batch, Cursor, Position},
+    record::{Author, Edit, EntryKey, Record, Stored},
+    report::{Report, ReportedHost},
+};
+
+/// The most entries and remembered removals in a fleet. The bucket holds twice as many records,
+/// so that removals still fit once additions are refused.
+pub const MAX_RECORDS: usize = 500_000;
+
+/// The format of everything in the buckets. A new optional field does not need a new version.
+const VERSION: u32 = 1;
+/// Room for the longest comment, tag and host name with every character escaped.
+const MAX_RECORD_BYTES: usize = 8192;
+
+/// Reads JSON that anyone with the fleet's credentials may have written.
+fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+
+    if bytes.len() > MAX_RECORD_BYTES {
+        return Err(format!("it is larger than {MAX_RECORD_BYTES} bytes"));
+    }
+    let malformed = |error: serde_json::Error| {
+        format!("it is malformed: {}", crate::text::quoted(&error.to_string()))
+    };
+    match serde_json::from_slice::<Versioned>(bytes).map_err(malformed)?.version {
+        0 => Err("it is malformed: there is no version 0".to_owned()),
+        version if version > VERSION.into() => {
+            Err(format!("it has version {version}, from a newer floodwall; upgrade this host"))
+        }
+        _ => serde_json::from_slice(bytes).map_err(malformed),
+    }
+}
