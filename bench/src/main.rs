@@ -4,6 +4,7 @@ mod contenders;
 mod defences;
 mod drills;
 mod egress;
+mod fleet;
 mod footprint;
 mod ingress;
 mod lists;
@@ -53,6 +54,8 @@ enum Part {
     Lists,
     /// Real clients served under attack, beside nftables
     Drills,
+    /// How soon changes reach a fleet, and what it costs each host
+    Fleet,
 }
 
 fn main() -> Result<ExitCode> {
@@ -77,6 +80,7 @@ fn main() -> Result<ExitCode> {
             Part::Drills => drills::run(&drill, &mut targets),
             Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
             Part::Throughput => throughput::run(&object, rounds, &mut targets),
+            Part::Fleet => fleet::run(&mut targets),
             Part::Footprint => footprint::run(&mut targets),
         }?;
     }

@@ -13,6 +13,8 @@ mod fail2ban;
 mod feeds;
 mod feeds_https;
 mod filtering;
+mod fleet;
+mod fleet_outages;
 mod guard;
 mod list_files;
 mod own_traffic;

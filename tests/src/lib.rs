@@ -3,6 +3,7 @@
 
 mod agent;
 mod caller;
+mod cluster;
 mod network;
 mod offline;
 mod packet;
@@ -19,6 +20,7 @@ pub use floodwall::demo::namespace::Namespace;
 pub use self::{
     agent::{Agent, Home, Ran, binary},
     caller::Caller,
+    cluster::{Cluster, Node},
     network::{Host, Network},
     offline::{Offline, policy},
     packet::{Packet, address, in_subnet, tagged},
