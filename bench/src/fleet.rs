@@ -47,7 +47,7 @@ fn megabytes(pid: u32) -> Result<f64> {
 
 impl Usage {
     fn of(cluster: &Cluster, member: usize, agent: &Agent) -> Result<Self> {
-        let counter = cluster.members[member].sh("nft list counter inet meter nats");
+        let counter = cluster.members[member].sh("nft list counter inet tally nats");
         let bytes = counter.split_whitespace().skip_while(|&word| word != "bytes").nth(1);
         Ok(Self {
             agent_cpu_ms: cpu_ms(agent.pid())?,
@@ -73,11 +73,11 @@ impl Usage {
 }
 
 fn meter(host: &Host) {
-    host.sh("nft 'add table inet meter; add counter inet meter nats
-             add chain inet meter in { type filter hook input priority 0; }
-             add chain inet meter out { type filter hook output priority 0; }
-             add rule inet meter in tcp sport 4222 counter name nats
-             add rule inet meter out tcp dport 4222 counter name nats'");
+    host.sh("nft 'add table inet tally; add counter inet tally nats
+             add chain inet tally in { type filter hook input priority 0; }
+             add chain inet tally out { type filter hook output priority 0; }
+             add rule inet tally in tcp sport 4222 counter name nats
+             add rule inet tally out tcp dport 4222 counter name nats'");
 }
 
 fn is_in_step(home: &Home) -> bool {

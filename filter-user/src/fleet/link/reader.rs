@@ -10,7 +10,7 @@ use async_nats::{StatusCode, Subscriber, jetstream};
 use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::bucket::{Bucket, PATIENCE, millis};
 use crate::fleet::{Millis, uptime};
@@ -19,8 +19,13 @@ use crate::fleet::{Millis, uptime};
 const MOST_MESSAGES: usize = 8192;
 /// The server ends a request after this long, which shows that it is still there.
 const REQUEST_LIFETIME: Duration = Duration::from_secs(2);
+/// NATS 2.9 does not announce the end of a request that it finds expired while it is delivering.
+/// So the next is made this long after that is due, in any case.
+const END_MARGIN: Duration = Duration::from_millis(100);
 /// The server forgets a reader that has not asked for this long.
 const READER_LIFETIME: Duration = Duration::from_secs(30);
+
+const STOPPED: &str = "the server has stopped sending changes";
 
 pub struct Delivery {
     pub message: async_nats::Message,
@@ -34,9 +39,11 @@ pub struct Reader<'a> {
     inbox: String,
     messages: Subscriber,
     delivered: u64,
-    /// What is left of the current request, and the uptime when it was made.
+    delivered_at: Millis,
+    /// What is left of the current request, the uptime when it was made, and when it is over.
     credit: usize,
     asked_at: Millis,
+    ends: Instant,
     /// How many more the server had, at the last word from it.
     pub pending: u64,
     /// An uptime at which the server had nothing that has not been read.
@@ -52,7 +59,7 @@ impl<'a> Reader<'a> {
         }
 
         let inbox = bucket.client.new_inbox();
-        let messages = bucket.client.subscribe(inbox.clone()).await?;
+        let messages = bucket.client.subscribe(format!("{inbox}.*")).await?;
         let config = json!({
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": first_sequence,
@@ -70,8 +77,10 @@ impl<'a> Reader<'a> {
             inbox,
             messages,
             delivered: 0,
+            delivered_at: 0,
             credit: 0,
             asked_at: 0,
+            ends: Instant::now(),
             pending: num_pending,
             idle_at: None,
         };
@@ -81,37 +90,50 @@ impl<'a> Reader<'a> {
 
     /// Waits for messages, and returns all that are at hand. After a quiet while it returns none.
     pub async fn read(&mut self) -> Result<Vec<Delivery>> {
-        let mut deliveries = Vec::new();
-        while self.credit > 0 {
-            let message = if deliveries.is_empty() || self.pending > 0 {
-                timeout(REQUEST_LIFETIME + PATIENCE, self.messages.next()).await.ok().flatten()
-            } else {
-                let Some(message) = self.messages.next().now_or_never() else { break };
-                message
-            };
-            let message = message.context("the server has stopped sending changes")?;
-            match message.status {
-                None => deliveries.push(self.accept(message)?),
-                Some(StatusCode::TIMEOUT) => {
-                    if self.credit == MOST_MESSAGES {
-                        (self.pending, self.idle_at) = (0, Some(self.asked_at));
+        let (mut deliveries, mut is_quiet) = (Vec::new(), false);
+        let deadline = Instant::now() + REQUEST_LIFETIME + PATIENCE;
+        while deliveries.is_empty() && !is_quiet {
+            ensure!(Instant::now() < deadline, STOPPED);
+            while self.credit > 0 && !is_quiet {
+                let next = if deliveries.is_empty() || self.pending > 0 {
+                    timeout_at(self.ends, self.messages.next()).await.ok()
+                } else {
+                    self.messages.next().now_or_never()
+                };
+                let Some(message) = next else { break };
+                let message = message.context(STOPPED)?;
+                match message.status {
+                    None => deliveries.push(self.accept(message)?),
+                    Some(StatusCode::TIMEOUT) => {
+                        self.note_end(&message.subject);
+                        is_quiet = true;
                     }
-                    self.credit = 0;
+                    Some(status) => bail!("{STOPPED} (status {status})"),
                 }
-                Some(status) => bail!("the server has stopped sending changes (status {status})"),
+            }
+            if self.credit == 0 || self.ends <= Instant::now() {
+                self.ask().await?;
             }
         }
-        if self.credit == 0 {
-            self.ask().await?;
-        }
         Ok(deliveries)
+    }
+
+    /// The subject says which request has ended.
+    fn note_end(&mut self, subject: &str) {
+        let asked_at = subject.rsplit('.').next().and_then(|it| it.parse().ok());
+        if asked_at > Some(self.delivered_at) {
+            (self.pending, self.idle_at) = (0, asked_at);
+        }
+        if asked_at == Some(self.asked_at) {
+            self.credit = 0;
+        }
     }
 
     fn accept(&mut self, message: async_nats::Message) -> Result<Delivery> {
         let message = jetstream::Message { message, context: self.bucket.context.clone() };
         let info =
             message.info().map_err(|error| anyhow!("the server sent a stray message: {error}"))?;
-        self.delivered += 1;
+        (self.delivered, self.delivered_at) = (self.delivered + 1, uptime());
         ensure!(info.consumer_sequence == self.delivered, "a message was lost on its way");
         (self.credit, self.pending) = (self.credit - 1, info.pending);
         let (sequence, stored_at) =
@@ -123,7 +145,9 @@ impl<'a> Reader<'a> {
         let request =
             json!({ "batch": MOST_MESSAGES, "expires": REQUEST_LIFETIME.as_nanos() as u64 });
         (self.credit, self.asked_at) = (MOST_MESSAGES, uptime());
-        let (subject, inbox) = (self.request_subject.clone(), self.inbox.clone());
+        self.ends = Instant::now() + REQUEST_LIFETIME + END_MARGIN;
+        let (subject, inbox) =
+            (self.request_subject.clone(), format!("{}.{}", self.inbox, self.asked_at));
         Ok(self
             .bucket
             .client
