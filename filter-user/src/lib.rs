@@ -11,6 +11,7 @@
 //! - [`outlets`]: the metrics endpoint and the webhook.
 //! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
 //! - [`feeds`]: fetches published lists over the [`web`] or from files, and vets them.
+//! - [`fleet`]: the changes that hosts share, and the link to NATS.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
 //! - [`policy`], [`lists`], [`bans`], [`range`], [`text`]: what users write, parsed and checked.
 
@@ -21,6 +22,7 @@ pub mod control;
 pub mod demo;
 pub mod explain;
 pub mod feeds;
+pub mod fleet;
 pub mod home;
 pub mod host;
 pub mod insight;

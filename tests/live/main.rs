@@ -14,6 +14,8 @@ mod fail2ban;
 mod feeds;
 mod feeds_https;
 mod filtering;
+mod fleet;
+mod fleet_outages;
 mod guard;
 mod hostnames;
 mod insight;

@@ -3,6 +3,7 @@
 
 mod agent;
 mod caller;
+mod cluster;
 pub mod hello;
 mod network;
 mod offline;
@@ -20,6 +21,7 @@ pub use floodwall::demo::namespace::Namespace;
 pub use self::{
     agent::{Agent, Home, Ran, binary},
     caller::Caller,
+    cluster::{Cluster, Node},
     network::{Daemon, Host, Network},
     offline::{Offline, policy},
     packet::{Packet, address, in_subnet, tagged},

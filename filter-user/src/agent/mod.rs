@@ -2,6 +2,7 @@
 
 mod bans;
 mod feeds;
+mod fleet;
 mod guard;
 mod interfaces;
 mod lists;
@@ -65,6 +66,7 @@ struct Agent {
     /// One for each of the policy's feeds.
     couriers: Vec<Courier>,
     deliveries: mpsc::Sender<Delivery>,
+    fleet: fleet::Fleet,
     saved_bans: SavedBans,
     proxy_watch: ProxyWatch,
     watch: Watch,
@@ -150,6 +152,7 @@ impl Agent {
             lists_behind: None,
             couriers: Vec::new(),
             deliveries,
+            fleet: fleet::Fleet::default(),
             saved_bans: SavedBans::default(),
             proxy_watch: ProxyWatch::default(),
             warnings,
@@ -169,6 +172,7 @@ impl Agent {
         info!("{}", agent.active);
         agent.start_feeds();
         agent.open_endpoint();
+        agent.follow_fleet().iter().for_each(|note| warn!("{note}"));
         Ok(agent)
     }
 

@@ -81,6 +81,7 @@ async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
             () = watcher.changed() => agent.follow_interfaces(),
             Some(visit) = visits.recv() => agent.show_page(visit),
             _ = seconds.tick() => agent.each_second(),
+            wake = agent.fleet.next() => agent.serve_fleet(wake),
             () = reached(agent.trial.as_ref().map(|trial| trial.deadline)) => agent.revert(),
             _ = bans_poll.tick(), if agent.active.policy.bans() => agent.save_bans(),
             _ = callers_poll.tick() => agent.watch_for_proxies(),
@@ -129,6 +130,15 @@ impl Agent {
             Request::Entries(list) => reply.send(self.entries(list)),
             Request::Add(addition) => reply.send(self.add(&addition)),
             Request::Remove(removal) => reply.send(self.remove(&removal)),
+            Request::AddForFleet(addition) => {
+                let change = self.add_for_fleet(&addition);
+                reply.send_later(self.once_shared(change))
+            }
+            Request::RemoveForFleet(removal) => {
+                let change = self.remove_for_fleet(&removal);
+                reply.send_later(self.once_shared(change))
+            }
+            Request::Fleet => reply.send_later(self.fleet_status()),
             Request::Reload { revert_after, force } => reply.send(self.reload(revert_after, force)),
             Request::Confirm => reply.send(self.confirm()),
             Request::Detach => return ControlFlow::Break(reply),

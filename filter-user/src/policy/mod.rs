@@ -3,6 +3,7 @@
 mod ban;
 mod feed;
 mod file;
+mod fleet;
 mod hostname;
 mod limit;
 mod lint;
@@ -19,6 +20,7 @@ use serde::Serialize;
 pub use self::{
     ban::{Ladder, Period},
     feed::{Addresses, Feed, FeedAction, Origin, Percentage},
+    fleet::Fleet,
     hostname::{Handshakes, Hostname, Pattern, Unfollowed, canonical},
     limit::{Limit, Unit},
     outlets::{Alerts, Metrics},
@@ -82,6 +84,8 @@ pub struct Policy {
     pub feeds: Vec<Feed>,
     pub metrics: Option<Metrics>,
     pub alerts: Alerts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Fleet>,
     pub budgets: Budgets,
     pub tables: TableSizes,
     /// The addresses that no feed blocks. The agent fills these in.

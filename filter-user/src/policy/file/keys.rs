@@ -34,6 +34,7 @@ pub struct PolicyKeys {
     pub feed: Vec<Spanned<FeedKeys>>,
     pub metrics: MetricsKeys,
     pub alerts: AlertKeys,
+    pub fleet: Key<super::fleet::FleetKeys>,
     pub budgets: BudgetKeys,
     pub tables: TableKeys,
 }
@@ -82,6 +83,7 @@ pub struct BanKeys {
     pub forgive_after: Key<Period>,
     #[serde(default)]
     pub spoofable: bool,
+    pub share: Key<bool>,
 }
 
 #[derive(Deserialize)]
