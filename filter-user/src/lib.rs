@@ -16,6 +16,7 @@ pub mod bans;
 pub mod cli;
 pub mod control;
 pub mod demo;
+pub mod doctor;
 pub mod feeds;
 pub mod home;
 pub mod host;

@@ -9,6 +9,7 @@ mod challenges;
 mod commands;
 mod database;
 mod devices;
+mod doctor;
 mod fail2ban;
 mod feeds;
 mod feeds_https;

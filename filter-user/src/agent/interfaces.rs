@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use log::{error, info, warn};
 
-use super::{Agent, Settings, own_flows};
+use super::{Agent, Settings, own_flows, systemd};
 use crate::{
     control::InterfaceStatus,
-    host::{self, Interface},
+    host::{self, Framing, Interface},
     kernel::{self, Attachment, Pins},
     policy::{Attach, Policy},
 };
@@ -23,6 +23,8 @@ enum State {
 pub struct Interfaces {
     states: BTreeMap<String, State>,
     attach: Attach,
+    /// None was named, so any that gets a default route is added. At boot they come one by one.
+    follows_routes: bool,
 }
 
 impl Interfaces {
@@ -34,9 +36,7 @@ impl Interfaces {
             if settings.interfaces.is_empty() { &policy.interfaces } else { &settings.interfaces };
         let mut names: Vec<_> = named.iter().map(ToString::to_string).collect();
         if names.is_empty() {
-            let routes = host::default_routes()?;
-            let mut indexes: Vec<_> =
-                routes.iter().filter(|it| it.in_main_table).map(|it| it.interface).collect();
+            let mut indexes = host::default_route_interfaces()?;
             if indexes.is_empty() {
                 // A default route can lapse for a while, and that is no cause to stop filtering.
                 indexes = pins.linked_interfaces()?;
@@ -44,8 +44,9 @@ impl Interfaces {
             names.extend(
                 present.iter().filter(|it| indexes.contains(&it.index)).map(|it| it.name.clone()),
             );
+            // A service starts before the network is set up.
             ensure!(
-                !names.is_empty(),
+                !names.is_empty() || systemd::is_supervised(),
                 "there is no default route; name the interface, as in {}",
                 settings.home.command("run eth0")
             );
@@ -53,11 +54,22 @@ impl Interfaces {
         for interface in present.iter().filter(|it| names.contains(&it.name)) {
             kernel::check_vacant(interface, Some(pins))?;
         }
-        Ok(Self::waiting_for(names, policy.attach))
+        let states = Self::waiting_for(names);
+        Ok(Self { states, attach: policy.attach, follows_routes: named.is_empty() })
     }
 
-    fn waiting_for(names: impl IntoIterator<Item = String>, attach: Attach) -> Self {
-        Self { states: names.into_iter().map(|name| (name, State::Absent)).collect(), attach }
+    fn waiting_for(names: impl IntoIterator<Item = String>) -> BTreeMap<String, State> {
+        names.into_iter().map(|name| (name, State::Absent)).collect()
+    }
+
+    fn follow_routes(&mut self, present: &[Interface]) -> Result<()> {
+        if self.follows_routes {
+            let indexes = host::default_route_interfaces()?;
+            for interface in present.iter().filter(|it| indexes.contains(&it.index)) {
+                self.states.entry(interface.name.clone()).or_insert(State::Absent);
+            }
+        }
+        Ok(())
     }
 
     /// Fails if none of them exists, which is more likely a slip than a device still to come.
@@ -74,7 +86,7 @@ impl Interfaces {
     }
 
     pub fn same_choice(&self) -> Self {
-        Self::waiting_for(self.states.keys().cloned(), self.attach)
+        Self { states: Self::waiting_for(self.states.keys().cloned()), ..*self }
     }
 
     /// Takes over another choice of names, and keeps what is known of those in both.
@@ -95,6 +107,11 @@ impl Interfaces {
         })
     }
 
+    pub fn filtered_names(&self) -> Vec<&str> {
+        let filtered = self.states.iter().filter(|it| matches!(it.1, State::Filtered { .. }));
+        filtered.map(|it| it.0.as_str()).collect()
+    }
+
     /// Those that had no filter before this process attached to them.
     pub fn first_attached(&self) -> Vec<u32> {
         self.filtered().filter(|it| it.1.is_first).map(|it| it.0).collect()
@@ -109,7 +126,9 @@ impl Interfaces {
 
     pub fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.failures().cloned().collect();
-        if problems.is_empty() && self.filtered().next().is_none() {
+        if self.states.is_empty() {
+            problems.push("there is no default route yet, so nothing is filtered".to_owned());
+        } else if problems.is_empty() && self.filtered().next().is_none() {
             problems.push("none of the interfaces exists yet, so nothing is filtered".to_owned());
         }
         problems
@@ -142,6 +161,13 @@ impl Agent {
         for (name, _) in self.interfaces.states.iter().filter(|it| matches!(it.1, State::Absent)) {
             warn!("there is no interface called {name}; it gets the filter when it appears");
         }
+        if self.interfaces.states.is_empty() {
+            info!("there is no default route yet; its interface gets the filter when there is");
+        }
+        if self.interfaces.filtered().next().is_none() {
+            // Verifying takes a second, and is better done before packets can arrive.
+            self.filter.load(Framing::Ethernet)?;
+        }
         Ok(())
     }
 
@@ -159,6 +185,7 @@ impl Agent {
 
     fn try_reconcile(&mut self) -> Result<()> {
         let present = host::interfaces()?;
+        self.interfaces.follow_routes(&present)?;
         let wanted: Vec<_> =
             present.iter().filter(|it| self.interfaces.states.contains_key(&it.name)).collect();
         let indexes: BTreeSet<_> = wanted.iter().map(|it| it.index).collect();

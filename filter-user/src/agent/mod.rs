@@ -10,6 +10,7 @@ mod policies;
 mod proxies;
 mod service;
 mod status;
+mod systemd;
 
 use std::path::PathBuf;
 

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at, sleep_until},
 };
 
-use super::{Agent, Settings};
+use super::{Agent, Settings, systemd::Supervisor};
 use crate::{
     control::{
         Change, Request,
@@ -42,6 +42,8 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;
+    let mut take_off = signal(SignalKind::user_defined1())?;
+    let mut supervisor = Supervisor::new();
     let watcher = Watcher::new()?;
     let mut server = Server::listen(&settings.home, &lock)?;
     let had_terminal = has_terminal();
@@ -58,7 +60,9 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
             poll
         });
     loop {
+        supervisor.report(&agent);
         tokio::select! {
+            () = supervisor.due() => {}
             Some(call) = server.next() => {
                 if let ControlFlow::Break(reply) = agent.answer(call) {
                     let detached = agent.detach();
@@ -80,6 +84,7 @@ async fn serve(settings: Settings, lock: Lock) -> Result<()> {
             }
             _ = hang_up.recv() => agent.hang_up(had_terminal && !has_terminal()),
             _ = terminate.recv() => return agent.stop(false),
+            _ = take_off.recv() => return agent.detach().map(drop),
             _ = interrupt.recv() => return agent.stop(true),
         }
     }

@@ -86,6 +86,8 @@ pub enum Command {
     Confirm,
     /// Take the filter off, and stop the agent if one runs; the database is kept
     Detach,
+    /// Say whether this host is fit to run the filter, and what to do if it is not
+    Doctor(super::doctor::Arguments),
     /// Flood a server in private namespaces, without and with the filter
     Demo,
 }

@@ -3,6 +3,7 @@
 mod args;
 mod bans;
 mod check;
+mod doctor;
 mod feeds;
 mod lists;
 mod output;
@@ -14,7 +15,7 @@ mod status;
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use log::{Level, LevelFilter};
 
 use self::{
@@ -37,10 +38,16 @@ pub fn main() -> ExitCode {
     dispatch(cli, output).unwrap_or_else(|error| output.failure(&error))
 }
 
+/// The command line's definition, from which manuals and completions are made.
+pub fn definition() -> clap::Command {
+    Cli::command()
+}
+
 fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
     let home = Home::new(cli.home.as_deref())?;
     match cli.command {
         Command::Status => return status::show(&home, output),
+        Command::Doctor(arguments) => return doctor::run(&home, &arguments, output),
         Command::Run(arguments) => run(home, arguments),
         Command::Stats { watch } => stats::show(&home, watch, output),
         Command::Block(command) => lists::run(&home, List::Block, command, output),

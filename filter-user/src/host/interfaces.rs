@@ -6,10 +6,15 @@ use anyhow::{Context, Result};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::{
     RouteNetlinkMessage,
-    link::{LinkAttribute, LinkLayerType, LinkMessage, LinkXdp},
+    link::{
+        BondMode, BondXmitHashPolicy, InfoBond, InfoData, LinkAttribute, LinkFlags, LinkInfo,
+        LinkLayerType, LinkMessage, LinkXdp,
+    },
 };
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
-use nix::libc::{ENODEV, RTMGRP_LINK};
+use nix::libc::{
+    ENODEV, RTM_DELROUTE, RTM_NEWROUTE, RTMGRP_IPV4_ROUTE, RTMGRP_IPV6_ROUTE, RTMGRP_LINK,
+};
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixDatagram;
 
@@ -53,10 +58,44 @@ pub struct Interface {
     /// `None` for a kind of link that the filter cannot parse.
     pub framing: Option<Framing>,
     pub xdp: Option<Xdp>,
+    pub is_up: bool,
+    /// A virtual device's type, as `ip link` names it.
+    pub kind: Option<String>,
+    /// Whether this is a bond in a mode that has no native XDP.
+    pub bond_refuses_xdp: bool,
     /// The device that a VLAN or the like sits on.
-    parent: Option<u32>,
+    pub parent: Option<u32>,
     /// The bond or bridge that this is a member of.
-    controller: Option<u32>,
+    pub controller: Option<u32>,
+    /// Where the hardware is, as in `/sys/bus/BUS/devices/DEVICE`.
+    pub bus: Option<String>,
+    pub bus_device: Option<String>,
+}
+
+impl Interface {
+    pub fn is_a(&self, kind: &str) -> bool {
+        self.kind.as_deref() == Some(kind)
+    }
+
+    fn note(&mut self, info: LinkInfo) {
+        match info {
+            LinkInfo::Kind(kind) => self.kind = Some(kind.to_string()),
+            LinkInfo::Data(InfoData::Bond(settings)) => {
+                self.bond_refuses_xdp = !bond_has_xdp(&settings);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// As the kernel's `bond_xdp_check` decides.
+fn bond_has_xdp(settings: &[InfoBond]) -> bool {
+    let by_vlan = settings.contains(&InfoBond::XmitHashPolicy(BondXmitHashPolicy::VlanSrcMac));
+    settings.iter().any(|setting| match setting {
+        InfoBond::Mode(BondMode::BalanceRr | BondMode::ActiveBackup) => true,
+        InfoBond::Mode(BondMode::Ieee8023Ad | BondMode::BalanceXor) => !by_vlan,
+        _ => false,
+    })
 }
 
 impl From<LinkMessage> for Interface {
@@ -66,7 +105,8 @@ impl From<LinkMessage> for Interface {
             LinkLayerType::None | LinkLayerType::Rawip => Some(Framing::Ip),
             _ => None,
         };
-        let mut interface = Self { index: message.header.index, framing, ..Self::default() };
+        let is_up = message.header.flags.contains(LinkFlags::Up);
+        let mut interface = Self { index: message.header.index, framing, is_up, ..Self::default() };
         let mut parent_is_elsewhere = false;
         for attribute in message.attributes {
             match attribute {
@@ -75,6 +115,11 @@ impl From<LinkMessage> for Interface {
                 LinkAttribute::Link(parent) => interface.parent = Some(parent),
                 LinkAttribute::LinkNetNsId(_) => parent_is_elsewhere = true,
                 LinkAttribute::Controller(controller) => interface.controller = Some(controller),
+                LinkAttribute::ParentDevBusName(bus) => interface.bus = Some(bus),
+                LinkAttribute::ParentDevName(device) => interface.bus_device = Some(device),
+                LinkAttribute::LinkInfo(infos) => {
+                    infos.into_iter().for_each(|it| interface.note(it));
+                }
                 LinkAttribute::Xdp(parts) => {
                     interface.xdp = parts.iter().find_map(|part| match *part {
                         LinkXdp::DrvProgId(program) => Some(Xdp { program, mode: XdpMode::Native }),
@@ -143,13 +188,14 @@ pub fn with_upper_devices(all: &[Interface], mut indexes: BTreeSet<u32>) -> BTre
     }
 }
 
-/// Wakes when any interface appears, changes or goes.
+/// Wakes when any interface appears, changes or goes, and when a default route does.
 pub struct Watcher(UnixDatagram);
 
 impl Watcher {
     pub fn new() -> Result<Self> {
         let mut socket = Socket::new(NETLINK_ROUTE)?;
-        socket.bind(&SocketAddr::new(0, RTMGRP_LINK.cast_unsigned()))?;
+        let groups = RTMGRP_LINK | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
+        socket.bind(&SocketAddr::new(0, groups.cast_unsigned()))?;
         socket.set_non_blocking(true)?;
         // Waiting for a datagram is the same on any kind of socket.
         Ok(Self(UnixDatagram::from_std(socket.as_fd().try_clone_to_owned()?.into())?))
@@ -158,7 +204,15 @@ impl Watcher {
     /// The caller lists the interfaces anew, so the news itself is dropped, and the only error,
     /// that some of it was lost, does no harm.
     pub async fn changed(&self) {
-        let _ = self.0.recv(&mut [0]).await;
+        let mut start = [0; _];
+        while self.0.recv(&mut start).await.is_ok() && is_about_a_lesser_route(start) {}
         while !self.0.try_recv(&mut [0]).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock) {}
     }
+}
+
+/// A router has news of those all the time. `start` is a netlink header, and then a route's family
+/// and prefix length.
+fn is_about_a_lesser_route(start: [u8; 18]) -> bool {
+    let [_, _, _, _, low, high, .., prefix_length] = start;
+    matches!(u16::from_ne_bytes([low, high]), RTM_NEWROUTE | RTM_DELROUTE) && prefix_length != 0
 }

@@ -1,19 +1,30 @@
 //! What the rest of the machine is doing: interfaces, routes, connections and mounts.
 
 mod connections;
+mod drivers;
+mod generic_netlink;
 mod interfaces;
 mod lifelines;
 mod mounts;
 pub(crate) mod netlink;
+mod privileges;
+mod qdiscs;
 mod routes;
+mod version;
 
 pub use self::{
     connections::{
         Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets,
         tracked_connections,
     },
-    interfaces::{Framing, Interface, Watcher, XdpMode, interface, interfaces, with_upper_devices},
+    drivers::{Driver, Queues, SINGLE_BUFFER_MTU, XdpFeatures},
+    interfaces::{
+        Framing, Interface, Watcher, Xdp, XdpMode, interface, interfaces, with_upper_devices,
+    },
     lifelines::{resolvers, ssh_sessions},
     mounts::mount_ends_with_process,
-    routes::{DefaultRoute, Router, default_routes},
+    privileges::Privileges,
+    qdiscs::remove_clsact_if_empty,
+    routes::{DefaultRoute, Router, default_route_interfaces, default_routes},
+    version::KernelVersion,
 };

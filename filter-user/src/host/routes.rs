@@ -54,6 +54,11 @@ pub fn default_routes() -> Result<Vec<DefaultRoute>> {
     Ok(found)
 }
 
+/// The interfaces of the main table's default routes.
+pub fn default_route_interfaces() -> Result<Vec<u32>> {
+    Ok(default_routes()?.iter().filter(|it| it.in_main_table).map(|it| it.interface).collect())
+}
+
 fn gateway(attributes: &[RouteAttribute]) -> Option<IpAddr> {
     attributes.iter().find_map(|attribute| match *attribute {
         RouteAttribute::Gateway(RouteAddress::Inet(address))

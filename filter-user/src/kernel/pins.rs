@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! links/INDEX-xdp, links/INDEX-tcx    one pair for each interface
+//! links/INDEX-clsact                  an empty folder, if floodwall added that qdisc
 //! maps-vVERSION/NAME                  a table whose size the policy sets is NAME-SIZE
 //! ```
 //!
@@ -56,6 +57,7 @@ pub struct Pins {
 pub(super) enum Hook {
     Xdp,
     Tcx,
+    Clsact,
 }
 
 pub(super) struct MapPins {
@@ -82,6 +84,10 @@ impl MapPins {
 impl Pins {
     pub fn new(home: &Home) -> Self {
         Self { bpffs: home.bpffs.clone(), root: home.pins.clone(), private: home.chosen.is_some() }
+    }
+
+    pub fn is_mounted(&self) -> bool {
+        is_bpffs(&self.bpffs)
     }
 
     /// Mounts a BPF file system if there is none, and makes the folders.
@@ -142,6 +148,7 @@ impl Pins {
         self.links().join(match hook {
             Hook::Xdp => format!("{interface}-xdp"),
             Hook::Tcx => format!("{interface}-tcx"),
+            Hook::Clsact => format!("{interface}-clsact"),
         })
     }
 

@@ -1,20 +1,17 @@
 //! The tc hook: a TCX link from Linux 6.6 on, and a classic filter before that.
 
-use std::{io, mem};
+use std::{fs, io, mem};
 
 use anyhow::Result;
-use aya::{
-    programs::{
-        LinkOrder, SchedClassifier, TcAttachType,
-        links::{FdLink, PinnedLink},
-        tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions, TcError, TcHandle},
-    },
-    util::KernelVersion,
+use aya::programs::{
+    LinkOrder, SchedClassifier, TcAttachType,
+    links::{FdLink, PinnedLink},
+    tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions, TcError, TcHandle},
 };
 
 use crate::{
-    host::{Framing, Interface},
-    kernel::{Filter, pins::Hook, programs::egress_name},
+    host::{self, Framing, Interface, KernelVersion},
+    kernel::{Filter, Pins, pins::Hook, programs::egress_name},
 };
 
 /// The classic filter's fixed place, by which the next agent finds it. It goes first, because a
@@ -22,20 +19,22 @@ use crate::{
 const PRIORITY: u16 = 1;
 const HANDLE: TcHandle = TcHandle::new(0, 0xf10d);
 
-fn has_tcx() -> Result<bool> {
-    Ok(KernelVersion::current()? >= KernelVersion::new(6, 6, 0))
-}
-
 impl Filter {
     pub(super) fn attach_egress(&mut self, interface: &Interface, framing: Framing) -> Result<()> {
+        if !KernelVersion::current()?.has_tcx() {
+            // This fails if the qdisc is there already. If it fails otherwise, so does attaching.
+            if tc::qdisc_add_clsact(&interface.name).is_ok()
+                && let Some(pins) = &self.pins
+            {
+                fs::create_dir_all(pins.link(interface.index, Hook::Clsact))?;
+            }
+            return attach_classic(self.classifier(egress_name(framing))?, &interface.name);
+        }
         let pinned = self
             .pins
             .as_ref()
             .and_then(|it| PinnedLink::from_pin(it.link(interface.index, Hook::Tcx)).ok());
         let program = self.classifier(egress_name(framing))?;
-        if !has_tcx()? {
-            return attach_classic(program, &interface.name);
-        }
         // Updating fails if the link's interface has been deleted since.
         if let Some(pinned) = pinned
             && let Ok(id) = program.attach_to_link(FdLink::from(pinned).try_into()?)
@@ -51,8 +50,6 @@ impl Filter {
 }
 
 fn attach_classic(program: &mut SchedClassifier, interface: &str) -> Result<()> {
-    // This fails if the qdisc is there already. If it fails otherwise, so does attaching.
-    let _ = tc::qdisc_add_clsact(interface);
     let options = NlOptions { priority: PRIORITY, handle: HANDLE, classid: None };
     let created = program.attach_with_options(
         interface,
@@ -76,11 +73,19 @@ fn attach_classic(program: &mut SchedClassifier, interface: &str) -> Result<()> 
 
 pub(super) fn detach_classic(interface: &Interface) -> Result<()> {
     let Some(framing) = interface.framing else { return Ok(()) };
-    if has_tcx()? {
+    if KernelVersion::current()?.has_tcx() {
         return Ok(());
     }
     match tc::qdisc_detach_program(&interface.name, TcAttachType::Egress, egress_name(framing)) {
         Err(TcError::IoError(error)) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => Ok(result?),
+    }
+}
+
+/// Removes the qdisc if floodwall added it and nothing else has come to use it.
+pub(super) fn remove_own_qdisc(index: u32, pins: &Pins) {
+    if fs::remove_dir(pins.link(index, Hook::Clsact)).is_ok() {
+        // It may be gone with its interface, and one that stays does no harm.
+        let _ = host::remove_clsact_if_empty(index);
     }
 }

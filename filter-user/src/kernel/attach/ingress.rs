@@ -7,13 +7,10 @@ use nix::errno::Errno;
 use super::{own_link, unpin_xdp};
 pub use crate::host::XdpMode;
 use crate::{
-    host::{Framing, Interface},
+    host::{Framing, Interface, SINGLE_BUFFER_MTU},
     kernel::{Filter, pins::Hook, programs::ingress_name},
     policy::Attach,
 };
-
-/// With 4 KB pages, the most that drivers without multi-buffer XDP take.
-const SINGLE_BUFFER_MTU: u32 = 3498;
 
 impl Filter {
     /// Returns the mode, and why it is generic if that was not asked for.

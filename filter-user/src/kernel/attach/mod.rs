@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use aya::programs::{
     links::{FdLink, PinnedLink},
     loaded_programs,
@@ -18,7 +18,7 @@ use aya::programs::{
 pub use self::ingress::XdpMode;
 use super::{Filter, Pins, pins::Hook};
 use crate::{
-    host::{self, Framing, Interface},
+    host::{self, Framing, Interface, Xdp},
     policy::Attach,
     text::quoted,
 };
@@ -100,7 +100,11 @@ fn detach(index: u32, pins: Option<&Pins>) -> Result<()> {
             link.unpin()?;
         }
     }
-    interface.as_ref().map_or(Ok(()), egress::detach_classic)
+    interface.as_ref().map_or(Ok(()), egress::detach_classic)?;
+    if let Some(pins) = pins {
+        egress::remove_own_qdisc(index, pins);
+    }
+    Ok(())
 }
 
 /// Returns once the program is off the interface.
@@ -132,6 +136,21 @@ fn own_link(interface: &Interface, pins: Option<&Pins>) -> Option<FdLink> {
     (link.info().ok()?.program_id() == interface.xdp?.program).then_some(link)
 }
 
+impl Pins {
+    /// Whether the interface runs the filter that is pinned here.
+    pub fn filters(&self, interface: &Interface) -> bool {
+        own_link(interface, Some(self)).is_some()
+    }
+}
+
+impl Xdp {
+    /// This needs `CAP_SYS_ADMIN`, which the service goes without.
+    pub fn program_name(self) -> Option<String> {
+        let program = loaded_programs().flatten().find(|it| it.id() == self.program)?;
+        program.name_as_str().map(str::to_owned)
+    }
+}
+
 /// Fails if the filter cannot read the interface's frames, or would displace another program.
 pub fn check_vacant(interface: &Interface, pins: Option<&Pins>) -> Result<Framing> {
     let name = &interface.name;
@@ -141,8 +160,15 @@ pub fn check_vacant(interface: &Interface, pins: Option<&Pins>) -> Result<Framin
     let Some(xdp) = interface.xdp.filter(|_| own_link(interface, pins).is_none()) else {
         return Ok(framing);
     };
-    let occupant = loaded_programs().flatten().find(|program| program.id() == xdp.program);
-    let occupant = occupant.and_then(|it| it.name_as_str().map(str::to_owned)).unwrap_or_default();
+    let Some(occupant) = xdp.program_name() else {
+        ensure!(
+            becomes_vacant(interface.index)?,
+            "{name} already runs an XDP program (id {}), which floodwall will not replace; \
+             `sudo floodwall doctor` names it",
+            xdp.program
+        );
+        return Ok(framing);
+    };
     if !occupant.starts_with("floodwall") {
         bail!(
             "{name} already runs the XDP program {} (id {}), which floodwall will not replace; \

@@ -1,0 +1,163 @@
+//! Tells systemd when the host is protected, what the agent is doing, and that it is alive.
+
+use std::{env, future, time::Duration};
+
+use log::warn;
+use sd_notify::NotifyState;
+use tokio::time::{Instant, sleep_until};
+
+use super::Agent;
+use crate::text::printable;
+
+/// How long the services behind floodwall are held back. What the agent lacks may come only from
+/// one of them, such as a tunnel or the resolver. The unit's `TimeoutStartSec` is longer.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Work may hold the agent's thread for all but one of these parts of the watchdog's time.
+const PINGS_PER_TIMEOUT: u32 = 4;
+
+/// Whether a service manager waits to hear from this process.
+pub fn is_supervised() -> bool {
+    env::var_os("NOTIFY_SOCKET").is_some()
+}
+
+impl Agent {
+    /// What stands between the host and its protection, and may yet come by itself. The service
+    /// is ready when there is nothing. This runs on every turn of the loop, so it does no I/O.
+    fn awaited(&self) -> Vec<String> {
+        let (missing_feeds, _stale) = self.active.feed_troubles();
+        [self.interfaces.problems(), missing_feeds].concat()
+    }
+
+    /// One line for `systemctl status`.
+    fn headline(&self, awaited: &[String]) -> String {
+        let faults = self.database.0.as_ref().err().into_iter().chain(&self.lists_behind);
+        let line = if let Some(problem) = awaited.iter().chain(faults).next() {
+            format!("NOT in force: {problem}")
+        } else {
+            let policy = self.active.instead_of_file.clone();
+            let policy = policy.unwrap_or_else(|| self.active.to_string());
+            format!("filtering {}; {policy}", self.interfaces.filtered_names().join(", "))
+        };
+        // A line break would start another message.
+        printable(&line.replace('\n', " ")).into_owned()
+    }
+}
+
+/// The service manager. Without one, this does nothing.
+pub struct Supervisor(Option<Dialogue>);
+
+impl Supervisor {
+    pub fn new() -> Self {
+        Self(is_supervised().then(|| Dialogue::new(Instant::now(), sd_notify::watchdog_enabled())))
+    }
+
+    /// Sends whatever is new or due. Only the main loop calls it, so a hung loop falls silent.
+    pub fn report(&mut self, agent: &Agent) {
+        let Some(dialogue) = &mut self.0 else { return };
+        let awaited = agent.awaited();
+        let headline = agent.headline(&awaited);
+        let news = dialogue.news(Instant::now(), awaited.is_empty(), &headline);
+        if news.ready && !awaited.is_empty() {
+            warn!("other services wait no longer, although {}", awaited.join(", and "));
+        }
+        let states = [
+            news.headline.then_some(NotifyState::Status(&headline)),
+            news.ready.then_some(NotifyState::Ready),
+            news.alive.then_some(NotifyState::Watchdog),
+        ];
+        let states: Vec<_> = states.into_iter().flatten().collect();
+        if !states.is_empty()
+            && let Err(error) = sd_notify::notify(&states)
+        {
+            warn!("cannot reach the service manager at $NOTIFY_SOCKET: {error}");
+        }
+    }
+
+    /// Returns when [`Self::report`] has something to send though nothing has happened.
+    pub async fn due(&mut self) {
+        match self.0.as_ref().and_then(Dialogue::next_deadline) {
+            Some(deadline) => sleep_until(deadline).await,
+            None => future::pending().await,
+        }
+    }
+}
+
+/// What has been said, and when more must be.
+struct Dialogue {
+    /// `None` once the service has been called ready.
+    ready_by: Option<Instant>,
+    watchdog: Option<Watchdog>,
+    headline: String,
+}
+
+struct Watchdog {
+    period: Duration,
+    next: Instant,
+}
+
+/// Which messages to send.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct News {
+    headline: bool,
+    ready: bool,
+    alive: bool,
+}
+
+impl Dialogue {
+    fn new(now: Instant, watchdog: Option<Duration>) -> Self {
+        let watchdog = watchdog.filter(|timeout| !timeout.is_zero());
+        Self {
+            ready_by: Some(now + PATIENCE),
+            watchdog: watchdog.map(|it| Watchdog { period: it / PINGS_PER_TIMEOUT, next: now }),
+            headline: String::new(),
+        }
+    }
+
+    fn news(&mut self, now: Instant, is_protected: bool, headline: &str) -> News {
+        let ready = self.ready_by.take_if(|deadline| is_protected || now >= *deadline).is_some();
+        let mut news = News { ready, ..News::default() };
+        if self.headline != headline {
+            headline.clone_into(&mut self.headline);
+            news.headline = true;
+        }
+        if let Some(watchdog) = self.watchdog.as_mut().filter(|it| now >= it.next) {
+            watchdog.next = now + watchdog.period;
+            news.alive = true;
+        }
+        news
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.ready_by.into_iter().chain(self.watchdog.as_ref().map(|it| it.next)).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn an_unprotected_host_holds_up_the_boot_only_so_long() {
+        let start = Instant::now();
+        let mut dialogue = Dialogue::new(start, None);
+        assert!(!dialogue.news(start + PATIENCE - SECOND, false, "").ready);
+        assert_eq!(dialogue.next_deadline(), Some(start + PATIENCE));
+        assert!(dialogue.news(start + PATIENCE, false, "").ready);
+        assert_eq!(dialogue.news(start + PATIENCE, true, ""), News::default());
+        assert_eq!(dialogue.next_deadline(), None);
+    }
+
+    #[test]
+    fn nothing_is_said_twice_but_the_watchdogs_ping() {
+        let start = Instant::now();
+        let mut dialogue = Dialogue::new(start, Some(8 * SECOND));
+        let all = News { headline: true, ready: true, alive: true };
+        assert_eq!(dialogue.news(start, true, "filtering"), all);
+        assert_eq!(dialogue.news(start + SECOND, true, "filtering"), News::default());
+        assert_eq!(dialogue.next_deadline(), Some(start + 2 * SECOND));
+        let ping = News { alive: true, ..News::default() };
+        assert_eq!(dialogue.news(start + 2 * SECOND, true, "filtering"), ping);
+    }
+}

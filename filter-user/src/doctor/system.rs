@@ -1,0 +1,112 @@
+//! What holds for every interface: the kernel, privileges, the pins' file system and the policy.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Finding;
+use crate::{
+    feeds,
+    home::Home,
+    host::{self, Framing, KernelVersion, Privileges},
+    kernel::{self, Filter, Pins},
+    policy::{Policy, Source},
+    tables,
+    text::counted,
+};
+
+/// Also returns the policy, if it is valid.
+pub fn examine(home: &Home, policy: Option<&Path>) -> (Vec<Finding>, Option<Policy>) {
+    let privileges = Privileges::current().unwrap_or_default();
+    let (of_policy, policy) = match read_policy(policy) {
+        Ok((finding, policy)) => (finding, Some(policy)),
+        Err(error) => {
+            let finding = Finding::problem("policy", format!("{error:#}"));
+            (finding.remedy("mend it until `floodwall check` passes"), None)
+        }
+    };
+    let mut findings = vec![version(), of_privileges(privileges), of_policy];
+    if kernel::preflight().is_ok() {
+        findings.extend(policy.as_ref().map(programs));
+        findings.push(pins(home, privileges));
+    }
+    (findings, policy)
+}
+
+fn version() -> Finding {
+    const TOPIC: &str = "kernel";
+    let upgrade = "upgrade to Linux 6.1 or later";
+    match KernelVersion::current() {
+        Ok(version) if version.has_tcx() => Finding::ok(TOPIC, format!("Linux {version}")),
+        Ok(version) if version.is_supported() => Finding::ok(
+            TOPIC,
+            format!("Linux {version}; it has no TCX, so a tc filter notes the host's own traffic"),
+        ),
+        Ok(version) => {
+            Finding::problem(TOPIC, format!("Linux {version} is too old")).remedy(upgrade)
+        }
+        Err(error) => Finding::problem(TOPIC, format!("{error:#}")).remedy(upgrade),
+    }
+}
+
+fn of_privileges(privileges: Privileges) -> Finding {
+    const TOPIC: &str = "privileges";
+    if !privileges.may_filter() {
+        Finding::problem(TOPIC, "this process may not load programs, so some checks are left out")
+            .remedy("run it with sudo, or with CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN")
+    } else if !privileges.may_see_others_sockets() {
+        Finding::warning(TOPIC, "the lock-out guard will know SSH sessions only on port 22")
+            .remedy("add CAP_SYS_PTRACE")
+    } else {
+        Finding::ok(TOPIC, "enough to load and attach programs")
+    }
+}
+
+fn read_policy(file: Option<&Path>) -> Result<(Finding, Policy)> {
+    let source = Source::find(file)?;
+    let mut checked = Policy::parse(&source, kernel::tick()?)?;
+    checked.warnings.extend(feeds::load_files(&mut checked.policy));
+    tables::check_fit(&checked.policy).with_context(|| source.name.clone())?;
+
+    let rules = counted(checked.policy.rules.len(), "rule", "rules");
+    let summary = format!("{}: {rules}, {} mode", source.name, checked.policy.mode);
+    let finding = match checked.warnings.len() {
+        0 => Finding::ok("policy", summary),
+        count => {
+            let detail = format!("{summary}, {}", counted(count, "warning", "warnings"));
+            Finding::warning("policy", detail).remedy("`floodwall check` shows what is wrong")
+        }
+    };
+    Ok((finding, checked.policy))
+}
+
+/// Loads a filter that has no pins and no interface, and so ends here.
+fn programs(policy: &Policy) -> Finding {
+    let loaded = Filter::open(policy.tables, kernel::Options::default())
+        .and_then(|mut filter| filter.load(Framing::Ethernet));
+    match loaded {
+        Ok(()) => Finding::ok("programs", "the kernel accepts the filter and its tables"),
+        Err(error) => Finding::problem("programs", format!("{error:#}")).remedy(
+            "run on the host, since most containers forbid BPF; if memory is short, lower [tables]",
+        ),
+    }
+}
+
+fn pins(home: &Home, privileges: Privileges) -> Finding {
+    const TOPIC: &str = "pins";
+    let path = home.bpffs.display();
+    let mount = format!("on the host, run `mount -t bpf bpf {path}`");
+    if !Pins::new(home).is_mounted() {
+        return if privileges.may_mount() {
+            Finding::ok(TOPIC, format!("the agent will mount a BPF file system on {path}"))
+        } else {
+            Finding::problem(TOPIC, format!("{path} is no BPF file system")).remedy(mount)
+        };
+    }
+    if host::mount_ends_with_process(&home.bpffs).unwrap_or(false) {
+        let detail = "is mounted only in this mount namespace, so the filter will end with it";
+        Finding::warning(TOPIC, format!("{path} {detail}")).remedy(mount)
+    } else {
+        Finding::ok(TOPIC, format!("{path} keeps the filter on while the agent is down"))
+    }
+}
