@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep_until};
 use super::Agent;
 use crate::text::printable;
 
-/// How long the services behind floodwall are held back. What the agent lacks may come only from
-/// one of them, such as a tunnel or the resolver. The unit's `TimeoutStartSec` is longer.
+/// How long the services behind floodwall are held back once the filter has loaded. What the agent
+/// lacks may come only from one of them, such as a tunnel or the resolver.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Work may hold the agent's thread for all but one of these parts of the watchdog's time.
 const PINGS_PER_TIMEOUT: u32 = 4;
@@ -44,19 +44,28 @@ impl Agent {
 }
 
 /// The service manager. Without one, this does nothing.
-pub struct Supervisor(Option<Dialogue>);
+pub struct Supervisor {
+    is_present: bool,
+    /// It begins with the first report.
+    dialogue: Option<Dialogue>,
+}
 
 impl Supervisor {
     pub fn new() -> Self {
-        Self(is_supervised().then(|| Dialogue::new(Instant::now(), sd_notify::watchdog_enabled())))
+        Self { is_present: is_supervised(), dialogue: None }
     }
 
     /// Sends whatever is new or due. Only the main loop calls it, so a hung loop falls silent.
     pub fn report(&mut self, agent: &Agent) {
-        let Some(dialogue) = &mut self.0 else { return };
+        if !self.is_present {
+            return;
+        }
+        let now = Instant::now();
+        let dialogue =
+            self.dialogue.get_or_insert_with(|| Dialogue::new(now, sd_notify::watchdog_enabled()));
         let awaited = agent.awaited();
         let headline = agent.headline(&awaited);
-        let news = dialogue.news(Instant::now(), awaited.is_empty(), &headline);
+        let news = dialogue.news(now, awaited.is_empty(), &headline);
         if news.ready && !awaited.is_empty() {
             warn!("other services wait no longer, although {}", awaited.join(", and "));
         }
@@ -75,7 +84,7 @@ impl Supervisor {
 
     /// Returns when [`Self::report`] has something to send though nothing has happened.
     pub async fn due(&mut self) {
-        match self.0.as_ref().and_then(Dialogue::next_deadline) {
+        match self.dialogue.as_ref().and_then(Dialogue::next_deadline) {
             Some(deadline) => sleep_until(deadline).await,
             None => future::pending().await,
         }
