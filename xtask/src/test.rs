@@ -44,7 +44,9 @@ pub fn run(sh: &Shell, stages: &[Stage]) -> Result<()> {
         match stage {
             Stage::Lint => lint(sh)?,
             Stage::Object => object::verify(&Toolchain::set_up(sh)?)?,
-            Stage::Unit => cmd!(sh, "cargo test --locked --workspace --lib").run()?,
+            Stage::Unit => {
+                cmd!(sh, "cargo test --locked --workspace --lib --example manuals").run()?;
+            }
             Stage::Kernel => {
                 host::install(sh, &TOOLS)?;
                 let root = host::as_root();
