@@ -3,7 +3,9 @@
 
 mod host;
 mod object;
+mod package;
 mod test;
+mod test_vm;
 mod toolchain;
 mod vm;
 
@@ -26,6 +28,13 @@ enum Task {
         /// [default: all]
         stages: Vec<test::Stage>,
     },
+    /// Install the .deb in an emulated Debian 12, and check the service and real kinds of device
+    TestVm {
+        /// Run only the checks whose name holds one of these
+        only: Vec<String>,
+    },
+    /// Build a .deb and a tarball in target/package
+    Package,
     /// Measure the cost per packet, throughput, memory, and clients served under attack
     #[command(disable_help_flag = true)]
     Bench {
@@ -57,6 +66,8 @@ fn run(task: Task) -> Result<()> {
             Ok(cmd!(sh, "{root} {floodwall} demo").quiet().run()?)
         }
         Task::Test { stages } => test::run(sh, &stages),
+        Task::TestVm { only } => test_vm::run(sh, &only),
+        Task::Package => package::run(sh),
         Task::Bench { arguments } => {
             host::install(
                 sh,
