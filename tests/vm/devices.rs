@@ -55,7 +55,8 @@ pub fn virtio(server: &Server) {
 
     // Linux 6.1 has no TCX, so replies depend on this filter.
     server.try_sh("tc filter show dev eth0 egress").says("floodwall_tx");
-    let _servers = (Echo::new(&server.outside, 7), traffic::file_server(&server.outside, 80));
+    let _echoes = client(4).map(|peer| Echo::on(traffic::udp_socket(&server.outside, peer, 7)));
+    let _files = traffic::file_server(&server.outside, 80);
     let assert_replies_pass = || {
         for peer in client(4) {
             let peer = if peer.is_ipv4() { peer.to_string() } else { format!("[{peer}]") };
@@ -130,7 +131,6 @@ pub fn bond_through_a_fail_over(server: &Server) {
          ip link set eth4 up; ip link add far link eth4 netns peer type macvlan",
     );
     link.probed().assert_open("unfiltered");
-    server.install();
     server.try_sh("floodwall doctor eth2").says("near may fail over to it");
     let fail_over = |on: &str| {
         let active = || server.sh("cat /sys/class/net/near/bonding/active_slave").trim().to_owned();
@@ -185,7 +185,9 @@ struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
+    /// It starts out unfiltered.
     fn new(server: &'a Server, create: &str) -> Self {
+        server.protect(ON_UPLINK);
         let remove = server.undo(
             "systemctl stop 'echo-*'; ip link del near; ip netns del peer; ip addr flush dev eth2",
         );

@@ -158,7 +158,7 @@ pub fn it_is_ready_once_a_needed_feed_has_come(server: &Server) {
 
 pub fn the_guard_sees_ssh_sessions(server: &Server) {
     server.protect(ON_UPLINK);
-    server.sh("id visitor || useradd --password '*' visitor");
+    server.sh("id visitor || useradd --create-home --password '*' visitor");
     let mut ssh = server.ssh();
     ssh.args("-b 198.18.0.3 -p 2222 visitor@198.18.0.1".split(' ')).arg("echo in; cat");
     let mut session = server.outside.spawn(ssh.stdin(Stdio::piped()).stdout(Stdio::piped()));
