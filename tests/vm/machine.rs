@@ -48,8 +48,9 @@ impl Machine {
         let (outside, scratch) = (cabling(), TempDir::new().unwrap());
         let (files, own) = (dir.display(), scratch.path().display());
         let mut qemu = Command::new("qemu-system-x86_64");
+        // With a second emulated CPU, the kernel now and then locks up early in the boot.
         qemu.args("-accel tcg -cpu qemu64".split(' '))
-            .args("-smp 2 -m 2G -nodefaults -display none -device virtio-rng-pci".split(' '))
+            .args("-smp 1 -m 2G -nodefaults -display none -device virtio-rng-pci".split(' '))
             .args(["-kernel", &format!("{files}/kernel"), "-initrd", &format!("{files}/initrd")])
             .args(["-drive", &format!("file={files}/disk,format=raw,if=virtio,snapshot=on")])
             .args(["-append", KERNEL_ARGUMENTS, "-serial", &format!("file:{own}/console")])
