@@ -20,6 +20,7 @@ pub mod bans;
 pub mod cli;
 pub mod control;
 pub mod demo;
+pub mod doctor;
 pub mod explain;
 pub mod feeds;
 pub mod fleet;

@@ -12,6 +12,7 @@ mod policies;
 mod proxies;
 mod service;
 mod status;
+mod systemd;
 mod watch;
 
 use std::path::PathBuf;

@@ -3,6 +3,7 @@
 mod args;
 mod bans;
 mod check;
+mod doctor;
 mod feeds;
 mod fleet;
 mod lists;
@@ -17,7 +18,7 @@ mod why;
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use log::{Level, LevelFilter};
 
 use self::{
@@ -40,10 +41,16 @@ pub fn main() -> ExitCode {
     dispatch(cli, output).unwrap_or_else(|error| output.failure(&error))
 }
 
+/// The command line's definition, from which manuals and completions are made.
+pub fn definition() -> clap::Command {
+    Cli::command()
+}
+
 fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
     let home = Home::new(cli.home.as_deref())?;
     match cli.command {
         Command::Status => return status::show(&home, output),
+        Command::Doctor(arguments) => return doctor::run(&home, &arguments, output),
         Command::Run(arguments) => run(home, arguments),
         Command::Stats { watch } => stats::show(&home, watch, output),
         Command::Top => top::run(&home, output),
