@@ -12,6 +12,25 @@ use crate::{
 
 const PORT: u16 = 9999;
 
+/// A defence without the challenge, whose answer would spoil the frame for the next run.
+const EVERY_FEATURE: &str = r#"
+    proxies = "192.0.2.1"
+    feed = [{ name = "watched", action = "block", file = "unread", mode = "observe" }]
+    [[rule]]
+    name = "narrow"
+    from = "192.0.2.0/24"
+    action = "pass"
+    [[rule]]
+    name = "all"
+    ports = 9999
+    per-source = { packets = "10/s", bytes = "1MB/s", connections = "10/s" }
+    per-subnet = { packets = "1000/s", bytes = "10MB/s", connections = "1000/s" }
+    total = { packets = "20000/s", bytes = "1GB/s", connections = "20000/s", handshakes = "2000/s" }
+    ban = { after = 500, within = "10s", for = "1m" }
+    challenge = false
+    hostname = [{ match = "*.example", each.handshakes = "200/s" }]
+"#;
+
 /// The same limit on each of the last `count` ports up to [`PORT`].
 fn rules(count: u16) -> String {
     let rule = |port| {
@@ -33,6 +52,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             Floodwall::new(&rules(1), &listed)?.ingress()?,
             Floodwall::new(&rules(1000), &listed)?.ingress()?,
             Floodwall::new("builtin-rules = true", &listed)?.ingress()?,
+            Floodwall::new(EVERY_FEATURE, &listed)?.ingress()?,
             contenders::baseline(&mut rotor, &listed)?,
             contenders::xdp_filter(&listed)?,
         ];
@@ -47,6 +67,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
                 "Spread",
                 "1,000 rules",
                 "Built-in",
+                "Everything",
                 "Baseline",
                 "xdp-filter",
                 "Baseline ÷ floodwall",
@@ -58,16 +79,16 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         let syn = Packet::tcp(others[0], 40_000, PORT, Packet::SYN).sized(64).frame();
         for (workload, sources, frame, target) in [
             ("1, over its limit", &others[..1], &udp, 3.0),
-            ("1,024, over their limits", &others[..1024], &udp, 5.0),
-            ("65,536", &others[..65_536], &udp, 5.0),
-            ("1,048,576, spoofed", &others[..SPOOFED], &udp, 5.0),
-            ("1,048,576, spoofed SYNs", &others[..SPOOFED], &syn, 5.0),
+            ("1,024, over their limits", &others[..1024], &udp, 6.0),
+            ("65,536", &others[..65_536], &udp, 6.0),
+            ("1,048,576, spoofed", &others[..SPOOFED], &udp, 10.0),
+            ("1,048,576, spoofed SYNs", &others[..SPOOFED], &syn, 10.0),
             ("65,536 listed", &listed[..65_536], &udp, 5.0),
         ] {
             rotor.set_addresses(sources)?;
             let before = ours.filter.stats(&ours.policy)?.all.total;
             let [empty, rest @ ..] =
-                alternate::<7>(rounds, |which| rotor.time(&contenders[which], frame))?;
+                alternate::<8>(rounds, |which| rotor.time(&contenders[which], frame))?;
             let after = ours.filter.stats(&ours.policy)?.all.total;
             let (passed, dropped) = (
                 after.passed.since(before.passed).packets,
@@ -80,9 +101,9 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             );
 
             let spread = rest[0].minus(&rest[1]).largest_magnitude();
-            let [own, control, many, builtin, baseline, xdp_filter] =
+            let [own, control, many, builtin, everything, baseline, xdp_filter] =
                 rest.map(|it| it.minus(&empty).median());
-            let mut cells = [own, control, spread, many, builtin, baseline, xdp_filter]
+            let mut cells = [own, control, spread, many, builtin, everything, baseline, xdp_filter]
                 .map(|ns| format!("{ns:.0}"))
                 .to_vec();
             cells.push(format!("{:.1}×", baseline / own));
@@ -95,6 +116,13 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
                 baseline / own,
                 target,
             );
+            if sources[0] == listed[0] {
+                targets.at_most(
+                    &format!("{name}, {workload}: floodwall ÷ xdp-filter"),
+                    own / xdp_filter,
+                    1.5,
+                );
+            }
             targets.at_most(
                 &format!("{name}, {workload}: ns more with 1,000 rules"),
                 many - own,

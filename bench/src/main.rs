@@ -12,6 +12,8 @@ mod lists;
 mod report;
 mod rotor;
 mod sampling;
+mod scaling;
+mod soak;
 mod throughput;
 mod workloads;
 
@@ -60,6 +62,10 @@ enum Part {
     Lists,
     /// Real clients served under attack, beside nftables
     Drills,
+    /// Two CPUs beside one
+    Scaling,
+    /// Twenty minutes of floods and changes
+    Soak,
     /// How soon changes reach a fleet, and what it costs each host
     Fleet,
 }
@@ -84,6 +90,10 @@ fn main() -> Result<ExitCode> {
             Part::Hostnames => on_one_cpu(|| hostnames::run(&object, rounds, &mut targets)),
             Part::Sampling => on_one_cpu(|| sampling::cost(&object, rounds, &mut targets))
                 .and_then(|()| sampling::top(&mut targets)),
+            Part::Scaling => {
+                rig::Host::default().run(|| scaling::run(&object, rounds, &mut targets))
+            }
+            Part::Soak => soak::run(&mut targets),
             Part::Loading => lists::run(rounds, &mut targets),
             Part::Lists => on_one_cpu(|| lists::per_packet(&object, rounds, &mut targets)),
             Part::Drills => drills::run(&drill, &mut targets),

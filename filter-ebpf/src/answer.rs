@@ -13,7 +13,10 @@ use filter_common::{
     protocol::TCP,
 };
 
-use crate::parse::{self, Fragment, Frame, Packet, header_mut};
+use crate::{
+    frames::header_mut,
+    parse::{self, Fragment, Frame, Packet},
+};
 
 const HOP_LIMIT: u32 = 64;
 const TCP_LENGTH: u32 = 20;

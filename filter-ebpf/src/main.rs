@@ -18,6 +18,8 @@ mod egress;
 #[cfg(target_arch = "bpf")]
 mod flows;
 #[cfg(target_arch = "bpf")]
+mod frames;
+#[cfg(target_arch = "bpf")]
 mod hellos;
 #[cfg(target_arch = "bpf")]
 mod ingress;

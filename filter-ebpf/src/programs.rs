@@ -9,11 +9,7 @@ use aya_ebpf::{
 };
 use filter_common::generation::Probe;
 
-use crate::{
-    egress, ingress, maps,
-    parse::{Framing, header_mut},
-    settings,
-};
+use crate::{egress, frames::header_mut, ingress, maps, parse::Framing, settings};
 
 /// Hands the packet to the next tc program. `TC_ACT_OK` would skip other tools' programs.
 const TC_NEXT: i32 = -1;

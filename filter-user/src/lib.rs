@@ -2,7 +2,7 @@
 //!
 //! Imports point down this list:
 //!
-//! - [`cli`], [`demo`]: what users run.
+//! - [`cli`], [`demo`], [`doctor`]: what users run.
 //! - [`agent`]: keeps the kernel in step with the policy and the database.
 //! - [`replay`]: runs a capture through the kernel programs, or suggests a policy from it.
 //! - [`control`]: the messages between the commands and the agent.

@@ -86,8 +86,9 @@ fn load_random_policy(filter: &mut Offline, random: &mut Rng) {
 /// In the words of [`Offline::verdict`].
 fn ask(filter: &Offline, question: &Question) -> String {
     let holding = filter.entries.iter().filter(|it| it.range.contains(question.address.unwrap()));
-    let entries: Vec<_> =
-        holding.map(|&listed| Entry { listed, tag: "t".to_owned(), comment: None }).collect();
+    let entries: Vec<_> = holding
+        .map(|&listed| Entry { listed, tag: "t".to_owned(), comment: None, origin: None })
+        .collect();
     let subject = Subject {
         filter: &filter.filter,
         policy: &filter.policy,

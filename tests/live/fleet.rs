@@ -65,6 +65,7 @@ fn changes_reach_every_host_bad_records_stop_nothing_and_expired_ones_leave() {
     await_list(b, "block", &["198.18.0.2", "2001:db8::/48"]);
     assert_heard(&cluster, 2, 1, false);
     assert_heard(&cluster, 3, 1, true);
+    b.cli("why 198.18.0.2").says("shared by").says("remove 198.18.0.2 --tag='*.>' --fleet");
     let entry = &b.json("block list")["entries"][0];
     let fleet = b.json("fleet status");
     assert_eq!([&entry["tag"], &entry["comment"]], ["*.>", "';--\"é"]);

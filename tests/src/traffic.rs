@@ -23,16 +23,20 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// For an answer that should not.
 pub const SILENCE: Duration = Duration::from_millis(300);
 
-/// Repeats a step on its own thread until dropped, and for ten minutes at most.
+/// Repeats a step on its own thread until dropped, and by default for ten minutes at most.
 pub struct Background {
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<u64>>,
 }
 
 impl Background {
-    pub fn repeat(mut step: impl FnMut(u64) + Send + 'static) -> Self {
+    pub fn repeat(step: impl FnMut(u64) + Send + 'static) -> Self {
+        Self::repeat_for(Duration::from_mins(10), step)
+    }
+
+    pub fn repeat_for(most: Duration, mut step: impl FnMut(u64) + Send + 'static) -> Self {
         let stop = Arc::new(AtomicBool::new(false));
-        let (stopped, deadline) = (stop.clone(), Instant::now() + Duration::from_mins(10));
+        let (stopped, deadline) = (stop.clone(), Instant::now() + most);
         let thread = thread::spawn(move || {
             let steps =
                 (0..).take_while(|_| !stopped.load(Ordering::Relaxed) && Instant::now() < deadline);

@@ -3,7 +3,7 @@
 mod clients;
 mod handshakes;
 mod scenarios;
-mod stage;
+pub mod stage;
 
 use std::thread;
 

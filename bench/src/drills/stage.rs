@@ -43,7 +43,7 @@ impl Defence {
     pub const ALL: [Self; 3] = [Self::None, Self::Nftables, Self::Floodwall];
 }
 
-pub struct Stage {
+pub(super) struct Stage {
     pub network: Network,
     pub family: Family,
     pub server: SocketAddr,

@@ -1,9 +1,5 @@
 //! Bounds-checked access to a frame.
 
-use aya_ebpf::{
-    helpers::generated::bpf_xdp_get_buff_len,
-    programs::{TcContext, XdpContext},
-};
 use filter_common::branchless::opaque;
 
 /// A frame at either hook. `start..end` is its first buffer, which holds the headers.
@@ -12,41 +8,6 @@ pub trait Frame {
     fn end(&self) -> usize;
     /// The length of all its buffers, if known. At XDP this is a call, so ask only when the first is short.
     fn whole_length(&self) -> Option<u32>;
-}
-
-impl Frame for XdpContext {
-    #[inline(always)]
-    fn start(&self) -> usize {
-        self.data()
-    }
-
-    #[inline(always)]
-    fn end(&self) -> usize {
-        self.data_end()
-    }
-
-    #[inline(always)]
-    fn whole_length(&self) -> Option<u32> {
-        // SAFETY: the pointer is the context that the kernel passed to this program.
-        Some(unsafe { bpf_xdp_get_buff_len(self.ctx) } as u32)
-    }
-}
-
-impl Frame for TcContext {
-    #[inline(always)]
-    fn start(&self) -> usize {
-        self.data()
-    }
-
-    #[inline(always)]
-    fn end(&self) -> usize {
-        self.data_end()
-    }
-
-    #[inline(always)]
-    fn whole_length(&self) -> Option<u32> {
-        Some(self.len())
-    }
 }
 
 pub struct Cursor {
@@ -91,12 +52,4 @@ impl Cursor {
     pub fn remaining(&self) -> u32 {
         (opaque(self.end as u64) - opaque(self.at as u64)) as u32
     }
-}
-
-/// The first bytes of a frame, to write to.
-#[inline(always)]
-pub fn header_mut<T>(ctx: &XdpContext) -> Option<&'static mut T> {
-    Cursor::new(ctx).peek::<T>()?;
-    // SAFETY: `peek` checked the bounds and the alignment, and XDP may write to its frame.
-    Some(unsafe { &mut *(ctx.start() as *mut T) })
 }

@@ -7,7 +7,7 @@ mod segment;
 mod transport;
 mod usual;
 
-pub use cursor::{Frame, header_mut};
+pub use cursor::{Cursor, Frame};
 use filter_common::{
     address::{Address, Family},
     flow::Flow,
@@ -16,8 +16,6 @@ use filter_common::{
 pub use link::Framing;
 pub use segment::Segment;
 pub use usual::usual;
-
-use self::cursor::Cursor;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fragment {

@@ -10,7 +10,7 @@ use crate::{
     host::{self, Connection},
     kernel::EntrySource,
     lists::{Entry, List, Listed, Tag},
-    policy::{Feed, FeedAction, Fleet, Inbound, Policy},
+    policy::{Fleet, Inbound, Policy},
     range::{AddressRange, AddressSet},
     text::quoted,
 };
@@ -98,10 +98,8 @@ fn is_on(list: List, listings: &[Listed]) -> bool {
 
 /// Why a session's packets would be dropped, if they would.
 fn cut_off(session: &Connection, policy: &Policy, listings: &[Listed]) -> Option<String> {
-    let allows = |feed: &Feed| {
-        feed.action == FeedAction::Allow && feed.contents.overlaps(session.peer.ip().into())
-    };
-    if is_on(List::Allow, listings) || policy.feeds.iter().any(allows) || !policy.enforces(None) {
+    let is_in_feed = policy.allowing_feed(session.peer.ip()).is_some();
+    if is_on(List::Allow, listings) || is_in_feed || !policy.enforces(None) {
         return None;
     }
     if is_on(List::Block, listings) {

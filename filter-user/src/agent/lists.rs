@@ -11,7 +11,7 @@ use crate::{
     control::{Addition, Change, Entries, Removal, ShownEntry},
     kernel::EntrySource,
     lists::{Entry, List, Listed},
-    policy::{Feed, FeedAction, Policy},
+    policy::Policy,
     range::{AddressRange, AddressSet},
     store::{Added, NewEntries, Store},
     text::{counted, quoted},
@@ -151,12 +151,8 @@ impl Agent {
             comment: None,
             origin: None,
         });
-        let store = self.database.get()?;
-        let stored = store.entries(list, range)?.into_iter().map(|entry| (entry, None));
-        let shared =
-            store.shared_entries(list, range)?.into_iter().map(|it| (it.entry, Some(it.origin)));
-        let stored =
-            stored.chain(shared).map(|(Entry { listed, tag, comment }, origin)| ShownEntry {
+        let stored = self.stored_entries(list, range)?.into_iter().map(
+            |Entry { listed, tag, comment, origin }| ShownEntry {
                 address: listed.range,
                 expires_at: listed
                     .expires_at
@@ -164,10 +160,20 @@ impl Agent {
                 tag: Some(tag),
                 comment,
                 origin,
-            });
+            },
+        );
         let mut entries: Vec<_> = own.chain(stored).collect();
         entries.sort_by_key(|entry| entry.address);
         Ok(entries)
+    }
+
+    /// This host's entries that overlap a range, and then the fleet's.
+    pub(super) fn stored_entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
+        let store = self.database.get()?;
+        Ok([store.entries(list, range)?, store.shared_entries(list, range)?]
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     pub(super) fn put_in_force(
@@ -230,14 +236,18 @@ pub(super) fn addition_summary(request: &Addition, changed: bool) -> String {
 
 /// A note for each block that a proxy or an allowing feed is spared from.
 fn overruled_by_policy(blocks: &[AddressRange], policy: &Policy) -> impl Iterator<Item = String> {
-    let proxies = Family::ALL.map(|family| policy.proxies.union(family, &policy.feeds));
+    // Gathering the proxies pays only for an import.
+    let proxies = (blocks.len() > MAX_NAMED)
+        .then(|| Family::ALL.map(|family| policy.proxies.union(family, &policy.feeds)));
     blocks.iter().filter_map(move |&block| {
-        if proxies[block.family() as usize].overlaps(block.span()) {
+        let is_proxy = match &proxies {
+            Some(proxies) => proxies[block.family() as usize].overlaps(block.span()),
+            None => policy.is_proxy(block),
+        };
+        if is_proxy {
             return Some(format!("{block} overlaps `proxies`, and a proxy is never blocked"));
         }
-        let allows =
-            |feed: &&Feed| feed.action == FeedAction::Allow && feed.contents.overlaps(block);
-        let feed = policy.feeds.iter().find(allows)?;
+        let feed = policy.allowing_feed(block)?;
         Some(format!("{block} overlaps feed {}, whose addresses stay allowed", quoted(&feed.name)))
     })
 }

@@ -25,7 +25,7 @@ impl Agent {
     /// is ready when there is nothing. This runs on every turn of the loop, so it does no I/O.
     fn awaited(&self) -> Vec<String> {
         let (missing_feeds, _stale) = self.active.feed_troubles();
-        [self.interfaces.problems(), missing_feeds].concat()
+        [self.interfaces.problems(), missing_feeds, Vec::from_iter(self.fleet_problem())].concat()
     }
 
     /// One line for `systemctl status`.

@@ -85,7 +85,8 @@ impl Subject<'_> {
             } else {
                 format!(" --tag={}", shell_word(&entry.tag))
             };
-            self.command(&format!("{list} remove {}{tag}", entry.listed.range))
+            let fleet = if entry.origin.is_some() { " --fleet" } else { "" };
+            self.command(&format!("{list} remove {}{tag}{fleet}", entry.listed.range))
         };
         // No command takes an address out of the policy or a feed, but an allow beats them.
         let undo = match list {
@@ -99,10 +100,11 @@ impl Subject<'_> {
 }
 
 fn of_entry(entry: &Entry) -> Listing {
+    let sharer = entry.origin.as_ref().map(|host| format!(", shared by {}", quoted(host)));
     Listing {
         list: entry.listed.list,
         address: Some(entry.listed.range),
-        origin: format!("tag {}", quoted(&entry.tag)),
+        origin: format!("tag {}{}", quoted(&entry.tag), sharer.unwrap_or_default()),
         expires_at: entry
             .listed
             .expires_at

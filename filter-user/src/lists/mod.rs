@@ -125,4 +125,6 @@ pub struct Entry {
     pub listed: Listed,
     pub tag: String,
     pub comment: Option<String>,
+    /// The host that shared it with the fleet; `None` for this host's own.
+    pub origin: Option<String>,
 }

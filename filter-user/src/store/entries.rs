@@ -142,7 +142,12 @@ impl Store {
             scan(db, Table::Own, ", tag, comment", range, None, |row| {
                 let listed = listed(row)?;
                 if listed.list == list {
-                    found.push(Entry { listed, tag: row.get(4)?, comment: row.get(5)? });
+                    found.push(Entry {
+                        listed,
+                        tag: row.get(4)?,
+                        comment: row.get(5)?,
+                        origin: None,
+                    });
                 }
                 Ok(())
             })

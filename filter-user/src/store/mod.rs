@@ -23,7 +23,7 @@ use rusqlite::{Connection, ErrorCode, Transaction};
 
 pub use self::{
     entries::{Added, NewEntries},
-    fleet::{Backlog, Changed, Edited, Membership, Objection, SharedEntry, View},
+    fleet::{Backlog, Changed, Edited, Membership, Objection, View},
     policies::Role,
 };
 

@@ -146,7 +146,7 @@ impl Member {
 
 impl Agent {
     /// Whether this is a new host that is still waiting for its fleet's state.
-    pub(super) fn awaits_fleet(&self) -> bool {
+    fn awaits_fleet(&self) -> bool {
         self.fleet.member.as_ref().is_some_and(|member| member.waits_until.is_some())
     }
 

@@ -122,7 +122,22 @@ impl Agent {
         self.add_traffic(&sheet)?;
         self.add_tables(&sheet)?;
         self.add_feeds(&sheet)?;
-        self.add_health(&sheet, &self.status())?;
+        let status = self.status();
+        self.add_health(&sheet, &status)?;
+        if let Some(fleet) = status.fleet {
+            sheet.one(
+                ("fleet_connected", "1 if this host is in step with its fleet."),
+                fleet.connected,
+            )?;
+            sheet.one(
+                ("fleet_unshared_changes", "Changes that wait for the fleet."),
+                fleet.unshared_changes as f64,
+            )?;
+            sheet.one(
+                ("fleet_skipped_records_total", "Malformed or newer records."),
+                fleet.skipped_records as f64,
+            )?;
+        }
         Ok(TextEncoder::new().encode_to_string(&sheet.0.gather())?)
     }
 

@@ -107,7 +107,7 @@ impl Agent {
         for (address, list) in
             question.address.iter().flat_map(|&it| [(it, List::Allow), (it, List::Block)])
         {
-            entries.extend(self.database.get()?.entries(list, address.into())?);
+            entries.extend(self.stored_entries(list, address.into())?);
         }
         let (filter, policy, home) = (&self.filter, &self.active.policy, &self.settings.home);
         let explanation = Subject { filter, policy, entries: &entries, home }.explain(question)?;

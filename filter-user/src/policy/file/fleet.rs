@@ -1,10 +1,6 @@
 //! `[fleet]`.
 
-use std::{
-    net::IpAddr,
-    path::{self, Path, PathBuf},
-    time::Duration,
-};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -105,9 +101,7 @@ impl Reader<'_> {
             let message = "give the path of a file, not what it holds";
             return Err(self.error(&file.span(), key, message));
         }
-        let path =
-            path::absolute(Path::new(&self.source.name).with_file_name("").join(file.get_ref()));
-        path.map(Some).map_err(|error| self.error(&file.span(), key, error))
+        self.path(key, file).map(Some)
     }
 
     fn widest_prefix(&self, keys: &Key<PrefixKeys>) -> Result<PrefixLengths> {
@@ -165,7 +159,7 @@ mod tests {
                     join-timeout = \"1m\"\naccept-allows = false\nwidest-prefix = { ipv4 = 20 }\n";
         let policy = parse(&format!("{FLEET}{keys}{RULE}")).unwrap().policy;
         assert_eq!(parse(&policy.to_toml().unwrap()).unwrap().policy, policy);
-        assert_eq!(policy.fleet.unwrap().credentials.unwrap(), Path::new("/etc/f/c"));
+        assert_eq!(policy.fleet.unwrap().credentials.unwrap(), std::path::Path::new("/etc/f/c"));
     }
 
     #[test]

@@ -14,7 +14,7 @@ use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 
 pub use self::{
     outbox::{Backlog, Edited},
-    shared::{Changed, Objection, SharedEntry, View},
+    shared::{Changed, Objection, View},
 };
 use super::{
     DAMAGED, Store,

@@ -39,12 +39,6 @@ impl Changed {
     }
 }
 
-#[derive(Debug)]
-pub struct SharedEntry {
-    pub entry: Entry,
-    pub origin: String,
-}
-
 /// An entry on which this host differs from the fleet.
 #[derive(Debug)]
 pub struct Objection {
@@ -56,14 +50,18 @@ pub struct Objection {
 
 impl Store {
     /// The fleet's entries in force on one list that overlap a range, in no particular order.
-    pub fn shared_entries(&self, list: List, range: AddressRange) -> Result<Vec<SharedEntry>> {
+    pub fn shared_entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
         let mut found = Vec::new();
         self.read(|db| {
             scan(db, Table::Shared, ", tag, comment, origin", range, None, |row| {
                 let listed = listed(row)?;
                 if listed.list == list {
-                    let entry = Entry { listed, tag: row.get(4)?, comment: row.get(5)? };
-                    found.push(SharedEntry { entry, origin: row.get(6)? });
+                    found.push(Entry {
+                        listed,
+                        tag: row.get(4)?,
+                        comment: row.get(5)?,
+                        origin: row.get(6)?,
+                    });
                 }
                 Ok(())
             })

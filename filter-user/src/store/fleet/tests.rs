@@ -173,7 +173,7 @@ impl Host {
         let shared = self.store.shared_entries(List::Block, AddressRange::all(Family::V4)).unwrap();
         let end = |time| millis(time) + self.view(bucket).skew;
         let entries =
-            shared.iter().map(|it| it.entry.listed).map(|it| (it.range, it.expires_at.map(end)));
+            shared.iter().map(|it| it.listed).map(|it| (it.range, it.expires_at.map(end)));
         entries.filter(|(_, end)| end.is_none_or(|end| end > bucket.now)).collect()
     }
 }

@@ -1,0 +1,5 @@
+//! What each fuzz target checks. Besides these checks, no input may cause a panic.
+
+pub mod files;
+pub mod hello;
+pub mod packet;
