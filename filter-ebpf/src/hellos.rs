@@ -48,6 +48,11 @@ impl Pending {
         Some(Awaited { set: self, way: opaque(way as u64) as usize })
     }
 
+    #[inline(always)]
+    pub fn has_note(self) -> bool {
+        self.ways.iter().any(|way| Note(way.load()).is_for(self.hash))
+    }
+
     /// Never takes the place of a hello that is half read, whose rest would then pass unseen.
     #[inline(always)]
     pub fn claim(self, now: u32) -> Option<Awaited> {

@@ -117,7 +117,7 @@ fn a_file_of_names_is_followed_and_its_last_good_version_outlives_a_restart() {
     let home = Home::new(&network.server, &policy("match-file = \"names.txt\""));
     home.try_cli("check policy.toml").fails_with("names.txt");
     home.write("names.txt", "\u{feff}Hostname\r\nA.example\r\n");
-    home.cli("check policy.toml").says("UDP port 443 is open");
+    home.cli("check policy.toml").says("UDP port 443 is open").says("1 name from files");
     let agent = home.start();
     assert!(is_served(&network, "a.example") && !is_served(&network, "b.example"));
 
@@ -161,7 +161,7 @@ fn names_are_shown_escaped_and_an_older_connection_has_no_hello() {
     assert!(stats["hostnames"].as_array().unwrap().contains(&json!({ "name": "good.example", "passed": 1, "dropped": 0, "would_drop": 0, "estimated": false })));
     assert_eq!(stats["rules"][0]["hostnames"][0]["passed"]["packets"], 1);
     home.cli("stats").says(shown).says("web: *");
-    home.cli("why --hostname GOOD.example --port 443").says("passed (hello)");
+    home.cli("why --hostname GOOD.example").says("passed (hello)");
     home.cli(&format!("why --hostname {shown} --port 443"))
         .says("dropped (hostname-drop)")
         .says("s ago");

@@ -17,8 +17,8 @@ pub struct Arrival<'a> {
     pub generation: &'a Generation,
     pub now_ns: u64,
     pub packet: &'a Packet,
-    /// Whether the step that holds this is out of line.
-    pub nested: bool,
+    /// Whether the packet is on the stack already, rather than in registers.
+    pub in_memory: bool,
 }
 
 impl Arrival<'_> {
@@ -80,12 +80,12 @@ macro_rules! out_of_line {
                     $crate::word::keep(value);
                 }
                 let $argument = argument;
-                let $arrival = &Arrival { ctx, generation, now_ns, packet, nested: true };
+                let $arrival = &Arrival { ctx, generation, now_ns, packet, in_memory: true };
                 $body
             }
 
             let copy;
-            let packet = if arrival.nested {
+            let packet = if arrival.in_memory {
                 arrival.packet
             } else {
                 core::hint::cold_path();

@@ -43,17 +43,17 @@ pub fn filter(ctx: &XdpContext, framing: Framing) -> u32 {
     // The usual frames get their own copies of the steps, in which much is constant.
     if let Framing::Ethernet = framing {
         if let Some(packet) = parse::usual(ctx, Family::V4) {
-            return judge(ctx.ctx, generation, &packet);
+            return judge(ctx.ctx, generation, &packet, false);
         }
         if let Some(packet) = parse::usual(ctx, Family::V6) {
-            return judge(ctx.ctx, generation, &packet);
+            return judge(ctx.ctx, generation, &packet, false);
         }
     }
     cold_path();
     let mut packet = Packet::EMPTY;
     // SAFETY: the context is this program's, and the packet is a local.
     match unsafe { parse_any(ctx.ctx, framing as u32, &raw mut packet) } {
-        PARSED => judge(ctx.ctx, generation, &packet),
+        PARSED => judge(ctx.ctx, generation, &packet, true),
         decision => counting::count_frame(
             generation.outcome(Decision(decision)),
             ctx.whole_length().unwrap_or(0),
@@ -82,8 +82,8 @@ unsafe extern "C" fn parse_any(ctx: *mut xdp_md, framing: u32, packet: *mut Pack
 }
 
 #[inline(always)]
-fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet) -> u32 {
-    let arrival = &Arrival { ctx, generation, now_ns: settings::now_ns(), packet, nested: false };
+fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet, in_memory: bool) -> u32 {
+    let arrival = &Arrival { ctx, generation, now_ns: settings::now_ns(), packet, in_memory };
     let decision = decide(arrival);
     let mut outcome = generation.outcome(decision);
 

@@ -40,7 +40,7 @@ pub struct Cli {
 pub enum Command {
     /// Attach the filter, and run the agent in the foreground
     #[command(after_help = "Ctrl-C takes off what this run first attached. After SIGTERM or a \
-                            crash the filter stays on. SIGHUP reloads.")]
+                            crash the filter stays on. SIGHUP reloads, and SIGUSR1 detaches.")]
     Run(Run),
     /// Show what is filtered and how; fails unless the policy and lists are in force
     Status,

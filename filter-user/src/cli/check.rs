@@ -25,15 +25,18 @@ pub fn load(file: Option<&Path>) -> Result<(Source, Checked)> {
 }
 
 pub fn run(file: Option<&Path>, print: bool, output: Output) -> Result<()> {
-    let (source, Checked { policy, warnings }) = load(file)?;
+    let (source, Checked { mut policy, warnings }) = load(file)?;
     let digest = policy.digest()?;
-    let mut report =
-        json!({ "valid": true, "source": source.name, "digest": digest, "warnings": warnings });
+    let names: usize = policy.hostnames_mut().map(|it| it.listed.len()).sum();
+    let mut report = json!({ "valid": true, "source": source.name, "digest": digest, "names": names, "warnings": warnings });
     let text = if print {
         report["policy"] = serde_json::to_value(&policy)?;
         policy.to_toml()?
     } else {
-        let rules = counted(policy.rules.len(), "rule", "rules");
+        let mut rules = counted(policy.rules.len(), "rule", "rules");
+        if names > 0 {
+            rules = format!("{rules}, {} from files", counted(names, "name", "names"));
+        }
         format!(
             "policy {} is valid: {rules}, {} mode, digest {digest}\n",
             printable(&source.name),

@@ -4,7 +4,10 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, error::ErrorKind};
-use filter_common::protocol::{TCP, UDP};
+use filter_common::{
+    protocol::{TCP, UDP},
+    verdict::Verdict,
+};
 
 use super::{args::Cli, output::Output};
 use crate::{
@@ -27,7 +30,7 @@ pub struct Arguments {
     /// tcp, udp, icmp or a number [default: any]
     #[arg(long, value_name = "P")]
     protocol: Option<Protocol>,
-    /// The destination port [default: any]
+    /// The destination port [default: any, or with --hostname that of TLS]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// The sender's port [default: any]
@@ -76,6 +79,12 @@ fn describe(explanation: &Explanation) -> String {
         "",
         format!("{}: {verdict}{reason}: {}", who.collect::<Vec<_>>().join(" for "), ruling.because),
     )];
+    // A bucket that a flood keeps empty still has a token now and then.
+    if ruling.verdict == Verdict::Passed.name()
+        && sampled_drops.first().is_some_and(|it| it.seconds_ago < 5)
+    {
+        lines.push(("but", "some of its packets were refused a moment ago".to_owned()));
+    }
     lines.extend(ruling.undo.iter().map(|command| ("undo", command.clone())));
     lines.extend(
         proxy.then(|| {
@@ -83,6 +92,10 @@ fn describe(explanation: &Explanation) -> String {
         }),
     );
     lines.extend(listings.iter().map(|it| ("listed", listing(it))));
+    lines.extend(sampled_drops.iter().map(|it| ("seen", sampled(it))));
+    lines.extend(
+        sampled_drops.is_empty().then(|| ("seen", "no drop among the recent samples".to_owned())),
+    );
 
     // Those that refuse are the ones to keep.
     let mut shown: Vec<_> = cases.iter().enumerate().collect();
@@ -111,10 +124,6 @@ fn describe(explanation: &Explanation) -> String {
         let more = counted(cases.len() - shown.len(), "more rule", "more rules");
         lines.push(("rule", format!("and {more}; add --protocol and --port")));
     }
-    lines.extend(sampled_drops.iter().map(|it| ("seen", sampled(it))));
-    lines.extend(
-        sampled_drops.is_empty().then(|| ("seen", "no drop among the recent samples".to_owned())),
-    );
     let line = |(label, text): &(&str, String)| match *label {
         "" => format!("{}\n", printable(text)),
         _ => format!("{label:<9} {}\n", printable(text)),

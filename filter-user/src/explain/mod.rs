@@ -18,7 +18,7 @@ use crate::{
     home::Home,
     kernel::Filter,
     lists::Entry,
-    policy::{Policy, Protocol},
+    policy::{HTTPS, Policy, Protocol, Rule},
 };
 
 /// A packet that starts something: a SYN, a datagram or a ping. What is left out may be anything.
@@ -56,6 +56,10 @@ pub struct Subject<'a> {
 
 impl Subject<'_> {
     pub fn explain(&self, question: &Question) -> Result<Explanation> {
+        let question = &Question {
+            port: question.port.or_else(|| self.tls_port(question)),
+            ..question.clone()
+        };
         let listed = question.address.map(|it| self.lists(it)).transpose()?.unwrap_or_default();
         let mut cases = self.cases(question, listed.is_proxy)?;
         // A feed in observe mode counts only what the rules let through.
@@ -72,6 +76,13 @@ impl Subject<'_> {
             cases,
             sampled_drops: Vec::new(),
         })
+    }
+
+    /// The port that a question about a hostname most likely means.
+    fn tls_port(&self, question: &Question) -> Option<u16> {
+        question.hostname.as_ref()?;
+        let mut readers = self.policy.rules.iter().filter_map(Rule::tls_port);
+        readers.clone().find(|&port| port == HTTPS).or(readers.next()).or(Some(HTTPS))
     }
 
     fn refusal(enforces: bool) -> Verdict {
@@ -106,7 +117,7 @@ fn overall(question: &Question, cases: &[Case]) -> Ruling {
             let mut undo: Vec<_> = refusing.iter().flat_map(|it| it.ruling.undo.clone()).collect();
             undo.sort();
             undo.dedup();
-            let because = "it depends on the rule that the packet meets; see below, or add --protocol and --port";
+            let because = "some rules refuse it and others do not; add --protocol and --port to ask about one";
             Ruling {
                 verdict: "depends".to_owned(),
                 reason: None,

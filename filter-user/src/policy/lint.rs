@@ -32,18 +32,13 @@ pub fn unreachable_rules(rules: &[Rule], listed: &AddressSet) -> Vec<(usize, Str
 
 /// A UDP port on which QUIC could go round a rule's hostnames.
 pub fn open_quic_port(rule: &Rule, all: &[Rule]) -> Option<u16> {
-    const HTTPS: u16 = 443;
-    let has = |rule: &Rule, port| or_all(&rule.ports).iter().any(|it| it.contains(port));
-    let is_open = |&port: &u16| {
-        let mut meeting = all.iter().filter(|it| it.matches_protocol(UDP) && has(it, port));
-        !meeting.find(|it| !it.is_narrow()).is_some_and(Rule::drops_all)
+    let port = rule.tls_port()?;
+    let takes_all = |it: &&Rule| {
+        it.matches_protocol(UDP)
+            && !it.is_narrow()
+            && or_all(&it.ports).iter().any(|it| it.contains(port))
     };
-    rule.limiting().filter(|it| it.reads_hellos())?;
-    if has(rule, HTTPS) {
-        Some(HTTPS).filter(is_open)
-    } else {
-        rule.ports.iter().map(|it| it.first).find(is_open)
-    }
+    (!all.iter().find(takes_all).is_some_and(Rule::drops_all)).then_some(port)
 }
 
 /// Everything that a rule matches.

@@ -34,6 +34,7 @@ use crate::{
 };
 
 pub const DEFAULT_PATH: &str = "/etc/floodwall/policy.toml";
+pub const HTTPS: u16 = 443;
 pub const MAX_FEEDS: usize = 60;
 /// Room for 400,000 addresses.
 const MAX_FILE_BYTES: u64 = 8_000_000;

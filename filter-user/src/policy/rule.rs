@@ -9,7 +9,7 @@ use filter_common::{
 use serde::Serialize;
 
 use super::{
-    Addresses, Feed, Hostname, Ladder, Limit, Mode, PortRange, Protocol, Unfollowed,
+    Addresses, Feed, HTTPS, Hostname, Ladder, Limit, Mode, PortRange, Protocol, Unfollowed,
     values::keywords,
 };
 use crate::range::{AddressRange, Span};
@@ -196,6 +196,13 @@ impl Rule {
             ports("to", &self.ports),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// If it reads hellos: the usual port for them, or else its first.
+    pub fn tls_port(&self) -> Option<u16> {
+        self.limiting().filter(|it| it.reads_hellos())?;
+        let ports = or_all(&self.ports);
+        Some(if ports.iter().any(|it| it.contains(HTTPS)) { HTTPS } else { ports[0].first })
     }
 
     pub fn drops_all(&self) -> bool {

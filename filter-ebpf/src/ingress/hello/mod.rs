@@ -71,6 +71,24 @@ pub fn decide(arrival: &Arrival, passed: Decision) -> Decision {
     if packet.protocol != TCP || matches!(packet.role, Role::Other | Role::SynAck) {
         return passed;
     }
+    let Some(segment) = arrival.segment() else { return passed };
+    if packet.fragment == Fragment::Whole {
+        let is_syn = packet.role == Role::Syn;
+        if segment.data_length(packet) == 0 {
+            if is_syn {
+                reading::await_hello(arrival, segment.sequence.into());
+            }
+            return passed;
+        }
+        // Most data is ruled out with one look at a table that stays in the cache.
+        let first = segment.first_byte(&XdpContext::new(arrival.ctx), packet);
+        if !is_syn
+            && first.is_some_and(|byte| byte != HANDSHAKE)
+            && !Pending::of(&packet.inbound_flow()).is_some_and(Pending::has_note)
+        {
+            return passed;
+        }
+    }
     Decision(meet_hello(arrival, passed.0.into()))
 }
 
@@ -87,7 +105,7 @@ macro_rules! repeat {
 
 out_of_line! {
     fn meet_hello(arrival, passed) -> u32 {
-        if may_concern_hello(arrival, 0) == 0 || reading::begin_reading(arrival, passed) == 0 {
+        if reading::begin_reading(arrival, passed) == 0 {
             return passed as u32;
         }
         repeat!(MAX_FIELDS, reading::read_field(arrival, 0));
@@ -98,24 +116,6 @@ out_of_line! {
             }
         }
         verdict::conclude(arrival)
-    }
-}
-
-out_of_line! {
-    /// Rules most segments out with one look at a table that stays in the cache.
-    fn may_concern_hello(arrival, _) -> u32 {
-        let packet = arrival.packet;
-        let Some(segment) = arrival.segment() else { return 0 };
-        if packet.role == Role::Syn || packet.fragment == Fragment::First {
-            return 1;
-        }
-        if segment.data_length(packet) == 0 {
-            return 0;
-        }
-        let first = segment.first_byte(&XdpContext::new(arrival.ctx), packet);
-        (first.is_none_or(|byte| byte == HANDSHAKE)
-            || Pending::of(&packet.inbound_flow()).and_then(Pending::find).is_some())
-        .into()
     }
 }
 

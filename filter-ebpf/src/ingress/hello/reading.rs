@@ -12,7 +12,7 @@ use filter_common::{
 
 use super::{Arrival, Desk, as_buffer, load, out_of_line};
 use crate::{
-    hellos::Pending,
+    hellos::{Awaited, Pending},
     maps,
     parse::{Fragment, Role, Segment},
 };
@@ -25,6 +25,28 @@ pub const REFUSED: Finding = Finding(17);
 
 /// Twice the longest hello. Data further from the last is another connection's.
 const REACH: u32 = 1 << 17;
+
+out_of_line! {
+    /// For a SYN without data.
+    pub fn await_hello(arrival, sequence) -> u32 {
+        let (start, now) = ((sequence as u32).wrapping_add(1), flow_time(arrival.now_ns));
+        Pending::of(&arrival.packet.inbound_flow()).and_then(|it| open(it, start, now));
+        0
+    }
+}
+
+/// Notes a SYN, after which data begins at the sequence number `start`.
+#[inline(always)]
+fn open(pending: Pending, start: u32, now: u32) -> Option<Awaited> {
+    let found = pending.find();
+    let awaited = found.or_else(|| pending.claim(now))?;
+    let progress = awaited.progress()?;
+    // Once the server has answered, only its next SYN-ACK starts the connection anew.
+    if found.is_none() || (progress.answered == 0 && progress.start != start) {
+        *progress = Progress::new(start);
+    }
+    Some(awaited)
+}
 
 out_of_line! {
     /// Returns 0 if the segment has no part in a hello.
@@ -44,20 +66,15 @@ fn place(arrival: &Arrival, desk: &mut Desk) -> Option<Finding> {
     let (segment, is_syn) = (arrival.segment()?, packet.role == Role::Syn);
     let sequence = segment.sequence.wrapping_add(is_syn.into());
 
-    let found = pending.find();
-    let Some(awaited) = found.or_else(|| is_syn.then(|| pending.claim(now))?) else {
+    let Some(awaited) = (if is_syn { open(pending, sequence, now) } else { pending.find() }) else {
         return stranger(arrival, pending, segment);
     };
     let progress = awaited.progress()?;
-    // Once the server has answered, only its next SYN-ACK starts the connection anew.
-    if found.is_none() || (is_syn && progress.answered == 0 && progress.start != sequence) {
-        *progress = Progress::new(sequence);
-    }
 
     let length = segment.data_length(packet);
     let first = sequence.wrapping_sub(progress.start);
     let (end, ahead) = (first.wrapping_add(length), first.wrapping_sub(progress.passed));
-    if (length == 0 && packet.fragment == Fragment::Whole) || segment.resets() {
+    if segment.resets() {
         return None;
     }
     if ahead.wrapping_add(REACH) > 2 * REACH {

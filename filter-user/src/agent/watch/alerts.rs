@@ -138,6 +138,8 @@ fn culprits(heaviest: &Rankings) -> String {
     };
     let from =
         names(&heaviest.sources).unwrap_or_else(|| "many sources, or forged ones".to_owned());
-    let to = names(&heaviest.hostnames).or_else(|| names(&heaviest.ports));
-    format!("Mostly from {from}{}.", to.map(|to| format!(", to {to}")).unwrap_or_default())
+    let rest = [(", to ", &heaviest.ports), (", with hellos for ", &heaviest.hostnames)];
+    let rest =
+        rest.into_iter().filter_map(|(lead, ranking)| Some(lead.to_owned() + &names(ranking)?));
+    format!("Mostly from {from}{}.", rest.collect::<String>())
 }

@@ -154,13 +154,13 @@ impl Screen<'_> {
             if order == self.order { text.bold().underlined() } else { text.into() }
         };
         Line::from(vec![
-            "q quit  space pause  sort by ".into(),
+            "q quit, space pause. Sort: ".into(),
             key("a all", Order::All),
-            "  ".into(),
+            ", ".into(),
             key("p passed", Order::Passed),
-            "  ".into(),
+            ", ".into(),
             key("d dropped", Order::Dropped),
-            "  ~ is an estimate".dim(),
+            ". ~ is an estimate".dim(),
         ])
     }
 }
