@@ -73,7 +73,8 @@ fn changes_reach_every_host_bad_records_stop_nothing_and_expired_ones_leave() {
     assert!((3500..=3600).contains(&end.duration_since(SystemTime::now()).unwrap().as_secs()));
 
     assert_eq!(fleet["hosts"].as_array().unwrap().len(), 2);
-    assert_eq!(fleet["hosts"][0]["policy_digest"], b.json("status")["policy"]["digest"]);
+    let own = fleet["hosts"].as_array().unwrap().iter().find(|it| it["id"] == fleet["id"]).unwrap();
+    assert_eq!(own["policy_digest"], b.json("status")["policy"]["digest"]);
     a.cli("fleet status").says("(this host)").says(env!("CARGO_PKG_VERSION"));
     let socket = traffic::udp_socket(&cluster.clients, address(Family::V4, 2), 0);
     eventually("the drops are reported", || {
