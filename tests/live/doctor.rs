@@ -77,6 +77,18 @@ fn its_own_filter_is_told_from_another() {
     other.try_cli("doctor eth0 --policy policy.toml").fails_with("another floodwall is on it");
 }
 
+#[test]
+fn a_reload_moves_the_filter_to_the_device_beneath() {
+    let network = Network::default();
+    network.server.sh("ip link add br0 type bridge; ip link set eth0 master br0");
+    let home = Home::new(&network.server, "interfaces = [\"br0\"]");
+    let _agent = home.start_with(&mut home.command("run --policy policy.toml"));
+    home.write_policy("interfaces = [\"eth0\"]");
+    assert_eq!(home.json("reload")["notes"].to_string(), "[]");
+    home.cli("status").says("eth0, native mode");
+    assert_eq!(network.server.xdp_program("br0"), None);
+}
+
 /// systemd's end of `NOTIFY_SOCKET`.
 struct Manager(UnixDatagram);
 

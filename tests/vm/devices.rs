@@ -150,9 +150,15 @@ pub fn bond_through_a_fail_over(server: &Server) {
     };
     protect_in_mode(server, "near", "native");
     fail_over("the bond");
-    server.protect(&closed("\"eth2\", \"eth3\""));
-    assert!(!server.json("status")["interfaces"].to_string().contains("generic"));
+    let move_to = |interfaces| {
+        server.protect(&closed(interfaces));
+        let status = server.json("status");
+        assert!(!status["interfaces"].to_string().contains("generic"), "{status}");
+    };
+    move_to("\"eth2\", \"eth3\"");
     fail_over("its members");
+    move_to("\"near\"");
+    link.probed().assert_filtered("on the bond again");
 }
 
 pub fn wireguard(server: &Server) {

@@ -198,10 +198,31 @@ impl Agent {
                 *state = State::Absent;
             }
         }
+        // The kernel refuses a program beneath a device that has one, and a native one on a bond
+        // whose members have one. Any other interface stays filtered until the new ones are.
+        let is_in_the_way = |index: &u32| {
+            let is_member = |bond: &&Interface| {
+                let mut members = present.iter().filter(|it| it.controller == Some(bond.index));
+                bond.is_a("bond") && members.any(|it| it.index == *index)
+            };
+            outward.contains(index) || wanted.iter().any(is_member)
+        };
+        let unwanted =
+            self.pins.linked_interfaces()?.into_iter().filter(|it| !indexes.contains(it));
+        let (first, last): (Vec<_>, Vec<_>) = unwanted.partition(is_in_the_way);
+        if !first.is_empty() {
+            // Otherwise the gap would last as long as verifying does.
+            self.filter.load(Framing::Ethernet)?;
+        }
+        self.take_off(first, &present)?;
         for interface in wanted {
             self.attach(interface, &outward);
         }
-        for index in self.pins.linked_interfaces()?.into_iter().filter(|it| !indexes.contains(it)) {
+        self.take_off(last, &present)
+    }
+
+    fn take_off(&mut self, indexes: Vec<u32>, present: &[Interface]) -> Result<()> {
+        for index in indexes {
             self.filter.detach(index)?;
             if let Some(interface) = present.iter().find(|it| it.index == index) {
                 info!("took the filter off {}", interface.name);
