@@ -12,7 +12,8 @@ pub fn installing_starts_nothing(server: &Server) {
     assert_eq!(server.property("ActiveState"), "inactive");
     assert_eq!(server.property("UnitFileState"), "disabled");
 
-    server.try_sh("man floodwall-block-add").ok().says("--for");
+    // At the usual width, man would keep a copy of the page.
+    server.try_sh("MANWIDTH=200 man floodwall-block-add").ok().says("--for");
     server.try_sh(". /usr/share/bash-completion/completions/floodwall; complete -p floodwall").ok();
     server.sh("cd /usr/share/doc/floodwall
                test -s docs/install.md; test -s contrib/fail2ban/floodwall.conf
