@@ -264,13 +264,24 @@ fn a_retransmission_is_not_charged_and_later_data_is_no_hello() {
 }
 
 #[test]
-fn plain_data_that_the_server_never_took_hides_no_hello() {
+fn data_that_the_server_never_took_hides_no_hello() {
     let filter = web(ONLY_GOOD);
     let caller = connect(&filter, Family::V4, 2);
     assert!(filter.passes(&segment(caller, 0, b"G").frame()));
     assert_eq!(verdict(&filter, caller, "evil.example"), "dropped: hostname-drop of web: *");
 
-    // The same with a good hello, sent before the SYN-ACK could have come.
+    // Good hellos with the wrong acknowledgement, far outside the window, and in a second SYN.
+    for (flags, offset, acknowledgement) in
+        [(Packet::ACK, 1, 7), (Packet::ACK, 1 << 20, Caller::SERVER_START + 1), (Packet::SYN, 0, 0)]
+    {
+        let caller = connect(&filter, Family::V4, 2);
+        let decoy = caller.packet(flags).numbered(Caller::OWN_START + offset, acknowledgement);
+        let decoy = decoy.carrying(hello(Some(b"good.example"), 1)).frame();
+        assert_eq!(filter.verdict(&decoy), "passed: hello-unfollowed of web");
+        assert_eq!(verdict(&filter, caller, "evil.example"), "dropped: hostname-drop of web: *");
+    }
+
+    // A good hello, sent before the SYN-ACK could have come.
     let caller = Caller::new(address(Family::V4, 3), 1);
     assert!(
         caller.knock(&filter) && arrives(&filter, caller, &hello(Some(b"good.example"), 1), &[])

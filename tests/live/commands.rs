@@ -40,7 +40,7 @@ fn entries_are_added_renewed_and_removed_by_range_and_tag() {
         );
         assert!(changed(&format!("{list} add 192.0.2.0/24")));
         assert!(!changed(&format!("{list} add 192.0.2.0/24")));
-        let entry = json!({ "address": "192.0.2.0/24", "expires_at": null, "tag": "manual", "comment": "why" });
+        let entry = json!({ "address": "192.0.2.0/24", "expires_at": null, "tag": "manual", "comment": "why", "origin": null });
         assert_eq!(home.json(&format!("{list} list")), json!({ "entries": [entry] }));
 
         assert!(changed(&format!("{list} add 192.0.2.0/24 --tag other")));

@@ -9,7 +9,7 @@ mod verdict;
 use aya_ebpf::{helpers::generated::bpf_xdp_load_bytes, programs::XdpContext};
 use bytemuck::{Pod, Zeroable};
 use filter_common::{
-    hello::{Buffer, Finding, HANDSHAKE, STEPS, Search},
+    hello::{Buffer, Finding, HANDSHAKE, Progress, STEPS, Search},
     protocol::TCP,
     verdict::Decision,
 };
@@ -56,6 +56,12 @@ impl Desk {
         // SAFETY: the value is this CPU's own, XDP runs with bottom halves disabled, and each step
         // takes it once.
         maps::DESK.get_ptr_mut(0).map(|desk| unsafe { &mut *desk })
+    }
+
+    /// A sender that has not seen the SYN-ACK can neither settle nor end the connection.
+    #[inline(always)]
+    fn speaks_for(&self, progress: &Progress) -> bool {
+        self.is_proven != 0 || progress.answered == 0
     }
 }
 

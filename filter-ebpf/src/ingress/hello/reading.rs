@@ -107,7 +107,7 @@ fn place(arrival: &Arrival, desk: &mut Desk) -> Option<Finding> {
         return None;
     }
     // The sender has forged its address, or hopes to be taken for one who has.
-    if progress.answered != 0 && desk.is_proven == 0 && !is_syn {
+    if !desk.speaks_for(progress) {
         return Some(Finding::LOST);
     }
     if progress.reader.name_length() > 0 {

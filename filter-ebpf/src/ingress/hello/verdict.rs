@@ -57,7 +57,7 @@ fn remember(desk: &Desk, now: u32) -> Option<()> {
         pending.greet(now);
     }
     let awaited = pending.find()?;
-    let progress = awaited.progress()?;
+    let progress = awaited.progress().filter(|progress| desk.speaks_for(progress))?;
     match desk.finding {
         Finding::WAITING => awaited.keep(desk.is_proven != 0, now),
         Finding::PLAIN => progress.phase = Phase::PLAIN,
@@ -84,10 +84,9 @@ out_of_line! {
 fn reset(arrival: &Arrival, desk: &Desk) -> Option<()> {
     let segment = arrival.segment()?;
     let mut numbers = Numbers::reset(segment.sequence);
-    // A sender that did not see the SYN-ACK must not end the connection of one that did.
     if let Some(awaited) = Pending::by_hash(desk.flow_hash)?.find()
         && let Some(progress) = awaited.progress()
-        && (desk.is_proven != 0 || progress.answered == 0)
+        && desk.speaks_for(progress)
     {
         // Linux takes a reset only at the very byte that it expects next.
         let expected = progress.start.wrapping_add(progress.passed);
