@@ -8,6 +8,7 @@
 //! - [`control`]: the messages between the commands and the agent.
 //! - [`explain`]: works out the verdict that an address would get, for `why`.
 //! - [`insight`]: rates, rankings and attacks, from counters and [`samples`]. No I/O.
+//! - [`offline`]: reads a policy for the commands that need no agent.
 //! - [`outlets`]: the metrics endpoint and the webhook.
 //! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
 //! - [`feeds`]: fetches published lists over the [`web`] or from files, and vets them.
@@ -29,6 +30,7 @@ pub mod host;
 pub mod insight;
 pub mod kernel;
 pub mod lists;
+pub mod offline;
 pub mod outlets;
 pub mod policy;
 pub mod range;

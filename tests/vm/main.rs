@@ -22,6 +22,7 @@ const CHECKS: &[Check] = checks![
     package::installing_starts_nothing,
     package::the_demo_runs,
     service::the_sandbox_is_tight,
+    service::the_sandbox_lets_metrics_alerts_and_a_fleet_through,
     service::a_start_protects_and_a_stop_detaches,
     service::a_reload_leaves_no_gap,
     service::a_restart_leaves_no_gap,

@@ -26,6 +26,23 @@ pub fn the_sandbox_is_tight(server: &Server) {
     assert!(server.property("StatusText").starts_with("filtering eth0; policy"));
 }
 
+pub fn the_sandbox_lets_metrics_alerts_and_a_fleet_through(server: &Server) {
+    server.protect(ON_UPLINK);
+    let _stop = server.undo("systemctl stop hook nats");
+    server.sh("systemd-run --unit hook socat -u TCP-LISTEN:8000,fork OPEN:/run/hook,creat,append
+         systemd-run --unit nats socat TCP-LISTEN:4222,fork 'SYSTEM:touch /run/nats'");
+    let outlets = "metrics.listen = \"127.0.0.1:9559\"
+         alerts.webhook = \"http://localhost:8000/\"
+         fleet = { servers = \"nats://localhost\", name = \"edge\", join-timeout = \"1s\" }";
+    server.write(POLICY, &format!("{ON_UPLINK}\n{outlets}"));
+    server.sh("systemctl reload floodwall");
+    let scrape =
+        "(printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n'; sleep 3) | socat - TCP:127.0.0.1:9559";
+    server.try_sh(scrape).says("floodwall_interface_attached");
+    eventually("it calls NATS", || server.try_sh("test -e /run/nats").code == Some(0));
+    server.sh("systemctl stop floodwall; grep filter-detached /run/hook");
+}
+
 pub fn a_start_protects_and_a_stop_detaches(server: &Server) {
     server.protect(ON_UPLINK);
     server.sh("systemctl stop floodwall; test ! -e /sys/fs/bpf/floodwall");

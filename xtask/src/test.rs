@@ -1,6 +1,6 @@
 //! `cargo xtask test`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, thread};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -51,8 +51,10 @@ pub fn run(sh: &Shell, stages: &[Stage]) -> Result<()> {
             Stage::Kernel => {
                 host::install(sh, &TOOLS)?;
                 let root = host::as_root();
+                // Most of them spend half their time waiting for the network or a clock.
+                let threads = (2 * thread::available_parallelism()?.get()).to_string();
                 for test in build_kernel_tests(sh)? {
-                    cmd!(sh, "{root} {test}").run()?;
+                    cmd!(sh, "{root} {test} --test-threads {threads}").run()?;
                 }
             }
             Stage::OldestKernel => {

@@ -2,24 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::output::{self, Output};
 use crate::{
-    feeds, kernel,
-    policy::{Checked, Policy, Source},
-    tables,
+    offline,
+    policy::{Checked, Source},
     text::{counted, printable},
 };
 
-/// Reads a policy and its local feeds as the agent would, and prints the warnings.
+/// Reads a policy, and prints its warnings.
 pub fn load(file: Option<&Path>) -> Result<(Source, Checked)> {
-    let source = Source::find(file)?;
-    let mut checked = Policy::parse(&source, kernel::tick()?)?;
-    checked.warnings.extend(feeds::load_files(&mut checked.policy));
-    checked.warnings.extend(feeds::load_names(&mut checked.policy)?);
-    tables::check_fit(&checked.policy).with_context(|| source.name.clone())?;
+    let (source, checked) = offline::load_policy(file)?;
     checked.warnings.iter().for_each(|warning| output::warn(warning));
     Ok((source, checked))
 }

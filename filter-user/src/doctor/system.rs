@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Finding;
 use crate::{
-    feeds,
     home::Home,
     host::{self, Framing, KernelVersion, Privileges},
     kernel::{self, Filter, Pins},
-    policy::{Policy, Source},
-    tables,
+    offline,
+    policy::Policy,
     text::counted,
 };
 
@@ -63,11 +62,7 @@ fn of_privileges(privileges: Privileges) -> Finding {
 }
 
 fn read_policy(file: Option<&Path>) -> Result<(Finding, Policy)> {
-    let source = Source::find(file)?;
-    let mut checked = Policy::parse(&source, kernel::tick()?)?;
-    checked.warnings.extend(feeds::load_files(&mut checked.policy));
-    tables::check_fit(&checked.policy).with_context(|| source.name.clone())?;
-
+    let (source, checked) = offline::load_policy(file)?;
     let rules = counted(checked.policy.rules.len(), "rule", "rules");
     let summary = format!("{}: {rules}, {} mode", source.name, checked.policy.mode);
     let finding = match checked.warnings.len() {

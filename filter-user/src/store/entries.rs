@@ -137,16 +137,25 @@ impl Store {
 
     /// This host's own entries of one list that overlap a range, in no particular order.
     pub fn entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
+        self.entries_in(Table::Own, list, range)
+    }
+
+    pub(super) fn entries_in(
+        &self,
+        table: Table,
+        list: List,
+        range: AddressRange,
+    ) -> Result<Vec<Entry>> {
         let mut found = Vec::new();
         self.read(|db| {
-            scan(db, Table::Own, ", tag, comment", range, None, |row| {
+            scan(db, table, ", tag, comment, origin", range, None, |row| {
                 let listed = listed(row)?;
                 if listed.list == list {
                     found.push(Entry {
                         listed,
                         tag: row.get(4)?,
                         comment: row.get(5)?,
-                        origin: None,
+                        origin: row.get(6)?,
                     });
                 }
                 Ok(())

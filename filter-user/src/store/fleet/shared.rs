@@ -51,22 +51,7 @@ pub struct Objection {
 impl Store {
     /// The fleet's entries in force on one list that overlap a range, in no particular order.
     pub fn shared_entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
-        let mut found = Vec::new();
-        self.read(|db| {
-            scan(db, Table::Shared, ", tag, comment, origin", range, None, |row| {
-                let listed = listed(row)?;
-                if listed.list == list {
-                    found.push(Entry {
-                        listed,
-                        tag: row.get(4)?,
-                        comment: row.get(5)?,
-                        origin: row.get(6)?,
-                    });
-                }
-                Ok(())
-            })
-        })?;
-        Ok(found)
+        self.entries_in(Table::Shared, list, range)
     }
 
     /// The ranges of a tag's shared entries, refused ones included.

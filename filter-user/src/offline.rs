@@ -1,0 +1,21 @@
+//! Reads a policy as the agent would, for the commands that run without one.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::{
+    feeds, kernel,
+    policy::{Checked, Policy, Source},
+    tables,
+};
+
+/// It comes with its local feeds and its files of names.
+pub fn load_policy(file: Option<&Path>) -> Result<(Source, Checked)> {
+    let source = Source::find(file)?;
+    let mut checked = Policy::parse(&source, kernel::tick()?)?;
+    checked.warnings.extend(feeds::load_files(&mut checked.policy));
+    checked.warnings.extend(feeds::load_names(&mut checked.policy)?);
+    tables::check_fit(&checked.policy).with_context(|| source.name.clone())?;
+    Ok((source, checked))
+}
