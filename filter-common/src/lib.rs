@@ -59,12 +59,14 @@ mod tests {
             size_of::<bucket::Set>(),
             size_of::<flow::Set>(),
             size_of::<flow::Port>(),
+            size_of::<hello::Progress>(),
+            size_of::<sample::Counter>(),
             fragment::NOTES,
             verdict::COUNTERS,
         ];
         assert_eq!(
             (LAYOUT_VERSION, sizes),
-            (3, [8_785_200, 288, 32, 1 << 22, 64, 64, 16, 65_536, 16_384])
+            (3, [8_768_816, 288, 32, 1 << 22, 64, 64, 16, 64, 24, 65_536, 16_384])
         );
     }
 }

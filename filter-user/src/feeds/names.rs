@@ -38,15 +38,17 @@ impl Names {
         let (mut patterns, mut skipped, mut first_error) = (Vec::new(), 0, None);
         let lines = text.lines().flat_map(|line| line.split('\r'));
         let lines = (1..).zip(lines.map(|line| line.split('#').next().unwrap_or_default()));
-        for (number, line) in lines {
+        for (number, line) in lines.filter(|it| !it.1.starts_with("```")) {
             let is_gap = |c: char| c.is_whitespace() || ",;|\"'“”‘’[]\u{feff}\u{200b}".contains(c);
             let words: Vec<_> =
                 line.split(is_gap).filter(|it| !it.is_empty()).map(host_of).collect();
             let is_first = patterns.is_empty();
-            let is_heading = |word: &str| is_first && HEADINGS.contains(&&*word.to_lowercase());
+            let is_heading = |word: &str| {
+                is_first && (word.starts_with(char::is_uppercase) || HEADINGS.contains(&word))
+            };
             // A word without a dot is a name only on a line of its own.
             let candidates = words.iter().filter(|&&word| {
-                word.contains('.') || (words.len() == 1 && word != "*" && !is_heading(word))
+                is_dotted(word) || (words.len() == 1 && word != "*" && !is_heading(word))
             });
             let (before, mut error) = (patterns.len(), None);
             for word in candidates {
@@ -55,7 +57,7 @@ impl Names {
                     Err(why) => error = Some(why),
                 }
             }
-            let is_title = is_first && error.is_none();
+            let is_title = is_first && !words.iter().any(|word| is_dotted(word));
             if patterns.len() == before && !words.is_empty() && !is_title {
                 skipped += 1;
                 let why = error.unwrap_or_else(|| "it has no name like example.com".to_owned());
@@ -73,10 +75,15 @@ impl Names {
             "it is not taken for a list of names: {}",
             warning.unwrap_or_default()
         );
+        let warning = warning.or_else(|| patterns.is_empty().then(|| "it has no names".to_owned()));
         patterns.sort_unstable();
         patterns.dedup();
         Ok(Self { patterns: patterns.into(), warning })
     }
+}
+
+fn is_dotted(word: &str) -> bool {
+    word.trim_end_matches('.').contains('.')
 }
 
 /// The host of a pasted URL. Any other word is returned as it is.
@@ -114,6 +121,7 @@ mod tests {
             "# ours\r\n\r\n  A.Example.  # the shop\r\n*.B.EXAMPLE",
             "Our customers\n\nhostname\na.example\r*.b.example",
             "\"Domain\";\"Plan\"\n\"a.example\";\"gold\"\n\"*.b.example\";\"1.5\"\n;\n",
+            "```csv\nsep=,\nCustomers,\nsite,plan\na.example,gold.\n*.b.example,free\n```",
             "server_name a.example *.b.example;",
             "[\"a.example\", \"*.b.example\", \"a.example\"]",
             "https://a.example:8443/shop\n*.b.example",
