@@ -114,11 +114,7 @@ impl Bucket {
             worth * WAYS as u64 + index as u64
         };
         let least = min(min(rank(0), rank(1)), min(rank(2), rank(3)));
-        // Under a spoofed flood every packet evicts, so only one in 64 writes the shared count.
-        if self.key >> 58 == 0 && least >= 2 * WAYS as u64 {
-            core::hint::cold_path();
-            tallies::note_evictions(Forgetful::Buckets, 64);
-        }
+        tallies::estimate_eviction(Forgetful::Buckets, self.key, || least >= 2 * WAYS as u64);
         let first = (opaque(least) as usize % WAYS) * 2;
         let (key, full_at) = (&self.set[first], &self.set[first + 1]);
         let mut seen = key.load();

@@ -58,15 +58,14 @@ impl Pending {
     pub fn claim(self, now: u32) -> Option<Awaited> {
         let way = oldest(|way| Note(self.ways[way].load()).expiry().into());
         let old = Note(at(self.ways, way).load());
-        if old.expiry() > now {
-            tallies::note_evictions(Forgetful::Hellos, 1);
-            if old.flag() {
-                return None;
-            }
+        if old.flag() && old.expiry() > now {
+            return None;
         }
-        let new = Note::new(self.hash, false, now + AWAITED);
-        (at(self.ways, way).compare_and_swap(old.0, new.0) == old.0)
-            .then_some(Awaited { set: self, way })
+        tallies::estimate_eviction(Forgetful::Hellos, self.hash, || old.expiry() > now);
+        // A note that is lost in a race only leaves its hello unfollowed.
+        let awaited = Awaited { set: self, way };
+        awaited.keep(false, now);
+        Some(awaited)
     }
 
     /// Where the note that its hello is past is, or would be.

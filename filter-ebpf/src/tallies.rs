@@ -23,3 +23,12 @@ pub fn word(tally: Tally) -> &'static Word {
 pub fn note_evictions(table: Forgetful, count: u64) {
     TALLY_WORDS.0[table as usize].add(count);
 }
+
+/// For a table in which every packet of a flood evicts. Only one hash in 64 writes the shared count.
+#[inline(always)]
+pub fn estimate_eviction(table: Forgetful, hash: u64, evicts: impl Fn() -> bool) {
+    if hash >> 58 == 0 && evicts() {
+        core::hint::cold_path();
+        note_evictions(table, 64);
+    }
+}

@@ -43,10 +43,14 @@ pub fn an_upgrade_leaves_no_gap(server: &Server) {
 }
 
 pub fn purging_leaves_nothing(server: &Server) {
+    // `man` keeps its own copies of the pages that have been read, and expires them itself.
     let traces = || {
-        server.sh("find / /run /sys/fs/bpf -xdev -iname '*floodwall*' -not -path '/run/systemd/*'
+        server.sh(
+            "find / /run /sys/fs/bpf -xdev -iname '*floodwall*' -not -path '/run/systemd/*' \\
+                       -not -path '/var/cache/man/*'
                    systemctl list-units --all --no-legend 'floodwall*'
-                   ip link | grep xdp || true; tc qdisc | grep clsact || true")
+                   ip link | grep xdp || true; tc qdisc | grep clsact || true",
+        )
     };
     server.protect(ON_UPLINK);
     server.sh("systemctl enable floodwall");

@@ -29,11 +29,12 @@ pub fn the_sandbox_is_tight(server: &Server) {
 pub fn the_sandbox_lets_metrics_alerts_and_a_fleet_through(server: &Server) {
     server.protect(ON_UPLINK);
     let _stop = server.undo("systemctl stop hook nats");
-    server.sh("systemd-run --unit hook socat -u TCP-LISTEN:8000,fork OPEN:/run/hook,creat,append
+    server.sh("echo 127.0.0.1 outlets.test >> /etc/hosts
+         systemd-run --unit hook socat -u TCP-LISTEN:8000,fork OPEN:/run/hook,creat,append
          systemd-run --unit nats socat TCP-LISTEN:4222,fork 'SYSTEM:touch /run/nats'");
     let outlets = "metrics.listen = \"127.0.0.1:9559\"
-         alerts.webhook = \"http://localhost:8000/\"
-         fleet = { servers = \"nats://localhost\", name = \"edge\", join-timeout = \"1s\" }";
+         alerts.webhook = \"http://outlets.test:8000/\"
+         fleet = { servers = \"nats://outlets.test\", name = \"edge\", join-timeout = \"1s\" }";
     server.write(POLICY, &format!("{ON_UPLINK}\n{outlets}"));
     server.sh("systemctl reload floodwall");
     let scrape =
