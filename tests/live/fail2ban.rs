@@ -4,11 +4,11 @@ use std::{
     fs::{self, File},
     io::Write,
     net::IpAddr,
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     time::SystemTime,
 };
 
-use rig::{Family, Home, Network, Ran, address, eventually, traffic::Echo};
+use rig::{Daemon, Family, Home, Network, Ran, address, eventually, traffic::Echo};
 use serde_json::Value;
 
 use crate::{ECHO, assert_reaches};
@@ -19,7 +19,7 @@ const ODD_TAG: &str = "a $(touch pwned) `touch pwned` b";
 /// A server with its configuration, socket and database in the home. Dropping it is `kill -9`.
 struct Fail2ban<'a> {
     home: &'a Home<'a>,
-    server: Child,
+    server: Daemon,
 }
 
 impl<'a> Fail2ban<'a> {
@@ -67,8 +67,10 @@ impl<'a> Fail2ban<'a> {
     fn start(network: &Network, home: &'a Home) -> Self {
         let mut command = Command::new("fail2ban-server");
         command.args(["-f", "-c"]).arg(home.path()).arg("start").current_dir(home.path());
-        let fail2ban = Self { home, server: network.server.spawn(command.stdout(Stdio::null())) };
-        eventually("the jails exist", || fail2ban.client("status odd").code == Some(0));
+        let server = Daemon(network.server.spawn(command.stdout(Stdio::null())));
+        let fail2ban = Self { home, server };
+        // Asking for a jail by name before it exists would put an error in the log.
+        eventually("the last jail exists", || fail2ban.client("status").stdout.contains("odd"));
         fail2ban
     }
 
@@ -86,15 +88,7 @@ impl<'a> Fail2ban<'a> {
 
     fn stop(mut self) {
         self.client("stop").ok();
-        self.server.wait().unwrap();
-    }
-}
-
-impl Drop for Fail2ban<'_> {
-    fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.server.kill();
-        let _ = self.server.wait();
+        self.server.0.wait().unwrap();
     }
 }
 
