@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     address::{Address, Family},
     hash::{absorb, mix},
-    limit::{EPOCH_MASK, likely_debt},
+    limit::{EPOCH_MASK, debt},
 };
 
 pub const MAX_RUNGS: usize = 8;
@@ -52,7 +52,7 @@ impl Strikes {
 
     #[inline(always)]
     pub const fn count(self, now: u64, epoch: u64) -> u32 {
-        if self.0 & EPOCH_MASK == epoch && likely_debt(self.0, now) > 0 {
+        if self.0 & EPOCH_MASK == epoch && debt(self.0, now) > 0 {
             ((self.0 & Self::LOW_BITS) / Self::ONE) as u32
         } else {
             0

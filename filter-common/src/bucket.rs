@@ -10,7 +10,7 @@ use crate::{
     address::{Address, Family},
     branchless::{less, opaque},
     hash::{absorb, mix},
-    limit::{EPOCH_MASK, Rate, debt, era},
+    limit::{DEBT_BITS, EPOCH_MASK, Rate, era},
 };
 
 pub const WAYS: usize = 4;
@@ -70,9 +70,11 @@ impl Way {
     /// still worth only one packet. A source that was refused outranks any that came only once.
     #[inline(always)]
     pub fn worth(self, now: u64) -> u64 {
-        let current = less((self.key ^ self.full_at) & EPOCH_MASK, 1);
-        let debt = debt(self.full_at, now) & opaque(current.wrapping_neg());
-        let refused = self.key & REFUSED & opaque(less(0, debt).wrapping_neg());
-        (debt >> (self.key >> SCALE_SHIFT & SCALE_MASK)) + refused
+        let ahead = (self.full_at & !EPOCH_MASK).wrapping_sub(now);
+        // It is not 0 for a timestamp in the past, or of an earlier owner.
+        let void = ahead >> DEBT_BITS | (self.key ^ self.full_at) & EPOCH_MASK;
+        let worth =
+            (ahead >> (self.key >> SCALE_SHIFT & SCALE_MASK)).wrapping_add(self.key & REFUSED);
+        worth & opaque(less(void, 1).wrapping_neg())
     }
 }

@@ -1,6 +1,8 @@
 //! A compiled policy. The agent fills a new one and publishes it with one write; a packet reads
 //! that pointer once, so it never sees parts of two policies.
 
+use core::mem::offset_of;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
@@ -10,13 +12,13 @@ use crate::{
     hello::Gate,
     ledger::Region,
     limit::Rate,
-    lists::Directory,
-    verdict::{Decision, Outcome, REASON_SLOTS},
+    lists::{Cell, Directory, NEAR_CELLS},
+    verdict::{Decision, Outcome, REASON_SLOTS, Reason},
 };
 
 /// Room for rules, the two below included.
 pub const RULE_SLOTS: usize = 2048;
-/// Stands in where no rule matches, and holds the outcomes of the steps before the rules.
+/// Stands in where no rule matches, and for the steps before the rules.
 pub const NO_RULE: u16 = 0;
 /// Holds the per-source budget for orphan fragments.
 pub const ORPHAN_RULE: u16 = 1;
@@ -78,8 +80,6 @@ pub struct Rule {
     pub limits: [Limit; MAX_LIMITS],
     /// What makes a source, by family.
     pub source_mask: [Address; 2],
-    /// By reason.
-    pub outcomes: [Outcome; REASON_SLOTS],
 }
 
 /// The rules that a protocol and destination port leave.
@@ -116,7 +116,7 @@ pub struct Matcher {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Generation {
-    /// Which of the two cell arrays `lists` points into.
+    /// Which of the two arrays of far cells follows `near_cells`.
     pub cells_slot: u64,
     /// 1 if some defence needs to know who has finished a handshake.
     pub keeps_proofs: u16,
@@ -131,6 +131,8 @@ pub struct Generation {
     pub names: Region,
     pub budgets: [Rate; BUDGET_SLOTS],
     pub rules: [Rule; RULE_SLOTS],
+    /// By [`Decision`].
+    pub outcomes: [Outcome; RULE_SLOTS * REASON_SLOTS],
     pub defences: [Defence; RULE_SLOTS],
     pub gates: [Gate; RULE_SLOTS],
     pub matcher: Matcher,
@@ -138,7 +140,12 @@ pub struct Generation {
     pub named_udp_ports: [u8; 1 << 16],
     /// By family.
     pub lists: [Directory; 2],
+    pub padding: [u64; 2],
+    pub near_cells: [Cell; NEAR_CELLS],
 }
+
+// Otherwise each cell would span two cache lines.
+const _: () = assert!(offset_of!(Generation, near_cells).is_multiple_of(size_of::<Cell>()));
 
 impl Generation {
     #[inline(always)]
@@ -163,7 +170,11 @@ impl Generation {
 
     #[inline(always)]
     pub fn outcome(&self, decision: Decision) -> Outcome {
-        *at(&self.rule(decision.rule()).outcomes, decision.reason())
+        *at(&self.outcomes, decision.0 as usize)
+    }
+
+    pub fn set_outcome(&mut self, slot: u16, reason: Reason, outcome: Outcome) {
+        self.outcomes[Decision::new(slot, reason).0 as usize] = outcome;
     }
 }
 

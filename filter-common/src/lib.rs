@@ -33,7 +33,7 @@ pub mod verdict;
 
 /// The version of everything that is pinned. Raise it when a map's layout or meaning changes:
 /// an agent then builds new maps beside the old ones instead of misreading them.
-pub const LAYOUT_VERSION: u32 = 3;
+pub const LAYOUT_VERSION: u32 = 4;
 
 /// Starts an array's values on a page, so that a 64-byte value fills exactly one cache line,
 /// and lets the agent write them through `mmap`.
@@ -55,7 +55,6 @@ mod tests {
             size_of::<generation::Generation>(),
             size_of::<generation::Rule>(),
             size_of::<lists::Class>(),
-            size_of::<lists::Page>(),
             size_of::<bucket::Set>(),
             size_of::<flow::Set>(),
             size_of::<flow::Port>(),
@@ -66,7 +65,7 @@ mod tests {
         ];
         assert_eq!(
             (LAYOUT_VERSION, sizes),
-            (3, [8_768_816, 288, 32, 1 << 22, 64, 64, 16, 64, 24, 65_536, 16_384])
+            (4, [12_963_136, 160, 32, 64, 64, 16, 64, 24, 65_536, 16_384])
         );
     }
 }

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::branchless::{less, min, opaque};
+use crate::branchless::{min, opaque};
 
 /// Bucket time runs in 1/256 ns, because a byte at 100 Gbit/s lasts 0.08 ns.
 const FRACTION_BITS: u32 = 8;
@@ -19,7 +19,7 @@ pub const MAX_REFILL_NS: u64 = 30 * 24 * 3600 * 1_000_000_000;
 /// How far the later fragments of an admitted datagram may overdraw a bucket: 13 days.
 pub const OVERDRAFT: u64 = 1 << 58;
 /// No real debt reaches 2^60 (52 days), so a larger one is a moment in the past.
-const DEBT_BITS: u32 = 60;
+pub const DEBT_BITS: u32 = 60;
 
 /// Converts nanoseconds to bucket time, which wraps every 2.3 years.
 #[inline(always)]
@@ -36,14 +36,7 @@ pub const fn era(ns: u64) -> u64 {
 
 /// The debt at bucket time `now` of a bucket that is full at `full_at`.
 #[inline(always)]
-pub fn debt(full_at: u64, now: u64) -> u64 {
-    let ahead = (full_at & !EPOCH_MASK).wrapping_sub(now);
-    ahead & opaque(less(ahead >> DEBT_BITS, 1).wrapping_neg())
-}
-
-/// The same as [`debt`], and quicker where the answer is predictable.
-#[inline(always)]
-pub const fn likely_debt(full_at: u64, now: u64) -> u64 {
+pub const fn debt(full_at: u64, now: u64) -> u64 {
     let ahead = (full_at & !EPOCH_MASK).wrapping_sub(now);
     if ahead >> DEBT_BITS == 0 { ahead } else { 0 }
 }
@@ -80,8 +73,9 @@ impl Rate {
     /// The most debt with which a packet of this cost is still admitted. A full bucket admits
     /// any packet, so that one that offload merged beyond the burst is not refused for ever.
     #[inline(always)]
-    pub const fn headroom(&self, cost: u64) -> u64 {
-        self.depth.saturating_sub(cost)
+    pub fn headroom(&self, cost: u64) -> u64 {
+        // `saturating_sub` compiles to two jumps.
+        if opaque(cost) > self.depth { 0 } else { self.depth - cost }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     meter::Meter,
     settings::BUCKETS_MASK,
     tallies,
-    word::{Word, words},
+    word::{Word, afresh, words},
 };
 
 /// Where one prefix's buckets are. They lie side by side, so that they share a page of memory.
@@ -103,18 +103,16 @@ impl Bucket {
     /// Takes over the way that is worth least, unless the key has turned up meanwhile.
     #[inline(always)]
     fn claim(&self, now_ns: u64) -> Option<Held> {
-        let rank = |index: usize| {
-            let way =
-                Way { key: self.set[index * 2].load(), full_at: self.set[index * 2 + 1].load() };
-            let worth = if bucket::is_key(way.key, self.key) {
-                0
-            } else {
-                way.worth(bucket_time(now_ns)) + 1
-            };
-            worth * WAYS as u64 + index as u64
-        };
-        let least = min(min(rank(0), rank(1)), min(rank(2), rank(3)));
-        tallies::estimate_eviction(Forgetful::Buckets, self.key, || least >= 2 * WAYS as u64);
+        let mut least = u64::MAX >> 1;
+        for (index, [key, full_at]) in (0..).zip(self.set.as_chunks().0) {
+            let way = Way { key: key.load(), full_at: full_at.load() };
+            if bucket::is_key(way.key, self.key) {
+                core::hint::cold_path();
+                return Some(Held::new(key, way.key, full_at));
+            }
+            least = afresh(min(least, way.worth(bucket_time(now_ns)) * WAYS as u64 + index));
+        }
+        tallies::estimate_eviction(Forgetful::Buckets, self.key, || least >= WAYS as u64);
         let first = (opaque(least) as usize % WAYS) * 2;
         let (key, full_at) = (&self.set[first], &self.set[first + 1]);
         let mut seen = key.load();

@@ -125,11 +125,11 @@ impl Found {
 
 /// The note of a flow that this host opened.
 #[inline(always)]
-pub fn opened(flow: &Flow, port: &Port, now: u32) -> Option<Found> {
+pub fn opened(port: &Port, now: u32, flow: impl FnOnce() -> Option<Flow>) -> Option<Found> {
     if port.opened.get() == 0 {
         return None;
     }
-    Place::in_opened(flow)?.find(now)
+    Place::in_opened(&flow()?)?.find(now)
 }
 
 /// [`filter_common::flow::Port`], as CPUs share it. Each field stands by itself, and losing a

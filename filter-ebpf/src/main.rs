@@ -1,7 +1,12 @@
 //! floodwall's kernel programs. `cargo xtask build-ebpf` compiles them; for any other target this
 //! crate is empty, so that the workspace builds on stable Rust.
 
-#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch, core_intrinsics))]
+#![cfg_attr(
+    target_arch = "bpf",
+    no_std,
+    no_main,
+    feature(asm_experimental_arch, core_intrinsics, stmt_expr_attributes)
+)]
 #![cfg_attr(
     target_arch = "bpf",
     expect(internal_features, reason = "this target has no other compare-and-swap"),

@@ -9,11 +9,13 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use filter_common::{
-    BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES, bucket, caller, flow, fragment,
+    BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES,
+    branchless::at,
+    bucket, caller, flow, fragment,
     generation::{BUDGET_SLOTS, BudgetState, Generation, RULE_SLOTS},
     hello::{CUT_NAMES, NAME_SAMPLES, NameSample},
     ledger::Line,
-    lists::Page,
+    lists::{Cell, NEAR_CELLS},
     sample::{self, Counter},
     verdict::COUNTERS,
 };
@@ -22,16 +24,16 @@ use crate::{ingress::Desk, word::Word};
 
 type Table<T, const LENGTH: usize = 1> = Array<T, LENGTH, BPF_F_MMAPABLE>;
 type Generations = Inner<{ size_of::<Generation>() }, BPF_F_MMAPABLE>;
-pub type Pages = Inner<{ size_of::<Page>() }, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
+type Cells = Inner<{ size_of::<Cell>() }, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
 type Lines = Inner<{ size_of::<Line>() }, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
 
 /// Generations all have one size, which lets the verifier turn their lookup into plain loads.
 #[btf_map]
 pub static GENERATION: ArrayOfMaps<Generations, 1> = ArrayOfMaps::new();
 
-/// The cells of the current generation's lists, and during a swap those of the next.
+/// The far cells of the current generation, and during a swap those of the next.
 #[btf_map]
-pub static CELLS: ArrayOfMaps<Pages, 2> = ArrayOfMaps::new();
+pub static CELLS: ArrayOfMaps<Cells, 2> = ArrayOfMaps::new();
 
 /// Empty until a policy has a defence or reads hellos.
 #[btf_map]
@@ -96,6 +98,15 @@ pub static CLOCK: Table<u64> = Table::new();
 #[inline(always)]
 pub fn generation() -> Option<&'static Generation> {
     GENERATION.get(0)?.get(0)
+}
+
+/// A cell of the generation's lists or names.
+#[inline(always)]
+pub fn cell(generation: &Generation, index: u32) -> Option<&Cell> {
+    match index.checked_sub(NEAR_CELLS as u32) {
+        None => Some(at(&generation.near_cells, index as usize)),
+        Some(far) => CELLS.get(generation.cells_slot as u32)?.get(far),
+    }
 }
 
 /// The template of an array in a map of maps. It gives sizes where aya's would give types, because

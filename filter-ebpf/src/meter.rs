@@ -3,7 +3,7 @@
 use filter_common::{
     branchless::at,
     generation::Generation,
-    limit::{Charge, EPOCH_MASK, likely_debt},
+    limit::{Charge, EPOCH_MASK, debt},
 };
 
 use crate::{
@@ -27,7 +27,7 @@ impl Meter {
 
     #[inline(always)]
     fn debt(self, full_at: u64, charge: Charge) -> u64 {
-        if full_at & EPOCH_MASK == self.epoch { likely_debt(full_at, charge.now) } else { 0 }
+        if full_at & EPOCH_MASK == self.epoch { debt(full_at, charge.now) } else { 0 }
     }
 
     #[inline(always)]

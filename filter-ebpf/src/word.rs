@@ -97,3 +97,11 @@ pub fn keep(value: u64) {
     // SAFETY: moving a register to itself changes nothing.
     unsafe { core::arch::asm!("{0} = {0}", in(reg) value, options(nomem, nostack)) };
 }
+
+/// The same value, which the compiler takes for a new one each time.
+#[inline(always)]
+pub fn afresh(mut value: u64) -> u64 {
+    // SAFETY: moving a register to itself changes nothing.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nostack)) };
+    value
+}

@@ -9,7 +9,12 @@
 )]
 mod parse;
 
-use filter_common::{address::Family, flow::Flow, protocol::TCP, verdict::Reason};
+use filter_common::{
+    address::Family,
+    flow::Flow,
+    protocol::{TCP, UDP},
+    verdict::Reason,
+};
 
 use self::parse::{Fragment, Frame, Framing, Packet, Segment};
 
@@ -50,7 +55,8 @@ fn read(frame: &Bytes, framing: Framing) -> Result<(Flow, [u32; 6]), Reason> {
             + segment.data_length(&packet);
         assert!(end as usize <= frame.0.len());
     }
-    for usual in Family::ALL.into_iter().filter_map(|family| parse::usual(frame, family)) {
+    let kinds = Family::ALL.into_iter().flat_map(|family| [(family, TCP), (family, UDP)]);
+    for usual in kinds.filter_map(|(family, protocol)| parse::usual(frame, family, protocol)) {
         assert!(
             framing == Framing::Ip || fields(&usual) == fields(&packet),
             "the short cut differs"

@@ -36,7 +36,7 @@ pub fn note(ctx: &TcContext, framing: Framing) {
         _ => return,
     };
     let Some(port) = flows::port(flow.local_port) else { return };
-    let opened = flows::opened(&flow, port, now);
+    let opened = flows::opened(port, now, || Some(flow));
     if let Some(found) = &opened {
         match packet.role {
             Role::Close => found.renew(true, now + TCP_TRANSIENT),

@@ -9,7 +9,8 @@ use filter_common::{
 
 use crate::{
     buckets::{Bucket, Buckets},
-    parse::{Packet, Segment},
+    parse::{self, Packet, Segment},
+    word::afresh,
 };
 
 pub struct Arrival<'a> {
@@ -22,6 +23,31 @@ pub struct Arrival<'a> {
 }
 
 impl Arrival<'_> {
+    /// The packet, for a step that few packets reach. One in registers is parsed again, so that the
+    /// common path need not keep the fields that only such steps read. The frame must be unchanged.
+    #[inline(always)]
+    pub fn packet_again(&self) -> Option<Packet> {
+        if self.in_memory {
+            return Some(*self.packet);
+        }
+        core::hint::cold_path();
+        let frame = XdpContext::new(afresh(self.ctx as u64) as *mut xdp_md);
+        parse::usual(&frame, self.packet.family, self.packet.protocol)
+    }
+
+    /// Runs steps that take the packet by its address, or that may rewrite the frame.
+    #[inline(always)]
+    pub fn in_memory<T>(&self, steps: impl FnOnce(&Arrival) -> T) -> Option<T> {
+        let copy;
+        let packet = if self.in_memory {
+            self.packet
+        } else {
+            copy = self.packet_again()?;
+            &copy
+        };
+        Some(steps(&Arrival { packet, in_memory: true, ..*self }))
+    }
+
     #[inline(always)]
     pub fn charge(&self, rate: &Rate, overdraft: u64) -> Charge {
         Charge::new(rate, self.packet.length.min(u16::MAX.into()) as u16, overdraft, self.now_ns)
@@ -84,16 +110,10 @@ macro_rules! out_of_line {
                 $body
             }
 
-            let copy;
-            let packet = if arrival.in_memory {
-                arrival.packet
-            } else {
-                core::hint::cold_path();
-                copy = *arrival.packet;
-                &copy
-            };
-            // SAFETY: both pointers come from references.
-            unsafe { $name(arrival.ctx, arrival.generation, packet, arrival.now_ns, argument) }
+            arrival.in_memory(#[inline(always)] |it| {
+                // SAFETY: both pointers come from references.
+                unsafe { $name(it.ctx, it.generation, it.packet, it.now_ns, argument) }
+            }).unwrap_or(0)
         }
     };
 }

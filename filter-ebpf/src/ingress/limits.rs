@@ -9,16 +9,28 @@ use filter_common::{
 use super::{Arrival, out_of_line};
 use crate::{buckets::Bucket, parse::Role};
 
-/// How many of the rule's limits the packet meets.
+/// Charges every bucket that the packet meets, or none and returns the refusal.
 #[inline(always)]
-pub fn in_use(arrival: &Arrival, rule: &Rule) -> usize {
+pub fn charge(arrival: &Arrival, rule: &Rule, overdraft: u64) -> Option<Decision> {
     let is_syn = arrival.packet.role == Role::Syn;
-    usize::from(if is_syn { rule.limits_in_use[1] } else { rule.limits_in_use[0] })
+    match if is_syn { rule.limits_in_use[1] } else { rule.limits_in_use[0] } {
+        1 => {
+            let only = &rule.limits[0];
+            let charge = arrival.charge(&only.rate, overdraft);
+            (!bucket(arrival, rule, only)?.take(charge, arrival.now_ns)).then_some(only.refusal)
+        }
+        0 => None,
+        in_use => charge_several(arrival, rule, in_use.into(), overdraft),
+    }
 }
 
-/// Charges the first `in_use` buckets, or none and returns the refusal.
 #[inline(always)]
-pub fn charge(arrival: &Arrival, rule: &Rule, in_use: usize, overdraft: u64) -> Option<Decision> {
+fn charge_several(
+    arrival: &Arrival,
+    rule: &Rule,
+    in_use: usize,
+    overdraft: u64,
+) -> Option<Decision> {
     // The loops stay loops: unrolled, they would not fit the stack.
     let limit = |index: usize| rule.limits.get(opaque(index as u64) as usize);
     let charge = |limit: &Limit| arrival.charge(&limit.rate, overdraft);

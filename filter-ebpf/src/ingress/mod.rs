@@ -9,12 +9,16 @@ mod fragments;
 mod hello;
 mod limits;
 mod lists;
+mod referral;
 mod replies;
 mod rules;
 mod sockets;
 mod upkeep;
 
-use core::hint::cold_path;
+use core::{
+    hint::cold_path,
+    ops::ControlFlow::{self, Break, Continue},
+};
 
 use aya_ebpf::{
     bindings::{xdp_action::XDP_PASS, xdp_md},
@@ -23,6 +27,7 @@ use aya_ebpf::{
 use filter_common::{
     address::Family,
     generation::{Generation, NO_RULE},
+    protocol::{TCP, UDP},
     verdict::{Decision, Reason},
 };
 
@@ -30,6 +35,7 @@ pub use self::hello::Desk;
 use self::{
     arrival::{Arrival, out_of_line},
     fragments::Fate,
+    referral::Referral,
 };
 use crate::{
     maps,
@@ -42,10 +48,16 @@ pub fn filter(ctx: &XdpContext, framing: Framing) -> u32 {
     let Some(generation) = maps::generation() else { return XDP_PASS };
     // The usual frames get their own copies of the steps, in which much is constant.
     if let Framing::Ethernet = framing {
-        if let Some(packet) = parse::usual(ctx, Family::V4) {
+        if let Some(packet) = parse::usual(ctx, Family::V4, UDP) {
             return judge(ctx.ctx, generation, &packet, false);
         }
-        if let Some(packet) = parse::usual(ctx, Family::V6) {
+        if let Some(packet) = parse::usual(ctx, Family::V4, TCP) {
+            return judge(ctx.ctx, generation, &packet, false);
+        }
+        if let Some(packet) = parse::usual(ctx, Family::V6, UDP) {
+            return judge(ctx.ctx, generation, &packet, false);
+        }
+        if let Some(packet) = parse::usual(ctx, Family::V6, TCP) {
             return judge(ctx.ctx, generation, &packet, false);
         }
     }
@@ -84,9 +96,22 @@ unsafe extern "C" fn parse_any(ctx: *mut xdp_md, framing: u32, packet: *mut Pack
 #[inline(always)]
 fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet, in_memory: bool) -> u32 {
     let arrival = &Arrival { ctx, generation, now_ns: settings::now_ns(), packet, in_memory };
-    let decision = decide(arrival);
-    let mut outcome = generation.outcome(decision);
+    match decide(arrival) {
+        Break(decision) => conclude(arrival, decision),
+        Continue(referral) => arrival
+            .in_memory(
+                #[inline(always)]
+                |it| conclude(it, referral.decide(it)),
+            )
+            .unwrap_or(XDP_PASS),
+    }
+}
 
+/// Notes and counts a decision, and returns the action.
+#[inline(always)]
+fn conclude(arrival: &Arrival, decision: Decision) -> u32 {
+    let Arrival { generation, packet, .. } = arrival;
+    let mut outcome = generation.outcome(decision);
     if packet.fragment != Fragment::Whole {
         fragments::remember(arrival, decision);
     }
@@ -101,15 +126,16 @@ fn judge(ctx: *mut xdp_md, generation: &Generation, packet: &Packet, in_memory: 
     counting::count(arrival, outcome)
 }
 
+/// Steps 2 to 6, as far as they leave the frame as it is.
 #[inline(always)]
-fn decide(arrival: &Arrival) -> Decision {
+fn decide(arrival: &Arrival) -> ControlFlow<Decision, Referral> {
     const UNBLOCKED: Decision = Decision(0);
 
     let packet = arrival.packet;
     let (mut block, mut from_row, mut is_proxy) = (UNBLOCKED, 0, false);
     if let Some(class) = lists::look_up(arrival, packet.source) {
         if class.allowed_until > arrival.now_ns {
-            return Reason::AllowList.into();
+            return Break(Reason::AllowList.into());
         }
         (from_row, is_proxy) = (class.from_row, class.is_proxy != 0);
         if class.blocked_until > arrival.now_ns {
@@ -119,36 +145,31 @@ fn decide(arrival: &Arrival) -> Decision {
         }
     }
     if let Some(fault) = packet.fault {
-        return fault.reason().into();
+        return Break(fault.reason().into());
     }
     if upkeep::passes(arrival) {
-        return Reason::Upkeep.into();
+        return Break(Reason::Upkeep.into());
     }
     if block != UNBLOCKED && !is_proxy {
-        return block;
+        return Break(block);
     }
 
     let (slot, overdraft) = if packet.fragment == Fragment::Later {
         match fragments::follow(arrival) {
-            Fate::Decided(decision) => return decision,
+            Fate::Decided(decision) => return Break(decision),
             Fate::Charged { slot, overdraft } => (slot, overdraft),
         }
     } else if replies::is_reply(arrival) {
-        return Reason::Reply.into();
+        return Break(Reason::Reply.into());
     } else {
         (rules::first_match(arrival, from_row), 0)
     };
     let rule = arrival.generation.rule(slot);
-    let decision = match limits::in_use(arrival, rule) {
-        0 if rule.defended != 0 => defence::decide(arrival, slot, is_proxy, overdraft != 0),
-        in_use @ 1.. if !is_proxy => match limits::charge(arrival, rule, in_use, overdraft) {
-            Some(refusal) => return refusal,
-            None => rule.decision,
-        },
-        _ => rule.decision,
-    };
-    if rule.reads_hellos != 0 && decision == rule.decision {
-        return hello::decide(arrival, decision);
+    if !is_proxy && let Some(refusal) = limits::charge(arrival, rule, overdraft) {
+        return Break(refusal);
     }
-    decision
+    if rule.defended == 0 && (rule.reads_hellos == 0 || packet.protocol != TCP) {
+        return Break(rule.decision);
+    }
+    Continue(Referral { slot, is_proxy, is_follower: overdraft != 0 })
 }

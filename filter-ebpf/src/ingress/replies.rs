@@ -23,7 +23,12 @@ pub fn is_reply(arrival: &Arrival) -> bool {
     }
     let now = flow_time(arrival.now_ns);
     let Some(port) = flows::port(packet.destination_port) else { return false };
-    let Some(found) = flows::opened(&packet.inbound_flow(), port, now) else {
+    let Some(found) = flows::opened(
+        port,
+        now,
+        #[inline(always)]
+        || Some(arrival.packet_again()?.inbound_flow()),
+    ) else {
         return false;
     };
     // A UDP stream may need no word from this side for as long as it runs.

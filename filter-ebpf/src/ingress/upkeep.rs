@@ -43,9 +43,9 @@ out_of_line! {
 #[inline(always)]
 fn quotes_known_flow(arrival: &Arrival) -> bool {
     quoted_flow(arrival).is_some_and(|flow| {
-        flows::port(flow.local_port)
-            .is_some_and(|port| flows::opened(&flow, port, flow_time(arrival.now_ns)).is_some())
-            || (flow.protocol == TCP && sockets::has_tcp_connection(arrival.ctx, &flow))
+        flows::port(flow.local_port).is_some_and(|port| {
+            flows::opened(port, flow_time(arrival.now_ns), || Some(flow)).is_some()
+        }) || (flow.protocol == TCP && sockets::has_tcp_connection(arrival.ctx, &flow))
     })
 }
 

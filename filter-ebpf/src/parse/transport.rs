@@ -49,9 +49,9 @@ fn tcp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
 fn udp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     let header = cursor.peek::<UdpHdr>()?;
     let stated = u32::from(u16::from_be_bytes(header.len));
-    if length.min(stated) < UdpHdr::LEN as u32
-        || (stated > length && packet.fragment == Fragment::Whole)
-    {
+    // A first fragment holds less than the datagram that it begins.
+    let needed = if packet.fragment == Fragment::Whole { stated } else { UdpHdr::LEN as u32 };
+    if stated < UdpHdr::LEN as u32 || needed > length {
         return None;
     }
     packet.source_port = u16::from_be_bytes(header.src);

@@ -12,7 +12,7 @@ use filter_common::{
     generation::{Generation, Limit},
     hello::{self, Step},
     ledger::{Line, Table, Total},
-    limit::{Charge, EPOCH_MASK, bucket_time, era, likely_debt},
+    limit::{Charge, EPOCH_MASK, bucket_time, debt, era},
     lists::Class,
     proof::source_hash,
     rank::{Rank, Recent, SHARE, TRIAL},
@@ -167,7 +167,7 @@ impl Levels<'_> {
         if total.owner != limit.salt ^ era(self.now_ns) {
             return Ok(self.plain(limit, 0));
         }
-        let admits = |full_at, charge: Charge| likely_debt(full_at, charge.now) <= charge.headroom;
+        let admits = |full_at, charge: Charge| debt(full_at, charge.now) <= charge.headroom;
         let now = u64::from(flow_time(self.now_ns));
         let recent = Recent {
             refusal: total.refusal_until > now,
@@ -185,7 +185,7 @@ impl Levels<'_> {
 
         let refuses = fails_trial || !admits(total.bucket, charge.leaving(reserve));
         let reason = if rank.is_unvouched() { Reason::Challenged } else { reason(limit) };
-        let level = self.plain(limit, likely_debt(total.bucket, charge.now));
+        let level = self.plain(limit, debt(total.bucket, charge.now));
         Ok(Level { refuses_as: refuses.then_some(reason), ..level })
     }
 
@@ -201,7 +201,7 @@ impl Levels<'_> {
         let way = set.into_iter().find(|way| bucket::is_key(way.key, key));
         let way = way.unwrap_or(bucket::Way { key: 1, ..Zeroable::zeroed() });
         let is_own = (way.key ^ way.full_at) & EPOCH_MASK == 0;
-        let owed = if is_own { likely_debt(way.full_at, bucket_time(self.now_ns)) } else { 0 };
+        let owed = if is_own { debt(way.full_at, bucket_time(self.now_ns)) } else { 0 };
         (owed, way.key & REFUSED != 0)
     }
 

@@ -7,7 +7,7 @@ use aya::maps::{ArrayOfMaps, MapData};
 use filter_common::{
     BPF_F_INNER_MAP,
     generation::{BudgetState, Generation},
-    lists::{Cell, Link, PAGE_CELLS, Page},
+    lists::{Cell, NEAR_CELLS},
 };
 
 use super::{
@@ -18,7 +18,7 @@ use crate::{
     lists::Listed,
     policy::{Budgets, Policy},
     range::AddressRange,
-    tables::{self, Ground, Place, Timed},
+    tables::{self, Cells, Ground, Timed},
 };
 
 /// Room for changes in place: 512 KB, or a quarter of the lists if that is more.
@@ -42,7 +42,7 @@ impl<T: AsRef<[Listed]>> EntrySource for T {
 /// The generation in force.
 pub(super) struct Published {
     pub generation: MapData,
-    cells: MapData,
+    far_cells: MapData,
     cells_used: usize,
     pub ground: Ground,
     budgets: Budgets,
@@ -60,9 +60,9 @@ impl Filter {
         }
 
         // Each of these writes returns only once no packet can be using what it replaced.
-        self.set_inner("CELLS", slot, &built.cells)?;
+        self.set_inner("CELLS", slot, &built.far_cells)?;
         self.set_inner("GENERATION", 0, &built.generation)?;
-        let cells = MapData::from_fd(built.cells.fd().as_fd().try_clone_to_owned()?)?;
+        let cells = MapData::from_fd(built.far_cells.fd().as_fd().try_clone_to_owned()?)?;
         let previous = self.published.replace(built);
         // A debt run up under one budget means nothing under another.
         if previous.is_none_or(|previous| previous.budgets != policy.budgets) {
@@ -103,10 +103,12 @@ impl Filter {
         tables::compile_names(tables, policy, &mut used);
 
         let spare = LEAST_SPARE_CELLS.max(used.len() / 4);
-        let cells =
-            create_array::<Page>((used.len() + spare).div_ceil(PAGE_CELLS), BPF_F_INNER_MAP)?;
-        as_cells(&mut Mapped::new(&cells)?)[..used.len()].copy_from_slice(&used);
-        Ok(Published { generation, cells, cells_used: used.len(), ground, budgets: policy.budgets })
+        let far_length = (used.len() + spare).saturating_sub(NEAR_CELLS).max(1);
+        let far_cells = create_array::<Cell>(far_length, BPF_F_INNER_MAP)?;
+        let far = &mut Mapped::new(&far_cells)?;
+        Cells::new(&mut tables.near_cells, far, 0).append(&used);
+        let (cells_used, budgets) = (used.len(), policy.budgets);
+        Ok(Published { generation, far_cells, cells_used, ground, budgets })
     }
 
     /// Returns false if a change does not fit.
@@ -118,26 +120,19 @@ impl Filter {
         let timed = self.timed(entries)?;
         let Some(live) = &mut self.published else { return Ok(false) };
         let generation = &mut Mapped::<Generation>::new(&live.generation)?[0];
-        let mut cells = Mapped::<Page>::new(&live.cells)?;
+        let far = &mut Mapped::new(&live.far_cells)?;
+        let mut cells = Cells::new(&mut generation.near_cells, far, live.cells_used);
 
         for &range in changed {
-            let (used, spare) = as_cells(&mut cells).split_at_mut(live.cells_used);
-            let patch = tables::patch_lists(generation, used, &live.ground, range, &timed)?;
-            let Some(patch) = patch.filter(|patch| patch.cells.len() <= spare.len()) else {
+            let directory = &mut generation.lists[range.family() as usize];
+            let patch = tables::patch_lists(directory, &cells, &live.ground, range, &timed)?;
+            let Some(patch) = patch.filter(|patch| patch.cells.len() <= cells.spare()) else {
                 return Ok(false);
             };
-            spare[..patch.cells.len()].copy_from_slice(&patch.cells);
+            cells.append(&patch.cells);
             live.cells_used += patch.cells.len();
             for (place, link) in patch.switches {
-                let place = match place {
-                    Place::Index { slot } => {
-                        &mut generation.lists[range.family() as usize].index[slot]
-                    }
-                    Place::Child { cell, child } => {
-                        &mut bytemuck::cast_slice_mut::<_, Link>(&mut used[cell])[child]
-                    }
-                };
-                memory::switch(place, link);
+                memory::switch(place.link(directory, &mut cells), link);
             }
         }
         Ok(true)
@@ -160,8 +155,4 @@ impl Filter {
             .set(slot, inner, 0)
             .context("the kernel refused the new tables")
     }
-}
-
-fn as_cells(pages: &mut Mapped<Page>) -> &mut [Cell] {
-    bytemuck::cast_slice_mut(pages)
 }

@@ -40,10 +40,12 @@ fn push<T: PartialEq>(steps: &mut Steps<T>, at: u128, value: T) {
 
 /// The same as [`spans`], for those in a window and cut to it.
 pub fn spans_within<T: Copy>(steps: &[(u128, T)], window: Span) -> impl Iterator<Item = (Span, T)> {
-    let cut = move |(span, value): (Span, T)| {
-        (Span { first: span.first.max(window.first), ..span }, value)
-    };
-    spans(within(steps, window), window.last).map(cut)
+    spans(within(steps, window), window.last).map(move |(span, value)| (cut(span, window), value))
+}
+
+/// The part of a span that lies in a window. The two must overlap.
+pub fn cut(span: Span, window: Span) -> Span {
+    Span { first: span.first.max(window.first), last: span.last.min(window.last) }
 }
 
 /// Lays `entries` over adjoining spans. Where entries overlap, the latest expiry counts.

@@ -71,11 +71,12 @@ pub fn fill(
                 reasons.push(reason);
             }
             for reason in reasons {
-                generation.rules[usize::from(slot)].outcomes[reason as usize] = outcome(
+                let own = outcome(
                     Owner::Hostname(&rule.name, &section.label),
                     own.enforces != 0,
                     reason,
                 )?;
+                generation.set_outcome(slot, reason, own);
             }
         }
     }

@@ -1,11 +1,13 @@
 //! Compiles a policy and list entries to the tables that the kernel program reads.
 
+mod cells;
 mod defences;
 mod feeds;
 mod flatten;
 mod hostnames;
 mod limits;
 mod matcher;
+mod patch;
 mod rules;
 mod sieve;
 mod tree;
@@ -16,16 +18,18 @@ use anyhow::{Result, ensure};
 use filter_common::{
     address::Family,
     generation::Generation,
-    lists::{Cell, Class, FOREVER},
+    lists::{Cell, Class, Directory, FOREVER},
     verdict::{COUNTERS, Outcome, Reason, Verdict},
 };
 
+use self::cells::NewCells;
 pub use self::{
+    cells::Cells,
     defences::{ladder_salt, proof_masks},
     flatten::{Steps, Timed},
     hostnames::{compile_names, readers as hello_readers},
     limits::limit_for,
-    tree::{Patch, Place},
+    patch::{Patch, Place},
 };
 use crate::{
     policy::Policy,
@@ -121,7 +125,7 @@ pub fn compile_lists(
     ground: &Ground,
     mut entries: impl FnMut(AddressRange) -> Result<Vec<Timed>>,
 ) -> Result<Vec<Cell>> {
-    let mut cells = tree::NewCells::for_empty_array();
+    let mut cells = NewCells::for_empty_array();
     for family in Family::ALL {
         let entries = entries(AddressRange::all(family))?;
         let steps =
@@ -135,26 +139,23 @@ pub fn compile_lists(
 
 /// Works out how to bring one range of the lists up to date in place, and opens the sieve for it.
 /// Returns `None` if the change is too large for that, or the trees have grown too deep.
-///
-/// `cells` are those in use; the patch's own go after them.
 pub fn patch_lists(
-    generation: &mut Generation,
-    cells: &[Cell],
+    directory: &mut Directory,
+    cells: &Cells,
     ground: &Ground,
     changed: AddressRange,
     entries: impl FnOnce(AddressRange) -> Result<Vec<Timed>>,
 ) -> Result<Option<Patch>> {
-    let family = changed.family();
-    let directory = &mut generation.lists[family as usize];
-    let Some(targets) = tree::Targets::find(directory, cells, changed) else { return Ok(None) };
-    if !sieve::admit(directory, family, changed.span()) {
+    let (family, span) = (changed.family(), changed.span());
+    let mut new_cells = NewCells::after(cells);
+    let Some(targets) = patch::Targets::find(directory, cells, changed, &mut new_cells) else {
+        return Ok(None);
+    };
+    if !sieve::admit(directory, family, span) {
         return Ok(None);
     }
-    let window = targets.span();
-    let entries = entries(AddressRange::from_span(family, window))?;
-    let mut new_cells = tree::NewCells::after(cells);
     let steps =
-        flatten::overlay(ground.within(family, window), entries, |class| new_cells.class(class));
+        flatten::overlay(ground.within(family, span), entries(changed)?, |it| new_cells.class(it));
     Ok(targets.rebuild(&steps, new_cells))
 }
 

@@ -1,10 +1,9 @@
 //! Fills in what each rule and budget does.
 
 use anyhow::Result;
-use bytemuck::Zeroable;
 use filter_common::{
     defence::Scope,
-    generation::{self, Budget, FIRST_RULE, Generation, ORPHAN_RULE},
+    generation::{self, Budget, FIRST_RULE, Generation, ORPHAN_RULE, RULE_SLOTS},
     limit::Rate,
     verdict::{Decision, Outcome, Reason},
 };
@@ -31,11 +30,11 @@ pub fn fill(
 
     // Every slot can count every reason, because a fragment may follow a first fragment that the
     // previous generation decided.
-    let mut blank = generation::Rule { decision: Reason::NoRule.into(), ..Zeroable::zeroed() };
     for &reason in Reason::ALL {
-        blank.outcomes[reason as usize] = outcome(Owner::Nobody, true, reason)?;
+        let shared = outcome(Owner::Nobody, true, reason)?;
+        (0..RULE_SLOTS as u16).for_each(|slot| generation.set_outcome(slot, reason, shared));
     }
-    generation.rules.fill(blank);
+    generation.rules.iter_mut().for_each(|rule| rule.decision = Reason::NoRule.into());
 
     let orphans = &mut generation.rules[usize::from(ORPHAN_RULE)];
     orphans.decision = Decision::new(ORPHAN_RULE, Reason::OrphanFragment);
@@ -45,13 +44,13 @@ pub fn fill(
     set_limits(orphans, [budget], identity);
 
     for (rule, slot) in policy.rules.iter().zip(FIRST_RULE..) {
-        let compiled = &mut generation.rules[usize::from(slot)];
         let reasons = reasons(rule);
-        compiled.decision = Decision::new(slot, reasons[0]);
-        for reason in reasons {
-            compiled.outcomes[reason as usize] =
-                outcome(Owner::Rule(&rule.name), policy.enforces(Some(rule)), reason)?;
+        for &reason in &reasons {
+            let own = outcome(Owner::Rule(&rule.name), policy.enforces(Some(rule)), reason)?;
+            generation.set_outcome(slot, reason, own);
         }
+        let compiled = &mut generation.rules[usize::from(slot)];
+        compiled.decision = Decision::new(slot, reasons[0]);
         let Some(limiting) = rule.limiting() else { continue };
         let identity = Identity { secret, slot, name: &rule.name, prefix: limiting.source_prefix };
         compiled.source_mask = masks(identity.prefix);
@@ -65,8 +64,8 @@ pub fn fill(
 
     let slotted = policy.feeds.iter().zip(feeds::first_slot(policy)..);
     for (feed, slot) in slotted.filter(|it| it.0.action == FeedAction::Block) {
-        generation.rules[usize::from(slot)].outcomes[Reason::BlockList as usize] =
-            outcome(Owner::Feed(&feed.name), !feed.observes(), Reason::BlockList)?;
+        let own = outcome(Owner::Feed(&feed.name), !feed.observes(), Reason::BlockList)?;
+        generation.set_outcome(slot, Reason::BlockList, own);
         generation.observes_feeds |= u32::from(feed.observes());
     }
 

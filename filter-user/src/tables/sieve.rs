@@ -28,7 +28,9 @@ pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
         Family::V6 => {
             let most = (2 * ranges).max(1 << 16);
             let count = |length| {
-                listed.clone().fold(0, |sum: u64, span| sum.saturating_add(prefixes(span, length)))
+                listed
+                    .clone()
+                    .fold(0, |sum: u64, span| sum.saturating_add(prefix_count(span, length)))
             };
             let length =
                 [48, 40, 32, 28, 24, 20].into_iter().find(|&it| count(it) <= most).unwrap_or(16);
@@ -41,7 +43,7 @@ pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
 
 /// Sets the bits of a range, unless there are too many. Bits are cleared only by a rebuild.
 pub fn admit(directory: &mut Directory, family: Family, span: Span) -> bool {
-    let fits = prefixes(span, directory.sieve.prefix_mask.count_ones()) <= MAX_ADMITTED;
+    let fits = prefix_count(span, directory.sieve.prefix_mask.count_ones()) <= MAX_ADMITTED;
     if fits {
         set_bits(directory, family, span);
     }
@@ -49,7 +51,7 @@ pub fn admit(directory: &mut Directory, family: Family, span: Span) -> bool {
 }
 
 /// How many prefixes of `length` bits a span touches.
-fn prefixes(span: Span, length: u32) -> u64 {
+pub fn prefix_count(span: Span, length: u32) -> u64 {
     ((span.last >> (128 - length)) - (span.first >> (128 - length))) as u64 + 1
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use filter_common::{address::Address, lists::Link};
+use filter_common::address::Address;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -40,19 +40,20 @@ impl Lists {
     fn update(&mut self, (family, changed): (Family, Timed)) {
         let changed = AddressRange::from_span(family, changed.span);
         let entries = |range| Ok(overlapping(&self.entries, range));
-        let patch = patch_lists(&mut self.generation, &self.cells, &self.ground, changed, entries);
+        let used = self.cells.len();
+        let directory = &mut self.generation.lists[family as usize];
+        // Half are near and half are far, whatever their number.
+        let (near, far) = self.cells.split_at_mut(used / 2);
+        let patch =
+            patch_lists(directory, &Cells::new(near, far, used), &self.ground, changed, entries);
         let Some(patch) = patch.unwrap() else {
             *self = Self { rebuilds: self.rebuilds + 1, ..Self::new(self.entries.clone()) };
             return;
         };
         self.cells.extend(patch.cells);
+        let (near, far) = self.cells.split_at_mut(used / 2);
         for (place, link) in patch.switches {
-            match place {
-                Place::Index { slot } => self.generation.lists[family as usize].index[slot] = link,
-                Place::Child { cell, child } => {
-                    bytemuck::cast_slice_mut::<_, Link>(&mut self.cells[cell])[child] = link;
-                }
-            }
+            *place.link(directory, &mut Cells::new(near, far, used)) = link;
         }
     }
 
@@ -161,4 +162,26 @@ fn dense_ipv4_lists_are_searched_right_and_take_few_cells() {
         (0..20).for_each(|_| lists.add(entry(2)));
         lists.entries.iter().for_each(|&entry| lists.check_around(entry));
     }
+}
+
+/// Enough prefixes that many share a slot of the index, and one /48 that is crowded.
+#[test]
+fn scattered_ipv6_lists_are_searched_right_and_changed_in_place() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut entry = |until| {
+        let network = if random.u8(..4) == 0 { 1 } else { random.u128(..1 << 20) };
+        let first = 0x2001_0db0 << 96 | network << 80 | random.u128(..1 << 80);
+        let span = Span::prefix(first, [56, 63, 64, 65, 127, 128][random.usize(..6)]);
+        (Family::V6, Timed { list: List::Block, span, until })
+    };
+    let mut lists = Lists::new((0..3000).map(|_| entry(1)).collect());
+    assert!(lists.cells.len() < 3000, "{} cells", lists.cells.len());
+    (0..300).for_each(|until| lists.add(entry(until + 1)));
+    for index in 0..300 {
+        let removed = lists.entries.swap_remove(index * 5);
+        lists.update(removed);
+        lists.check_around(removed);
+    }
+    lists.entries.iter().for_each(|&entry| lists.check_around(entry));
+    assert_eq!(lists.rebuilds, 0);
 }

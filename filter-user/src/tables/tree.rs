@@ -1,162 +1,132 @@
-//! Builds the lists' search trees, whole or in part.
+//! Builds the lists' search trees, and reads them back.
 //!
-//! A change in place overwrites no cell. It appends a new version of a small subtree and then
-//! switches one link to it, so a packet that is halfway down sees the old tree or the new.
+//! Each slot of the index has a tree. In IPv4 it serves one /16, and in IPv6 all the prefixes that
+//! hash to the slot.
 
-use std::collections::HashMap;
+use std::array;
 
 use bytemuck::must_cast;
 use filter_common::{
     address::{Address, Family},
-    lists::{Cell, Class, Directory, INDEX_BITS, Link, MAX_DEPTH, NodeV4, NodeV6, Runs, WideRuns},
+    lists::{Cell, Directory, INDEX_BITS, Link, NodeV4, NodeV6, Prefixes, Runs, Sieve, WideRuns},
 };
 
-use super::flatten::{spans, within};
-use crate::range::{AddressRange, Span};
+use super::{
+    cells::NewCells,
+    flatten::{cut, spans},
+    sieve::prefix_count,
+};
+use crate::range::Span;
 
-/// A subtree with at most this many leaves is rebuilt whole, which keeps it balanced.
-const SMALL_SUBTREE: usize = 128;
-/// The most index slots that a change in place may touch: a /8.
-const MAX_SLOTS: usize = 256;
+/// Some addresses, and the class or the subtree that serves them.
+pub type Part = (Span, Link);
 
-/// Where a link is stored.
-#[derive(Clone, Copy, Debug)]
-pub enum Place {
-    Index {
-        slot: usize,
-    },
-    /// Both kinds of node start with their children.
-    Child {
-        cell: usize,
-        child: usize,
-    },
+/// How addresses are shared out between the slots of one family's index.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    family: Family,
+    sieve: Sieve,
+    /// The addresses of a prefix this long have the same slot.
+    length: u32,
 }
 
-/// Cells to append, and the links to switch once they are there.
-#[derive(Debug)]
-pub struct Patch {
-    pub cells: Vec<Cell>,
-    pub switches: Vec<(Place, Link)>,
-}
-
-/// Cells that will go at the end of the array.
-pub struct NewCells {
-    start: usize,
-    cells: Vec<Cell>,
-    classes: HashMap<Class, Link>,
-    /// Neighbours mostly share a class, so this saves hashing.
-    last_class: (Class, Link),
-    /// The cell that [`Runs`] are being packed into, and how many it has.
-    packing: Option<(u32, u32)>,
-}
-
-impl NewCells {
-    pub fn for_empty_array() -> Self {
-        let mut cells = Self::after(&[]);
-        // Its index is that of `Link::UNLISTED`.
-        cells.push(Cell::default());
-        cells
+impl Slots {
+    pub fn new(directory: &Directory, family: Family) -> Self {
+        let length = match family {
+            Family::V4 => INDEX_BITS,
+            Family::V6 => directory.sieve.prefix_mask.count_ones(),
+        };
+        Self { family, sieve: directory.sieve, length }
     }
 
-    pub fn after(used: &[Cell]) -> Self {
-        let last_class = (Class::default(), Link::UNLISTED);
-        Self {
-            start: used.len(),
-            cells: Vec::new(),
-            classes: HashMap::new(),
-            last_class,
-            packing: None,
-        }
+    /// How many pieces a span falls into, when it is cut between the prefixes.
+    pub fn pieces(self, span: Span) -> u64 {
+        prefix_count(span, self.length)
     }
 
-    pub fn into_vec(self) -> Vec<Cell> {
-        self.cells
+    pub fn piece(self, span: Span, nth: u64) -> Span {
+        let inside = span.first.saturating_add(u128::from(nth) << (128 - self.length));
+        cut(span, Span::prefix(inside, self.length))
     }
 
-    fn push(&mut self, cell: Cell) -> u32 {
-        self.cells.push(cell);
-        (self.start + self.cells.len() - 1) as u32
+    pub fn of(self, piece: Span) -> usize {
+        self.sieve.slot(self.family, (piece.first >> 64) as u64)
     }
 
-    pub fn class(&mut self, class: Class) -> Link {
-        if class == Class::default() {
-            return Link::UNLISTED;
+    /// All the addresses that may come to the tree of this piece.
+    pub fn bounds(self, piece: Span) -> Span {
+        match self.family {
+            Family::V4 => Span::prefix(piece.first, INDEX_BITS),
+            Family::V6 => Span::ALL,
         }
-        if class != self.last_class.0 {
-            let known = self.classes.get(&class).copied();
-            let link = known.unwrap_or_else(|| Link::to_class(self.push(class.to_cell())));
-            self.classes.insert(class, link);
-            self.last_class = (class, link);
-        }
-        self.last_class.1
-    }
-
-    fn pack(&mut self, runs: Runs) -> Link {
-        let room = self.packing.filter(|&(_, used)| used < 4);
-        let (cell, quarter) = room.unwrap_or_else(|| (self.push(Cell::default()), 0));
-        bytemuck::cast_slice_mut(&mut self.cells[cell as usize - self.start])[quarter as usize] =
-            runs;
-        self.packing = Some((cell, quarter + 1));
-        Link::to_runs(cell, quarter)
-    }
-
-    /// Builds the lowest tree that holds `steps`, with its nodes as full as they can be.
-    fn tree(&mut self, family: Family, steps: &[(u128, Link)]) -> Link {
-        let Some(height) = height(family, steps.len()).checked_sub(1) else { return steps[0].1 };
-        if let Some((class, ranges)) = as_runs(family, steps) {
-            return self.pack(Runs { class, ranges });
-        }
-        if let Some((class, ranges)) = as_runs(family, steps) {
-            return Link::to_wide_runs(self.push(must_cast(WideRuns { class, ranges })));
-        }
-        let mut part_length = fan_out(family).pow(height);
-        if family == Family::V4 && only_class(steps).is_some() {
-            // Parts of this many steps, or fewer, are one cell each.
-            const WIDEST: usize = 2 * 15;
-            part_length =
-                WIDEST * 8_usize.pow(self::height(family, steps.len().div_ceil(WIDEST)).max(1) - 1);
-        }
-        let (mut children, mut last) = ([Link::UNLISTED; 8], [u128::MAX; 8]);
-        for (i, part) in steps.chunks(part_length).enumerate() {
-            children[i] = self.tree(family, part);
-            if i > 0 {
-                last[i - 1] = part[0].0 - 1;
-            }
-        }
-        Link::to_node(self.push(match family {
-            Family::V4 => must_cast(NodeV4 { children, last: last.map(|it| (it >> 96) as u32) }),
-            Family::V6 => must_cast(NodeV6 {
-                children: std::array::from_fn(|i| children[i]),
-                last: std::array::from_fn(|i| Address::from_bits(last[i])),
-            }),
-        }))
     }
 }
 
-/// The class of all the listed steps, if they have the same.
-fn only_class(steps: &[(u128, Link)]) -> Option<Link> {
-    let mut listed = steps.iter().map(|step| step.1).filter(|&link| link != Link::UNLISTED);
-    listed.next().filter(|&class| listed.all(|link| link == class))
-}
-
-/// The steps of one index slot, or of part of it, as `N` ranges of one class if they fit that.
-fn as_runs<const N: usize>(
+/// Fills the index of a directory whose sieve is set.
+pub fn fill(
+    directory: &mut Directory,
     family: Family,
     steps: &[(u128, Link)],
-) -> Option<(Link, [[u16; 2]; N])> {
-    if family != Family::V4 || steps.len() > 2 * N + 1 {
-        return None;
+    cells: &mut NewCells,
+) {
+    let slots = Slots::new(directory, family);
+    // A piece is kept as its slot, step and number, which take a quarter of the memory.
+    let mut pieces = Vec::new();
+    for (step, (span, class)) in spans(steps, u128::MAX).enumerate() {
+        if class != Link::UNLISTED {
+            let piece = |nth| (slots.of(slots.piece(span, nth)) as u32, step as u32, nth as u32);
+            pieces.extend((0..slots.pieces(span)).map(piece));
+        }
     }
-    let class = only_class(steps)?;
-    // The first step may begin in an earlier slot.
-    let start = steps[0].0.max(slot_span(slot_of(steps[1].0)).first);
-    let low_half = |number: u128| (number.max(start) >> 96) as u16;
-    let mut ranges = [[0; 2]; N];
-    for (index, (span, _)) in spans(steps, u128::MAX).filter(|step| step.1 == class).enumerate() {
-        let places = ranges.get_mut(index..).filter(|places| !places.is_empty())?;
-        places.fill([span.first, span.last].map(low_half));
+    pieces.sort_unstable();
+
+    let part = |&(_, step, nth): &(u32, u32, u32)| {
+        let (span, class) = spans(&steps[step as usize..], u128::MAX).next()?;
+        Some((slots.piece(span, nth.into()), class))
+    };
+    for of_slot in pieces.chunk_by(|a, b| a.0 == b.0) {
+        let listed: Vec<_> = of_slot.iter().filter_map(part).collect();
+        directory.index[of_slot[0].0 as usize] =
+            build(cells, family, slots.bounds(listed[0].0), &listed);
     }
-    Some((class, ranges))
+}
+
+/// Builds a low tree for the addresses in `bounds`. `listed` is in order, and lies within them.
+pub fn build(cells: &mut NewCells, family: Family, bounds: Span, listed: &[Part]) -> Link {
+    match listed {
+        [] => return Link::UNLISTED,
+        [(span, class)] if *span == bounds => return *class,
+        _ => {}
+    }
+    if let Some(leaf) = leaf(cells, family, listed) {
+        return leaf;
+    }
+    if let Some(parts) = with_gaps(bounds, listed, fan_out(family)) {
+        return node(cells, family, &parts);
+    }
+
+    let in_a_cell = if family == Family::V4 && only_class(listed).is_some() { 15 } else { 3 };
+    let group_length = match levels(family, listed.len().div_ceil(in_a_cell)) {
+        0 => 1,
+        levels => in_a_cell * fan_out(family).pow(levels - 1),
+    };
+    let (mut parts, mut first) = (Vec::new(), bounds.first);
+    let mut groups = listed.chunks(group_length).peekable();
+    while let Some(group) = groups.next() {
+        let span = Span { first, last: groups.peek().map_or(bounds.last, |it| it[0].0.first - 1) };
+        parts.push((span, build(cells, family, span, group)));
+        first = span.last.wrapping_add(1);
+    }
+    node(cells, family, &parts)
+}
+
+/// The most nodes on any way through the tree that [`build`] makes of this many parts.
+pub fn height(family: Family, listed: usize) -> usize {
+    levels(family, listed) as usize + 2
+}
+
+fn levels(family: Family, leaves: usize) -> u32 {
+    leaves.saturating_sub(1).checked_ilog(fan_out(family)).map_or(0, |log| log + 1)
 }
 
 fn fan_out(family: Family) -> usize {
@@ -166,116 +136,117 @@ fn fan_out(family: Family) -> usize {
     }
 }
 
-fn height(family: Family, leaves: usize) -> u32 {
-    (leaves - 1).checked_ilog(fan_out(family)).map_or(0, |log| log + 1)
-}
-
-fn slot_of(address: u128) -> usize {
-    (address >> (128 - INDEX_BITS)) as usize
-}
-
-fn slot_span(slot: usize) -> Span {
-    Span::prefix((slot as u128) << (128 - INDEX_BITS), INDEX_BITS)
-}
-
-pub fn fill(
-    directory: &mut Directory,
-    family: Family,
-    steps: &[(u128, Link)],
-    cells: &mut NewCells,
-) {
-    for (slot, link) in directory.index.iter_mut().enumerate() {
-        *link = cells.tree(family, within(steps, slot_span(slot)));
+/// The listed parts and the gaps around them, if there are at most `most` in all.
+fn with_gaps(bounds: Span, listed: &[Part], most: usize) -> Option<Vec<Part>> {
+    let (mut parts, mut next) = (Vec::new(), Some(bounds.first));
+    for &(span, class) in listed.iter().take(most + 1) {
+        let gap = next.filter(|&first| first < span.first);
+        parts.extend(gap.map(|first| (Span { first, last: span.first - 1 }, Link::UNLISTED)));
+        parts.push((span, class));
+        next = span.last.checked_add(1).filter(|&first| first <= bounds.last);
     }
+    parts.extend(next.map(|first| (Span { first, last: bounds.last }, Link::UNLISTED)));
+    (parts.len() <= most).then_some(parts)
 }
 
-/// A node's children, with the part of `span` that each serves.
-fn children(family: Family, cell: Cell, span: Span) -> Vec<(Link, Span)> {
+fn node(cells: &mut NewCells, family: Family, parts: &[Part]) -> Link {
+    let child = |i: usize| parts.get(i).map_or(Link::UNLISTED, |it| it.1);
+    let last = |i: usize| parts.get(i + 1).map_or(u128::MAX, |next| next.0.first - 1);
+    Link::to_node(cells.push(match family {
+        Family::V4 => must_cast(NodeV4 {
+            children: array::from_fn(child),
+            last: array::from_fn(|i| (last(i) >> 96) as u32),
+        }),
+        Family::V6 => must_cast(NodeV6 {
+            children: array::from_fn(child),
+            last: array::from_fn(|i| Address::from_bits(last(i))),
+        }),
+    }))
+}
+
+/// A node's children, with the part of `bounds` that each serves.
+pub fn children(family: Family, node: Cell, bounds: Span) -> Vec<Part> {
     let mut ends: Vec<(Link, u128)> = match family {
         Family::V4 => {
-            let node: NodeV4 = must_cast(cell);
+            let node: NodeV4 = must_cast(node);
             let last = node.last.map(|it| Span::prefix(u128::from(it) << 96, 32).last);
             node.children.into_iter().zip(last).collect()
         }
         Family::V6 => {
-            let node: NodeV6 = must_cast(cell);
+            let node: NodeV6 = must_cast(node);
             let last = node.last.into_iter().map(Address::to_bits).chain([u128::MAX]);
             node.children.into_iter().zip(last).collect()
         }
     };
-    ends.truncate(ends.partition_point(|end| end.1 < span.last) + 1);
-    let firsts = std::iter::once(span.first).chain(ends.iter().map(|end| end.1.wrapping_add(1)));
+    ends.truncate(ends.partition_point(|end| end.1 < bounds.last) + 1);
+    let firsts = std::iter::once(bounds.first).chain(ends.iter().map(|end| end.1.wrapping_add(1)));
     ends.iter()
         .zip(firsts)
-        .map(|(&(link, last), first)| (link, Span { first, last: last.min(span.last) }))
+        .map(|(&(link, last), first)| (Span { first, last: last.min(bounds.last) }, link))
         .collect()
 }
 
-/// The subtrees that must be rebuilt for a change, in the order of their addresses.
-pub struct Targets<'a> {
-    changed: AddressRange,
-    cells: &'a [Cell],
-    found: Vec<(Place, Span, usize)>,
+fn leaf(cells: &mut NewCells, family: Family, listed: &[Part]) -> Option<Link> {
+    let nth = |i: usize| listed[i.min(listed.len() - 1)];
+    let run = |i| [nth(i).0.first, nth(i).0.last].map(|it| (it >> 96) as u16);
+    let cell = match (family, listed.len()) {
+        (Family::V4, ..=3) => {
+            return Some(
+                cells.pack(Runs { class: only_class(listed)?, ranges: array::from_fn(run) }),
+            );
+        }
+        (Family::V4, ..=15) => {
+            must_cast(WideRuns { class: only_class(listed)?, ranges: array::from_fn(run) })
+        }
+        (Family::V6, ..=3) => {
+            let [a, b, c] = array::from_fn(|i| host_bits(nth(i).0));
+            must_cast(Prefixes {
+                firsts: array::from_fn(|i| Address::from_bits(nth(i).0.first)),
+                classes: array::from_fn(|i| nth(i).1),
+                host_bits: [a?, b?, c?],
+                padding: 0,
+            })
+        }
+        _ => return None,
+    };
+    Some(Link::to_wide_leaf(cells.push(cell)))
 }
 
-impl<'a> Targets<'a> {
-    /// Returns `None` for a change too wide to make in place.
-    pub fn find(directory: &Directory, cells: &'a [Cell], changed: AddressRange) -> Option<Self> {
-        let slots = slot_of(changed.span().first)..=slot_of(changed.span().last);
-        if slots.end() - slots.start() >= MAX_SLOTS {
-            return None;
+/// What a leaf lists. `cell` is the one that it points into, and `bounds` what it serves.
+pub fn listed_in_leaf(family: Family, cell: Cell, leaf: Link, bounds: Span) -> Vec<Part> {
+    let runs = |class: Link, ranges: &[[u16; 2]]| {
+        let slot = Span::prefix(bounds.first, INDEX_BITS).first;
+        let address = |low: u16| Span::prefix(slot | u128::from(low) << 96, 32);
+        let span =
+            |&[first, last]: &[u16; 2]| Span { first: address(first).first, ..address(last) };
+        ranges.iter().map(|range| (span(range), class)).collect()
+    };
+    let mut listed: Vec<_> = match (family, leaf.quarter()) {
+        (Family::V4, Some(quarter)) => {
+            let leaf = must_cast::<_, [Runs; 4]>(cell)[quarter];
+            runs(leaf.class, &leaf.ranges)
         }
-        let mut targets = Self { changed, cells, found: Vec::new() };
-        for slot in slots {
-            targets.descend(Place::Index { slot }, directory.index[slot], slot_span(slot), 0);
+        (Family::V4, None) => {
+            let leaf: WideRuns = must_cast(cell);
+            runs(leaf.class, &leaf.ranges)
         }
-        Some(targets)
-    }
-
-    fn descend(&mut self, place: Place, link: Link, span: Span, depth: usize) {
-        if self.changed.span().covers(span)
-            || self.leaves(link, span, SMALL_SUBTREE) <= SMALL_SUBTREE
-        {
-            return self.found.push((place, span, depth));
+        (Family::V6, _) => {
+            let Prefixes { firsts, classes, host_bits, .. } = must_cast(cell);
+            let span = |i: usize| Span::prefix(firsts[i].to_bits(), 128 - u32::from(host_bits[i]));
+            (0..3).map(span).zip(classes).collect()
         }
-        let cell = link.cell() as usize;
-        for (child, (link, span)) in self.children(link, span).into_iter().enumerate() {
-            if span.overlaps(self.changed.span()) {
-                self.descend(Place::Child { cell, child }, link, span, depth + 1);
-            }
-        }
-    }
+    };
+    listed.dedup();
+    listed
+}
 
-    fn children(&self, node: Link, span: Span) -> Vec<(Link, Span)> {
-        children(self.changed.family(), self.cells[node.cell() as usize], span)
-    }
+/// The class of all the parts, if they have the same.
+fn only_class(listed: &[Part]) -> Option<Link> {
+    Some(listed.first()?.1).filter(|&class| listed.iter().all(|it| it.1 == class))
+}
 
-    /// Counts a subtree's leaves, but stops soon after `enough`.
-    fn leaves(&self, link: Link, span: Span, enough: usize) -> usize {
-        if !link.is_node() {
-            return 1;
-        }
-        self.children(link, span).into_iter().fold(0, |count, (link, span)| {
-            if count > enough { count } else { count + self.leaves(link, span, enough - count) }
-        })
-    }
-
-    /// All the addresses that the subtrees serve.
-    pub fn span(&self) -> Span {
-        self.found.iter().fold(self.changed.span(), |all, (_, span, _)| Span {
-            first: all.first.min(span.first),
-            last: all.last.max(span.last),
-        })
-    }
-
-    /// Returns `None` if a tree would become deeper than the kernel searches.
-    pub fn rebuild(self, steps: &[(u128, Link)], mut cells: NewCells) -> Option<Patch> {
-        let family = self.changed.family();
-        let rebuilt = self.found.iter().map(|&(place, span, depth)| {
-            let steps = within(steps, span);
-            let fits = depth + height(family, steps.len()) as usize <= MAX_DEPTH;
-            fits.then(|| (place, cells.tree(family, steps)))
-        });
-        Some(Patch { switches: rebuilt.collect::<Option<_>>()?, cells: cells.into_vec() })
-    }
+/// The bits that vary within a span, if it is a prefix and not everything.
+fn host_bits(span: Span) -> Option<u8> {
+    let length = (span.first ^ span.last).leading_zeros();
+    (length > 0 && Span::prefix(span.first, length) == span).then_some((128 - length) as u8)
 }

@@ -9,7 +9,7 @@ use filter_common::{
 };
 
 use super::{Arrival, Case, Pass, case::limit};
-use crate::parse::Role;
+use crate::{parse::Role, word::afresh};
 
 /// Whether a limit refused, above that limit's index.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,12 +64,4 @@ pub fn sweep(
 #[inline(always)]
 pub fn charge(arrival: &Arrival, limit: &ScopedLimit, rank: Rank) -> Charge {
     arrival.charge(&limit.limit.rate, if rank == Rank::FOLLOWER { OVERDRAFT } else { 0 })
-}
-
-/// The same value, which the compiler takes for a new one each time.
-#[inline(always)]
-pub fn afresh(mut value: u64) -> u64 {
-    // SAFETY: moving a register to itself changes nothing.
-    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nostack)) };
-    value
 }

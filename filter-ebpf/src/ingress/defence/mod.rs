@@ -29,7 +29,6 @@ use self::{
 };
 use super::{Arrival, out_of_line};
 
-/// A follower is a later fragment of an admitted datagram.
 #[inline(always)]
 pub fn decide(arrival: &Arrival, slot: u16, is_proxy: bool, is_follower: bool) -> Decision {
     let rank = match (is_proxy, is_follower) {
@@ -89,7 +88,8 @@ fn screen(arrival: &Arrival, case: Case) -> ControlFlow<Decision, Case> {
 /// Charges every bucket that the packet meets, or none.
 #[inline(always)]
 fn meet_limits(arrival: &Arrival, case: Case) -> Decision {
-    let sweep = |case: Case| {
+    let sweep = #[inline(always)]
+    |case: Case| {
         let is_proxy = case.rank() == Rank::PROXY;
         let narrow = if is_proxy { Answer::ADMITTED } else { buckets::meet(arrival, case) };
         if narrow == Answer::ADMITTED { total::meet(arrival, case) } else { narrow }

@@ -15,7 +15,11 @@ use super::{
     limits::{self, Answer},
     out_of_line,
 };
-use crate::{ledger, meter::Meter, word::Word};
+use crate::{
+    ledger,
+    meter::Meter,
+    word::{Word, afresh},
+};
 
 /// How long a refusal, and a packet from a proven source, count as recent.
 const REFUSAL_MEMORY: u32 = seconds(1);
@@ -134,7 +138,7 @@ fn admits(arrival: &Arrival, case: Case, total: &Total, charge: Charge, syns: bo
         return false;
     }
     // These are worked out again, because keeping them would take the stack past its limit.
-    let charge = Charge { cost: limits::afresh(charge.cost), ..charge };
+    let charge = Charge { cost: afresh(charge.cost), ..charge };
     if case.rank().has_share() {
         total.share().take(charge.one_part_in(SHARE));
     }

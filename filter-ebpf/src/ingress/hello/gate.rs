@@ -2,9 +2,9 @@
 
 use filter_common::{
     address::{Address, Family},
-    branchless::{at, opaque},
+    branchless::opaque,
     hello::{self, Finding, STEPS, Search, Step},
-    lists::{Cell, PAGE_CELLS, Page},
+    lists::Cell,
     verdict::Decision,
 };
 
@@ -54,10 +54,8 @@ out_of_line! {
 }
 
 #[inline(always)]
-fn cell(arrival: &Arrival, hash: u64) -> Option<&'static Cell> {
-    let index = arrival.generation.names.line(hash);
-    let pages = maps::CELLS.get(arrival.generation.cells_slot as u32)?;
-    Some(at(&pages.get::<Page>(index / PAGE_CELLS as u32)?.cells, index as usize))
+fn cell<'a>(arrival: &Arrival<'a>, hash: u64) -> Option<&'a Cell> {
+    maps::cell(arrival.generation, arrival.generation.names.line(hash))
 }
 
 out_of_line! {

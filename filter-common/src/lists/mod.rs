@@ -1,0 +1,145 @@
+//! The address lists, flattened into one search structure per family.
+//!
+//! A lookup meets three layers. The [`Sieve`] says with one bit that most addresses are on no
+//! list. The index gives a tree, which is mostly a single leaf. That leads to the [`Class`] which
+//! all the lists together give the address.
+
+mod tree;
+
+use bytemuck::{Pod, Zeroable};
+
+pub use self::tree::{Link, NodeV4, NodeV6, Prefixes, Runs, WideRuns};
+use crate::address::{Address, Family};
+
+pub const INDEX_BITS: u32 = 16;
+/// The most nodes on the way to a leaf. A fresh tree of 10 million IPv6 ranges has 13; the rest
+/// is room for changes made in place.
+pub const MAX_DEPTH: usize = 20;
+/// The logarithm of the most bits in a sieve: one for each IPv4 /24.
+pub const SIEVE_BITS: u32 = 24;
+/// The expiry of an entry that has none.
+pub const FOREVER: u64 = u64::MAX;
+
+/// A cache line that holds a node, leaves or a class.
+pub type Cell = [u64; 8];
+
+/// The first cells are part of the generation, where reaching one takes no call. They are 4 MB,
+/// which holds 100,000 addresses of either family. The rest have an array of their own.
+pub const NEAR_CELLS: usize = 1 << 16;
+
+/// Everything that the lists say of an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Class {
+    /// In nanoseconds of the kernel's clock; 0 if the address is not on the list.
+    pub allowed_until: u64,
+    pub blocked_until: u64,
+    /// The rules whose `from` holds the address, as a row of the generation.
+    pub from_row: u16,
+    /// The same for `to`.
+    pub to_row: u16,
+    /// 1 for a proxy.
+    pub is_proxy: u16,
+    /// The slots of the first feed that blocks the address, and of the first that only observes
+    /// it; 0 for none.
+    pub blocking_feed: u16,
+    pub observing_feed: u16,
+    pub padding: [u16; 3],
+}
+
+impl Class {
+    #[inline(always)]
+    pub fn in_cell(cell: &Cell) -> &Self {
+        &bytemuck::must_cast_ref::<_, ClassCell>(cell).class
+    }
+
+    pub fn to_cell(self) -> Cell {
+        bytemuck::must_cast(ClassCell { class: self, unused: [0; 4] })
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct ClassCell {
+    class: Class,
+    unused: [u64; 4],
+}
+
+/// Maps an address to a bit that is set if anything near it is listed, and to its slot of the index.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sieve {
+    /// Keeps the prefix whose addresses share a bit.
+    pub prefix_mask: u64,
+    /// 64 less the logarithm of the bits in use. Short lists use few, which stay in the cache.
+    pub shift: u64,
+}
+
+impl Sieve {
+    /// The word of the bitmap, and the bit in it, for the top half of an address.
+    #[inline(always)]
+    pub fn place(&self, family: Family, high: u64) -> (usize, u64) {
+        let bit = self.key(family, high) >> (self.shift % 64);
+        (bit as usize / 64 % SIEVE_WORDS, bit % 64)
+    }
+
+    #[inline(always)]
+    pub fn slot(&self, family: Family, high: u64) -> usize {
+        (self.key(family, high) >> (64 - INDEX_BITS)) as usize
+    }
+
+    /// A number whose top bits place the address.
+    #[inline(always)]
+    fn key(&self, family: Family, high: u64) -> u64 {
+        /// Any large odd number; this one is 2^64 divided by the golden ratio.
+        const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+        let prefix = high & self.prefix_mask;
+        match family {
+            // A bit for each prefix, which wide ranges cannot crowd.
+            Family::V4 => high,
+            // IPv6 is too sparse for that, so its prefixes are hashed.
+            Family::V6 => (prefix ^ prefix >> 32).wrapping_mul(SCATTER),
+        }
+    }
+}
+
+const SIEVE_WORDS: usize = 1 << (SIEVE_BITS - 6);
+
+/// The layers of one family that have a fixed size.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Directory {
+    pub sieve: Sieve,
+    pub index: [Link; 1 << INDEX_BITS],
+    pub bitmap: [u64; SIEVE_WORDS],
+}
+
+impl Directory {
+    /// False for nearly every address that is on no list, and never for one that is.
+    #[inline(always)]
+    pub fn may_hold(&self, family: Family, address: Address) -> bool {
+        let (word, bit) = self.sieve.place(family, address.high);
+        self.bitmap[word] >> bit & 1 != 0
+    }
+
+    /// The class of an address, or `None` if it is on no list.
+    #[inline(always)]
+    pub fn search<'a>(
+        &self,
+        family: Family,
+        address: Address,
+        cell: impl Fn(u32) -> Option<&'a Cell>,
+    ) -> Option<&'a Class> {
+        let mut link = self.index[self.sieve.slot(family, address.high)];
+        for _ in 0..MAX_DEPTH {
+            if !link.is_node() {
+                break;
+            }
+            link = tree::child(cell(link.cell())?, family, address);
+        }
+        if link.is_leaf() {
+            link = tree::class_in_leaf(cell(link.cell())?, link, family, address);
+        }
+        if link == Link::UNLISTED { None } else { cell(link.cell()).map(Class::in_cell) }
+    }
+}
