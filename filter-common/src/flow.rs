@@ -118,12 +118,17 @@ pub struct Port {
 
 pub const PORTS: usize = 1 << 16;
 
-/// The way of a set for which `age_order` is least.
+/// The way of a set for which `age_order` is least. The newcomer's `hash` settles a tie. Otherwise
+/// a flood that fills a set within a second would replace the same way again and again, and with it
+/// each real client's note as soon as it was made.
 #[inline(always)]
-pub fn oldest(age_order: impl Fn(usize) -> u64) -> usize {
-    let mut oldest = age_order(0) * WAYS as u64;
+pub fn oldest(hash: u64, age_order: impl Fn(usize) -> u64) -> usize {
+    // The lower bits pick the set.
+    let favourite = hash >> 29 & (WAYS as u64 - 1);
+    let rank = |way: usize| age_order(way) * WAYS as u64 + (way as u64 ^ favourite);
+    let mut least = rank(0);
     for way in 1..WAYS {
-        oldest = min(oldest, age_order(way) * WAYS as u64 + way as u64);
+        least = min(least, rank(way));
     }
-    oldest as usize % WAYS
+    (least ^ favourite) as usize % WAYS
 }

@@ -60,7 +60,7 @@ impl Place {
     #[inline(always)]
     fn oldest(&self) -> (&'static Word, Note) {
         let expiry = |way: usize| Note(self.ways[way].load()).expiry().into();
-        let way = &self.ways[filter_common::flow::oldest(expiry)];
+        let way = &self.ways[filter_common::flow::oldest(self.hash, expiry)];
         (way, Note(way.load()))
     }
 

@@ -56,7 +56,7 @@ impl Pending {
     /// Never takes the place of a hello that is half read, whose rest would then pass unseen.
     #[inline(always)]
     pub fn claim(self, now: u32) -> Option<Awaited> {
-        let way = oldest(|way| Note(self.ways[way].load()).expiry().into());
+        let way = oldest(self.hash, |way| Note(self.ways[way].load()).expiry().into());
         let old = Note(at(self.ways, way).load());
         if old.flag() && old.expiry() > now {
             return None;

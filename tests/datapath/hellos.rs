@@ -370,6 +370,26 @@ fn a_syn_flood_pushes_out_awaited_hellos_and_never_a_half_read_one() {
     assert_eq!(verdict(&filter, awaited, "evil.example"), "passed: hello-unfollowed of web");
 }
 
+/// The table has eight sets, so each note meets about two newcomers before its hello comes.
+#[test]
+fn a_flood_that_fills_the_table_within_a_second_leaves_most_new_connections_followed() {
+    let filter = Offline::new(&format!("tables.hellos = 64\n{}", web_rule(ONLY_GOOD)));
+    let mut sources = 100..;
+    let mut flood = |count| {
+        let mut syns = sources.by_ref().take(count).map(|n| Caller::new(address(Family::V4, n), 1));
+        assert!(syns.all(|caller| filter.passes(&caller.syn())));
+    };
+    flood(500);
+    let followed = (0..300).filter(|_| {
+        let caller = connect(&filter, Family::V4, 2);
+        flood(16);
+        verdict(&filter, caller, "evil.example") == "dropped: hostname-drop of web: *"
+    });
+    // 77% are expected, and 14% if the newest note always made room.
+    let followed = followed.count();
+    assert!(followed > 170, "{followed}");
+}
+
 #[test]
 fn observing_counts_a_refusal_once_and_changes_nothing() {
     let filter = web(&format!("mode = \"observe\"\n{ONLY_GOOD}"));

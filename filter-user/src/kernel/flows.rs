@@ -94,6 +94,6 @@ fn flow_of(&Connection { protocol, local, peer }: &Connection) -> Flow {
 
 fn write_note(set: &mut flow::Set, hash: u64, expiry: u32) {
     let known = set.iter().position(|note| note.is_for(hash));
-    let way = known.unwrap_or_else(|| flow::oldest(|way| set[way].expiry().into()));
+    let way = known.unwrap_or_else(|| flow::oldest(hash, |way| set[way].expiry().into()));
     set[way] = Note::new(hash, false, expiry);
 }

@@ -45,7 +45,7 @@ impl Place {
 
     #[inline(always)]
     fn oldest(&self) -> &'static Word {
-        &self.ways[oldest(|way| Note(self.ways[way].load()).youth(self.now_ns))]
+        &self.ways[oldest(self.hash, |way| Note(self.ways[way].load()).youth(self.now_ns))]
     }
 
     /// A note that is lost in a race costs its client one more try.
