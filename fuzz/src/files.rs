@@ -1,7 +1,5 @@
 //! The files that users supply.
 
-use std::time::Duration;
-
 use floodwall::{
     feeds::Names,
     lists::reader::{self, Select},
@@ -9,23 +7,32 @@ use floodwall::{
     replay, text,
 };
 
+use crate::values::{self, TICK};
+
 fn parse(text: String) -> Option<Policy> {
     let source = Source { name: "/policy".to_owned(), text };
-    Policy::parse(&source, Duration::from_millis(4)).ok().map(|it| it.policy)
+    Policy::parse(&source, TICK).ok().map(|it| it.policy)
 }
 
 /// What `check --print` shows is stored as the last good policy, so it must mean the same.
 pub fn policy(input: &[u8]) {
-    if let Some(policy) = parse(text::decode(input)) {
+    let text = text::decode(input);
+    text.lines().for_each(values::parse);
+    if let Some(policy) = parse(text) {
         let printed = policy.to_toml().expect("a policy can be printed");
         assert_eq!(parse(printed.clone()), Some(policy), "{printed}");
     }
 }
 
 pub fn list(input: &[u8]) {
-    let ranges = reader::read(&text::decode(input), &Select::default()).map(|it| it.ranges);
-    for range in ranges.unwrap_or_default() {
+    let text = text::decode(input);
+    let Ok(all) = reader::read(&text, &Select::default()) else { return };
+    for &range in &all.ranges {
         assert_eq!(range.to_string().parse(), Ok(range));
+    }
+    let select = Select([("a".to_owned(), vec!["b".to_owned()])].into());
+    if let Ok(selected) = reader::read(&text, &select) {
+        assert!(!selected.ranges.is_empty(), "a `select` that matches nothing must be an error");
     }
 }
 

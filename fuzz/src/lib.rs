@@ -3,3 +3,5 @@
 pub mod files;
 pub mod hello;
 pub mod packet;
+pub mod record;
+mod values;
