@@ -6,6 +6,7 @@ use std::{
     io::Read,
     marker::PhantomData,
     str::FromStr,
+    time::SystemTime,
 };
 
 use anyhow::{Result, ensure};
@@ -86,6 +87,16 @@ pub fn spelling<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
 /// "1 rule", "2 rules".
 pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// "a, b, c".
+pub fn joined(items: &[impl fmt::Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// RFC 3339, to the second.
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
 }
 
 /// A rate or a large count in at most five characters: "0.7", "42", "1.23k", "456M".

@@ -14,7 +14,7 @@ use crate::{
     policy::Policy,
     range::{AddressRange, AddressSet},
     store::{Added, NewEntries, Store},
-    text::{counted, quoted},
+    text::{counted, joined, quoted, timestamp},
 };
 
 /// The most ranges that an answer speaks of one by one.
@@ -154,9 +154,7 @@ impl Agent {
         let stored = self.stored_entries(list, range)?.into_iter().map(
             |Entry { listed, tag, comment, origin }| ShownEntry {
                 address: listed.range,
-                expires_at: listed
-                    .expires_at
-                    .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+                expires_at: listed.expires_at.map(timestamp),
                 tag: Some(tag),
                 comment,
                 origin,
@@ -254,7 +252,7 @@ fn overruled_by_policy(blocks: &[AddressRange], policy: &Policy) -> impl Iterato
 
 pub(super) fn named(ranges: &[AddressRange]) -> String {
     match ranges.len() {
-        1..=3 => ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        1..=3 => joined(ranges),
         count => counted(count, "entry", "entries"),
     }
 }

@@ -6,6 +6,7 @@ use super::Agent;
 use crate::{
     control::{ListSizes, PolicyStatus, Status},
     lists::List,
+    text::timestamp,
 };
 
 impl Agent {
@@ -30,8 +31,7 @@ impl Agent {
                 digest: active.digest.clone(),
                 mode: active.policy.mode,
                 rules: active.policy.rules.len(),
-                reverts_at: deadline
-                    .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+                reverts_at: deadline.map(timestamp),
             },
             lists: lists.ok(),
             fleet: self.fleet_figures(),

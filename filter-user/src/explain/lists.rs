@@ -12,7 +12,7 @@ use super::{Listing, Ruling, Subject};
 use crate::{
     lists::{Entry, List},
     policy::Feed,
-    text::quoted,
+    text::{quoted, timestamp},
 };
 
 #[derive(Default)]
@@ -105,10 +105,7 @@ fn of_entry(entry: &Entry) -> Listing {
         list: entry.listed.list,
         address: Some(entry.listed.range),
         origin: format!("tag {}{}", quoted(&entry.tag), sharer.unwrap_or_default()),
-        expires_at: entry
-            .listed
-            .expires_at
-            .map(|it| humantime::format_rfc3339_seconds(it).to_string()),
+        expires_at: entry.listed.expires_at.map(timestamp),
         comment: entry.comment.clone(),
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     policy::{Action, Addresses, Hostname, Limit, PortRange, Rule},
     samples::Decider,
     tables,
-    text::quoted,
+    text::{quoted, timestamp},
 };
 
 /// Whether a packet meets a rule.
@@ -102,7 +102,7 @@ impl Subject<'_> {
             (Decider::Rule(rule.name.clone()), describe(&own, rule, None, slot));
         let (mut reason, mut because) = match (ban, refusal(&own, &buckets, &name)) {
             (Some(ban), _) => {
-                let until = humantime::format_rfc3339_seconds(ban.until);
+                let until = timestamp(ban.until);
                 (
                     Reason::Banned,
                     format!(

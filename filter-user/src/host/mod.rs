@@ -28,3 +28,8 @@ pub use self::{
     routes::{DefaultRoute, Router, default_route_interfaces, default_routes},
     version::KernelVersion,
 };
+
+/// The machine's name. It is empty if it cannot be read.
+pub fn name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}

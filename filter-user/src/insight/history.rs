@@ -49,6 +49,11 @@ impl Rates {
     pub fn refused(&self) -> f64 {
         self.dropped.packets_per_second + self.would_drop.packets_per_second
     }
+
+    /// Whether most of the refused packets are only counted.
+    pub fn is_mostly_observed(&self) -> bool {
+        self.would_drop.packets_per_second > self.dropped.packets_per_second
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::{sync::mpsc, task::JoinHandle, time::sleep};
 use url::Url;
 
-use crate::{text::printable, web};
+use crate::{host, text::printable, web};
 
 const QUEUE: usize = 100;
 /// The waits double from a second, so the last try is 17 minutes after the first.
@@ -68,8 +68,7 @@ impl Webhook {
 }
 
 async fn deliver(url: &Url, alert: &Alert) -> bool {
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    let host = host.to_string_lossy();
+    let host = host::name();
     // Slack reads these three as markup, with which a name could ping a whole channel.
     let text = printable(&format!("floodwall on {host}: {}", alert.text))
         .replace('&', "&amp;")

@@ -8,7 +8,7 @@ use crate::{
     agent::{Database, guard, policies::Active},
     feeds::{self, Edition, Facts},
     policy::{Feed, FeedAction, Origin},
-    text::{counted, quoted},
+    text::{counted, joined, quoted},
 };
 
 /// What is known of the version whose addresses are in the policy's feed.
@@ -150,8 +150,6 @@ impl Active {
     }
 
     pub(super) fn notes_on(&self, feed: &Feed, held: &Held) -> Vec<String> {
-        let join =
-            |ranges: Vec<_>| ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let private = feeds::private_ranges(feed);
         let mut spared = self.policy.spared.clone();
         spared.retain(|&it| {
@@ -164,11 +162,11 @@ impl Active {
             (!private.is_empty()).then(|| {
                 format!(
                     "private addresses are left out, in {}; include-private = true blocks them",
-                    join(private)
+                    joined(&private)
                 )
             }),
             (!spared.is_empty()).then(|| {
-                format!("a gateway, resolver or SSH client is left out: {}", join(spared))
+                format!("a gateway, resolver or SSH client is left out: {}", joined(&spared))
             }),
             (skipped > 0).then(|| {
                 format!(

@@ -21,7 +21,7 @@ use crate::{
         Admission, Author, Clock, Millis,
         link::{Call, Link},
     },
-    policy,
+    host, policy,
     range::AddressRange,
     store::{Backlog, Changed, Store, View},
     text::{counted, quoted},
@@ -105,8 +105,7 @@ impl Member {
                 store.join_fleet(&settings.name)?
             }
         };
-        let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let name = name.trim().parse().or_else(|_| membership.host.as_str().parse());
+        let name = host::name().trim().parse().or_else(|_| membership.host.as_str().parse());
         let progress = Progress { connected: false, backlog: store.backlog()? };
         Ok(Self {
             link: Link::start(settings.clone())?,

@@ -52,9 +52,8 @@ impl Agent {
             Some(Turn::Started) => {
                 self.watch.alarms.at_peak = culprits(&self.rankings()?);
                 let (rates, drops) = (interval.rates(), interval.drops());
-                let is_observed =
-                    rates.would_drop.packets_per_second > rates.dropped.packets_per_second;
-                let verb = if is_observed { "observe mode would drop" } else { "dropping" };
+                let verb =
+                    if rates.is_mostly_observed() { "observe mode would drop" } else { "dropping" };
                 let causes =
                     drops.iter().take(NAMED).map(|it| cause(&it.reason, it.rule.as_deref()));
                 let text = format!(
