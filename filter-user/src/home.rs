@@ -27,11 +27,16 @@ impl Home {
         Ok(Self { run, database: data.join("floodwall.db"), bpffs, pins, chosen })
     }
 
-    /// A command line for this home, to suggest to the user.
+    /// A command for this home, quoted for a message.
     pub fn command(&self, arguments: &str) -> String {
+        format!("`{}`", self.command_line(arguments))
+    }
+
+    /// The same as it is typed.
+    pub fn command_line(&self, arguments: &str) -> String {
         match &self.chosen {
-            Some(home) => format!("`floodwall --home {} {arguments}`", home.display()),
-            None => format!("`floodwall {arguments}`"),
+            Some(home) => format!("floodwall --home {} {arguments}", home.display()),
+            None => format!("floodwall {arguments}"),
         }
     }
 }

@@ -10,13 +10,13 @@ use filter_common::{
 
 use super::{Listing, Ruling, Subject};
 use crate::{
-    lists::{Entry, List},
+    lists::{DEFAULT_TAG, Entry, List},
     policy::Feed,
     text::{quoted, timestamp},
 };
 
 #[derive(Default)]
-pub(super) struct Listed {
+pub(super) struct Findings {
     pub listings: Vec<Listing>,
     pub is_proxy: bool,
     /// Set if a list decides.
@@ -26,7 +26,7 @@ pub(super) struct Listed {
 }
 
 impl Subject<'_> {
-    pub(super) fn lists(&self, address: IpAddr) -> Result<Listed> {
+    pub(super) fn lists(&self, address: IpAddr) -> Result<Findings> {
         let (policy, class) = (self.policy, self.filter.ground_at(address)?);
         let feed_in = |slot: u16| {
             policy
@@ -49,14 +49,14 @@ impl Subject<'_> {
         let is_proxy = class.is_proxy != 0;
         let by_feed = |feed: &Feed, verdict| Ruling {
             rule: Some(format!("@{}", feed.name)),
-            undo: vec![self.command(&format!("allow add {address}"))],
+            undo: vec![self.home.command_line(&format!("allow add {address}"))],
             ..Ruling::new(
                 verdict,
                 Reason::BlockList,
                 format!("feed {} lists it", quoted(&feed.name)),
             )
         };
-        let refusal = Self::refusal(policy.enforces(None));
+        let refusal = Reason::BlockList.verdict(policy.enforces(None));
         let ruling = if listings.iter().any(|it| it.list == List::Allow) {
             Some(self.by_list(List::Allow, Verdict::Passed, address, &listings))
         } else if is_proxy {
@@ -73,25 +73,25 @@ impl Subject<'_> {
             ruling => ruling,
         };
         listings.extend(observing.map(|feed| of_feed(List::Block, feed)));
-        Ok(Listed { listings, is_proxy, ruling, observed })
+        Ok(Findings { listings, is_proxy, ruling, observed })
     }
 
     fn by_list(&self, list: List, verdict: Verdict, address: IpAddr, all: &[Listing]) -> Ruling {
         let own: Vec<_> = all.iter().filter(|it| it.list == list).collect();
         let stored: Vec<_> = self.entries.iter().filter(|it| it.listed.list == list).collect();
         let remove = |entry: &&Entry| {
-            let tag = if entry.tag == "manual" {
+            let tag = if entry.tag == DEFAULT_TAG {
                 String::new()
             } else {
                 format!(" --tag={}", shell_word(&entry.tag))
             };
             let fleet = if entry.origin.is_some() { " --fleet" } else { "" };
-            self.command(&format!("{list} remove {}{tag}{fleet}", entry.listed.range))
+            self.home.command_line(&format!("{list} remove {}{tag}{fleet}", entry.listed.range))
         };
         // No command takes an address out of the policy or a feed, but an allow beats them.
         let undo = match list {
             _ if stored.len() == own.len() => stored.iter().map(remove).collect(),
-            List::Block => vec![self.command(&format!("allow add {address}"))],
+            List::Block => vec![self.home.command_line(&format!("allow add {address}"))],
             List::Allow => Vec::new(),
         };
         let reason = if list == List::Allow { Reason::AllowList } else { Reason::BlockList };

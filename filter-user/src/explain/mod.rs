@@ -84,15 +84,6 @@ impl Subject<'_> {
         let mut readers = self.policy.rules.iter().filter_map(Rule::tls_port);
         readers.clone().find(|&port| port == HTTPS).or(readers.next()).or(Some(HTTPS))
     }
-
-    fn refusal(enforces: bool) -> Verdict {
-        if enforces { Verdict::Dropped } else { Verdict::WouldDrop }
-    }
-
-    /// A command as it is typed.
-    fn command(&self, arguments: &str) -> String {
-        self.home.command(arguments).trim_matches('`').to_owned()
-    }
 }
 
 /// The ruling of the rule that an ordinary packet meets. If the question leaves that open, it is

@@ -144,14 +144,10 @@ impl Subject<'_> {
             buckets.extend(described);
         }
 
-        let verdict = if reason.refuses() {
-            Self::refusal(self.policy.enforces(Some(rule)))
-        } else {
-            Verdict::Passed
-        };
+        let verdict = reason.verdict(self.policy.enforces(Some(rule)));
         let undo = question.address.filter(|_| reason.refuses()).map(|address| match ban {
-            Some(ban) => self.command(&format!("ban remove {}", ban.source)),
-            None => self.command(&format!("allow add {address} --for 1h")),
+            Some(ban) => self.home.command_line(&format!("ban remove {}", ban.source)),
+            None => self.home.command_line(&format!("allow add {address} --for 1h")),
         });
         let ruling = Ruling {
             rule: by.name(),

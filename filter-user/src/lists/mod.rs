@@ -17,6 +17,8 @@ use crate::range::AddressRange;
 
 /// The most entries in one import, and in the database.
 pub const MAX_ENTRIES: usize = 5_000_000;
+/// The tag of an entry that was given none.
+pub const DEFAULT_TAG: &str = "manual";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
