@@ -50,7 +50,7 @@ impl Active {
         // What is stored is what ran. A file that was only observed has not proved itself.
         let source = Source { text: policy.to_toml()?, ..source };
         Ok(Self {
-            digest: policy.digest()?,
+            digest: Policy::digest_of(&source.text),
             source,
             policy,
             held: Vec::new(),

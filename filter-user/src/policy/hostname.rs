@@ -12,6 +12,10 @@ use crate::text::quoted;
 pub struct Pattern(Box<str>);
 
 impl Pattern {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// What a name must be or end with. `None` for `*`.
     pub fn ending(&self) -> Option<&str> {
         Some(self.0.trim_start_matches('*')).filter(|it| !it.is_empty())

@@ -140,7 +140,12 @@ impl Policy {
 
     /// The same for two files that differ only in comments and layout.
     pub fn digest(&self) -> Result<String> {
-        Ok(format!("{:016x}", text::digest(&self.to_toml()?)))
+        Ok(Self::digest_of(&self.to_toml()?))
+    }
+
+    /// The digest of the policy that [`Self::to_toml`] printed as this text.
+    pub fn digest_of(toml: &str) -> String {
+        format!("{:016x}", text::digest(toml))
     }
 
     pub fn list(&self, list: List) -> &[AddressRange] {

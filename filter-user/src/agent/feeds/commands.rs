@@ -14,7 +14,6 @@ impl Agent {
     pub(in crate::agent) fn feeds(&self) -> Result<Feeds> {
         let stats = self.filter.stats(&self.active.policy)?;
         let status = |(feed, held): (&Feed, &Held)| {
-            let facts = held.facts.as_ref();
             let counted =
                 stats.feeds.iter().find(|it| it.name == feed.name).map(|it| it.tally.total);
             FeedStatus {
@@ -22,12 +21,12 @@ impl Agent {
                 action: feed.action,
                 mode: feed.mode.unwrap_or_default(),
                 origin: feed.origin.to_string(),
-                in_force: facts.is_some(),
-                entries: facts.map_or(0, |it| it.entries),
-                skipped: facts.map_or(0, |it| it.skipped),
+                in_force: held.facts.is_some(),
+                entries: held.entries(),
+                skipped: held.skipped(),
                 ipv4_addresses: feed.contents.ipv4_addresses(),
                 ipv6_addresses: feed.contents.ipv6_addresses(),
-                age_seconds: facts.map(|it| it.checked_at.elapsed().unwrap_or_default().as_secs()),
+                age_seconds: held.age_seconds(),
                 error: held.error.clone(),
                 notes: self.active.notes_on(feed, held),
                 dropped: counted.unwrap_or_default().dropped,

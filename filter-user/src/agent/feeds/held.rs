@@ -73,6 +73,19 @@ impl Held {
         Ok(changed)
     }
 
+    pub fn entries(&self) -> u32 {
+        self.facts.as_ref().map_or(0, |it| it.entries)
+    }
+
+    pub(super) fn skipped(&self) -> u32 {
+        self.facts.as_ref().map_or(0, |it| it.skipped)
+    }
+
+    /// Since the origin last had this version.
+    pub fn age_seconds(&self) -> Option<u64> {
+        self.facts.as_ref().map(|it| it.checked_at.elapsed().unwrap_or_default().as_secs())
+    }
+
     pub(super) fn trouble(&self, feed: &Feed) -> Option<String> {
         let name = quoted(&feed.name);
         match (&self.facts, &self.error) {
@@ -100,7 +113,7 @@ impl Active {
         self.with_names(current, database)
     }
 
-    pub(super) fn feeds(&self) -> impl Iterator<Item = (&Feed, &Held)> {
+    pub fn feeds(&self) -> impl Iterator<Item = (&Feed, &Held)> {
         self.policy.feeds.iter().zip(&self.held)
     }
 
@@ -141,7 +154,7 @@ impl Active {
     }
 
     pub fn feed_entries(&self) -> usize {
-        self.held.iter().flat_map(|held| &held.facts).map(|facts| facts.entries as usize).sum()
+        self.held.iter().map(|held| held.entries() as usize).sum()
     }
 
     /// What each feed lists to no effect.
@@ -157,7 +170,7 @@ impl Active {
                 && feed.contents.overlaps(it)
                 && !private.iter().any(|own| own.overlaps(it))
         });
-        let skipped = held.facts.as_ref().map_or(0, |facts| facts.skipped as usize);
+        let skipped = held.skipped() as usize;
         let notes = [
             (!private.is_empty()).then(|| {
                 format!(

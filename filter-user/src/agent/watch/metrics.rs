@@ -193,16 +193,17 @@ impl Agent {
     }
 
     fn add_feeds(&self, sheet: &Sheet) -> Result<()> {
-        let (feeds, stale) = (self.feeds()?.feeds, self.active.stale_feeds());
-        let ages = feeds.iter().filter_map(|it| Some(([&it.name], it.age_seconds? as f64)));
+        let (feeds, stale) = (|| self.active.feeds(), self.active.stale_feeds());
+        let ages =
+            feeds().filter_map(|(feed, held)| Some(([&feed.name], held.age_seconds()? as f64)));
         sheet.add(
             ("feed_age_seconds", "Since a feed's origin last had the version in force."),
             ["feed"],
             ages,
         )?;
-        let entries = feeds.iter().map(|it| ([&it.name], it.entries.into()));
+        let entries = feeds().map(|(feed, held)| ([&feed.name], held.entries().into()));
         sheet.add(("feed_entries", "The entries of a feed."), ["feed"], entries)?;
-        let stale = feeds.iter().map(|it| ([&it.name], stale.contains_key(&it.name).into()));
+        let stale = feeds().map(|(feed, _)| ([&feed.name], stale.contains_key(&feed.name).into()));
         sheet.add(
             ("feed_stale", "1 if a feed has never loaded, or has failed for two refresh periods."),
             ["feed"],

@@ -75,12 +75,16 @@ impl Agent {
         watch
             .drops
             .record(filter.time()?, filter.sampled_packets(&mut watch.packets_read)?.samples);
-        watch.names.record(filter.sampled_hellos(&mut watch.hellos_read)?);
+        self.take_hellos()
+    }
+
+    fn take_hellos(&mut self) -> Result<()> {
+        self.watch.names.record(self.filter.sampled_hellos(&mut self.watch.hellos_read)?);
         Ok(())
     }
 
     pub(super) fn stats(&mut self) -> Result<Stats> {
-        self.take_samples()?;
+        self.take_hellos()?;
         let hostnames = self.watch.names.heaviest(SHOWN);
         Ok(Stats { hostnames, ..self.filter.stats(&self.active.policy)? })
     }
