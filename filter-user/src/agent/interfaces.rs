@@ -181,6 +181,19 @@ impl Agent {
         Ok(())
     }
 
+    /// Brings the interfaces up to date, and reports those that had [lapsed](Interfaces::lapsed).
+    pub(super) fn follow_interfaces(&mut self, lapsed: &[String]) {
+        self.reconcile();
+        for interface in self.interfaces.status().into_iter().filter(|it| lapsed.contains(&it.name))
+        {
+            let now = match (interface.mode, interface.note) {
+                (None, Some(note)) => note,
+                _ => "it is back on".to_owned(),
+            };
+            self.alert_detached(&format!("{} lost the filter; {now}", interface.name));
+        }
+    }
+
     /// Attaches to what should be filtered and is not, and detaches from the rest.
     pub(super) fn reconcile(&mut self) {
         let known: Vec<_> = self.interfaces.failures().cloned().collect();

@@ -72,7 +72,7 @@ async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
     loop {
         supervisor.report(&agent);
         tokio::select! {
-            () = supervisor.due() => {}
+            () = reached(supervisor.next_deadline()) => {}
             Some(call) = server.next() => {
                 if let ControlFlow::Break(reply) = agent.answer(call) {
                     let detached = agent.detach();
@@ -82,7 +82,7 @@ async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
                 }
             }
             Some(delivery) = deliveries.recv() => agent.receive(delivery),
-            () = watcher.changed() => agent.follow_interfaces(),
+            () = watcher.changed() => agent.follow_interfaces(&agent.interfaces.lapsed()),
             Some(visit) = visits.recv() => agent.show_page(visit),
             _ = seconds.tick() => agent.each_second(),
             wake = agent.fleet.next() => agent.serve_fleet(wake),
@@ -124,8 +124,7 @@ impl Agent {
             }
             Request::Feeds => reply.send(self.feeds()),
             Request::Refresh { name, force } => {
-                let refreshed = self.refresh(name.as_deref(), force);
-                tokio::spawn(async { drop(reply.send(refreshed.await)) })
+                reply.send_later(self.refresh(name.as_deref(), force))
             }
             Request::Bans => reply.send(self.bans()),
             Request::Unban(ranges) => reply.send(self.unban(&ranges)),
@@ -149,6 +148,17 @@ impl Agent {
             Request::Detach => return ControlFlow::Break(reply),
         };
         ControlFlow::Continue(())
+    }
+
+    fn each_second(&mut self) {
+        self.follow_traffic();
+        let lapsed = self.interfaces.lapsed();
+        if !lapsed.is_empty() {
+            self.follow_interfaces(&lapsed);
+        }
+        self.alert_stale_feeds();
+        self.follow_name_files();
+        self.open_endpoint();
     }
 
     fn hang_up(&mut self, terminal_was_lost: bool) {

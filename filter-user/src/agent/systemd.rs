@@ -1,10 +1,10 @@
 //! Tells systemd when the host is protected, what the agent is doing, and that it is alive.
 
-use std::{env, future, time::Duration};
+use std::{env, time::Duration};
 
 use log::warn;
 use sd_notify::NotifyState;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::Agent;
 use crate::text::printable;
@@ -82,12 +82,9 @@ impl Supervisor {
         }
     }
 
-    /// Returns when [`Self::report`] has something to send though nothing has happened.
-    pub async fn due(&mut self) {
-        match self.dialogue.as_ref().and_then(Dialogue::next_deadline) {
-            Some(deadline) => sleep_until(deadline).await,
-            None => future::pending().await,
-        }
+    /// When [`Self::report`] has something to send though nothing has happened.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.dialogue.as_ref()?.next_deadline()
     }
 }
 

@@ -75,7 +75,7 @@ impl Agent {
         Ok(())
     }
 
-    pub(super) fn follow_feeds(&mut self) {
+    pub(in crate::agent) fn alert_stale_feeds(&mut self) {
         let stale = self.active.stale_feeds();
         let known =
             std::mem::replace(&mut self.watch.alarms.stale_feeds, stale.keys().cloned().collect());
@@ -84,20 +84,6 @@ impl Agent {
         }
         for name in known.iter().filter(|it| !stale.contains_key(*it)) {
             info!("feed {} is no longer stale", quoted(name));
-        }
-    }
-
-    /// Brings the interfaces up to date, and reports each that had lost the filter.
-    pub(in crate::agent) fn follow_interfaces(&mut self) {
-        let lapsed = self.interfaces.lapsed();
-        self.reconcile();
-        for interface in self.interfaces.status().into_iter().filter(|it| lapsed.contains(&it.name))
-        {
-            let now = match (interface.mode, interface.note) {
-                (None, Some(note)) => note,
-                _ => "it is back on".to_owned(),
-            };
-            self.alert_detached(&format!("{} lost the filter; {now}", interface.name));
         }
     }
 }

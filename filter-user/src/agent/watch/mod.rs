@@ -54,7 +54,8 @@ impl Watch {
 }
 
 impl Agent {
-    pub(super) fn each_second(&mut self) {
+    /// Call it once a second.
+    pub(super) fn follow_traffic(&mut self) {
         let followed = self.take_samples().and_then(|()| {
             let interval = self.watch.history.record(Instant::now(), self.filter.counts()?);
             self.follow_attack(&interval)
@@ -62,12 +63,6 @@ impl Agent {
         if let Err(error) = followed {
             debug!("cannot read the counters: {error:#}");
         }
-        if !self.interfaces.lapsed().is_empty() {
-            self.follow_interfaces();
-        }
-        self.follow_feeds();
-        self.follow_name_files();
-        self.open_endpoint();
     }
 
     fn take_samples(&mut self) -> Result<()> {
