@@ -10,25 +10,22 @@ use log::{info, warn};
 
 use super::{Agent, Database, policies::Active};
 use crate::{
-    feeds::{self, Names},
+    feeds::{self, Names, PolledFile},
     policy::Pattern,
     text::counted,
 };
 
 #[derive(Clone)]
 pub struct NameFile {
-    path: PathBuf,
+    file: PolledFile,
     patterns: Arc<[Pattern]>,
-    /// The file's signature when it was last read, and a second ago.
-    read: Option<String>,
-    seen: Option<String>,
     pub warning: Option<String>,
 }
 
 impl NameFile {
     /// Fails only if there is no version at all.
     fn load(path: &Path, known: Option<Arc<[Pattern]>>) -> Result<Self> {
-        let signature = feeds::signature(path);
+        let file = PolledFile::new(path, feeds::signature(path));
         let names = Names::read(path).and_then(|names| {
             // A file is empty for a moment while it is written, and all its names would be lost.
             ensure!(
@@ -45,13 +42,11 @@ impl NameFile {
             }
             (Err(error), None) => return Err(error),
         };
-        Ok(Self {
-            path: path.to_owned(),
-            patterns,
-            read: signature.clone(),
-            seen: signature,
-            warning,
-        })
+        Ok(Self { file, patterns, warning })
+    }
+
+    fn path(&self) -> &Path {
+        &self.file.path
     }
 }
 
@@ -63,7 +58,7 @@ impl Active {
         paths.sort();
         paths.dedup();
         let load = |path: &PathBuf| {
-            let held = current.iter().flat_map(|it| &it.name_files).find(|it| it.path == *path);
+            let held = current.iter().flat_map(|it| &it.name_files).find(|it| it.path() == path);
             let stored = || database.get().ok()?.names(path).ok().flatten();
             NameFile::load(path, held.map(|it| it.patterns.clone()).or_else(stored))
         };
@@ -75,7 +70,7 @@ impl Active {
     fn lend_names(&mut self) {
         for section in self.policy.hostnames_mut() {
             if let Some(file) =
-                self.name_files.iter().find(|it| section.match_file.as_ref() == Some(&it.path))
+                self.name_files.iter().find(|it| section.match_file.as_deref() == Some(it.path()))
             {
                 section.listed = file.patterns.clone();
             }
@@ -83,7 +78,7 @@ impl Active {
     }
 
     pub fn store_names(&self, database: &mut Database) -> Result<()> {
-        let files: Vec<_> = self.name_files.iter().map(|it| (&*it.path, &*it.patterns)).collect();
+        let files: Vec<_> = self.name_files.iter().map(|it| (it.path(), &*it.patterns)).collect();
         database.get_mut()?.set_names(&files)
     }
 }
@@ -92,21 +87,17 @@ impl Agent {
     /// Takes each file that has changed and then stood still since the last call.
     pub(super) fn follow_name_files(&mut self) {
         for index in 0..self.active.name_files.len() {
-            let file = &mut self.active.name_files[index];
-            let now = feeds::signature(&file.path);
-            let stood_still = std::mem::replace(&mut file.seen, now.clone()) == now;
-            if stood_still && now != file.read {
-                file.read = now;
-                if let Err(error) = self.take_names(index) {
-                    warn!("{error:#}");
-                }
+            if self.active.name_files[index].file.has_changed()
+                && let Err(error) = self.take_names(index)
+            {
+                warn!("{error:#}");
             }
         }
     }
 
     fn take_names(&mut self, index: usize) -> Result<()> {
         let file = &mut self.active.name_files[index];
-        let new = NameFile::load(&file.path, Some(file.patterns.clone()))?;
+        let new = NameFile::load(file.path(), Some(file.patterns.clone()))?;
         new.warning.iter().for_each(|warning| warn!("{warning}"));
         let old = std::mem::replace(file, new.clone());
         if old.patterns == new.patterns {
@@ -121,7 +112,7 @@ impl Agent {
         }
         info!(
             "{} is in force: {}",
-            new.path.display(),
+            new.path().display(),
             counted(new.patterns.len(), "name", "names")
         );
         // A policy on trial must not take the last good one's copies away.

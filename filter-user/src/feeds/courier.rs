@@ -9,7 +9,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Edition, Facts, Version, download::download, file::Watch, read_file};
+use super::{Edition, Facts, Version, download::download, read_file, watch::Watch};
 use crate::policy::{Feed, Origin};
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);

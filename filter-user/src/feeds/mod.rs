@@ -5,6 +5,7 @@ mod download;
 mod file;
 mod names;
 mod vet;
+mod watch;
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -15,6 +16,7 @@ pub use self::{
     file::{read_file, signature},
     names::{Names, load_names},
     vet::{private_ranges, vet},
+    watch::PolledFile,
 };
 use crate::{
     lists::{Contents, reader},
