@@ -78,10 +78,7 @@ pub fn admission(
         if own_allows(address, policy, database).iter().any(|it| it.expires_at.is_none()) {
             continue;
         }
-        let mut blocks = listings(address, policy, database);
-        blocks.retain(|entry| entry.list == List::Block);
-        let mut own_sessions = sessions.iter().filter(|session| session.peer.ip() == address);
-        if !blocks.is_empty() || own_sessions.any(|it| cut_off(it, policy, &[]).is_some()) {
+        if needs_an_allow(address, &sessions, policy, database) {
             dependent.push(lifeline);
         }
         if !policy.is_proxy(address) {
@@ -110,6 +107,18 @@ fn cut_off(session: &Connection, policy: &Policy, listings: &[Listed]) -> Option
     let rule =
         policy.rule_for(&packet).filter(|rule| rule.drops_all() && policy.enforces(Some(rule)))?;
     Some(format!("rule {}", quoted(&rule.name)))
+}
+
+/// Whether an address would be cut off if no entry allowed it.
+fn needs_an_allow(
+    address: IpAddr,
+    sessions: &[Connection],
+    policy: &Policy,
+    database: &Database,
+) -> bool {
+    let mut own_sessions = sessions.iter().filter(|session| session.peer.ip() == address);
+    is_on(List::Block, &listings(address, policy, database))
+        || own_sessions.any(|it| cut_off(it, policy, &[]).is_some())
 }
 
 /// Refuses a block that would take effect on a lifeline at any time before it expires.
@@ -158,12 +167,7 @@ pub fn check_disallow(
         if allows.is_empty() || !allows.iter().all(is_removed) || stays_allowed {
             continue;
         }
-        let mut after = listings(address, policy, database);
-        after.retain(|entry| entry.list == List::Block);
-        let mut own_sessions = sessions.iter().filter(|session| session.peer.ip() == address);
-        if is_on(List::Block, &after)
-            || own_sessions.any(|it| cut_off(it, policy, &after).is_some())
-        {
+        if needs_an_allow(address, &sessions, policy, database) {
             bail!(
                 "without its allow, {address}, {role}, would be cut off, so nothing was removed; add --force to do it anyway"
             );

@@ -58,16 +58,8 @@ impl Agent {
     }
 
     pub(super) fn remove(&mut self, request: &Removal) -> Result<Change> {
-        let &Removal { list, ref ranges, ref tag, force } = request;
-        if list == List::Allow && !force {
-            guard::check_disallow(
-                tag,
-                |range| ranges.contains(&range),
-                &[],
-                &self.active.policy,
-                &self.database,
-            )?;
-        }
+        let &Removal { list, ref ranges, ref tag, .. } = request;
+        self.guard_removal(request)?;
         let removed = self.database.get_mut()?.remove(list, ranges, tag)?;
         self.put_in_force(&removed, None)?;
 
@@ -82,6 +74,15 @@ impl Agent {
         };
         let notes = self.still_covered(list, ranges)?;
         Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
+    }
+
+    /// Refuses to remove one of the host's own allows that a lifeline needs.
+    pub(super) fn guard_removal(&self, request: &Removal) -> Result<()> {
+        if request.list != List::Allow || request.force {
+            return Ok(());
+        }
+        let goes = |range| request.ranges.contains(&range);
+        guard::check_disallow(&request.tag, goes, &[], &self.active.policy, &self.database)
     }
 
     /// Why a block may do less than expected.
@@ -222,13 +223,13 @@ impl Agent {
 pub(super) fn addition_summary(request: &Addition, changed: bool) -> String {
     let &Addition { list, ref ranges, ref tag, lifetime, replace, .. } = request;
     let verb = if list == List::Block { "blocked" } else { "allowed" };
-    match (!changed, lifetime) {
+    match (changed, lifetime) {
         _ if replace => {
             format!("the tag {} now has {} {verb}", quoted(tag.as_str()), named(ranges))
         }
-        (true, _) => format!("already {verb}: {}", named(ranges)),
-        (false, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
-        (false, None) => format!("{verb} {}", named(ranges)),
+        (false, _) => format!("already {verb}: {}", named(ranges)),
+        (true, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
+        (true, None) => format!("{verb} {}", named(ranges)),
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use tokio::time::timeout;
 
-use super::{Agent, Progress, guard};
+use super::{Agent, Progress};
 use crate::{
     agent::lists::{addition_summary, logged, named},
     bans::Ban,
@@ -84,10 +84,7 @@ impl Agent {
         let &Removal { list, ref ranges, ref tag, force } = request;
         let admission = self.admission_for(ranges)?;
         let mut notes = Vec::from_iter(check_removal(&admission, keys(list, ranges, tag), force)?);
-        if list == List::Allow && !force {
-            let goes = |range| ranges.contains(&range);
-            guard::check_disallow(tag, goes, &[], &self.active.policy, &self.database)?;
-        }
+        self.guard_removal(request)?;
         let shared = self.edit(keys(list, ranges, tag).map(|key| (key, Edit::Remove)))?;
         let own = self.database.get_mut()?.remove(list, ranges, tag)?;
         self.put_in_force(&own, None)?;
