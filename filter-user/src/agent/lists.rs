@@ -196,8 +196,7 @@ impl Agent {
     /// A note for each block that the allow list beats.
     fn overruled_by_allows(&self, blocks: &[AddressRange]) -> Result<Vec<String>> {
         let mut allows = self.active.policy.allow.clone();
-        let everything = Family::ALL.map(AddressRange::all);
-        for &range in if blocks.len() <= MAX_NAMED { blocks } else { &everything } {
+        for &range in if blocks.len() <= MAX_NAMED { blocks } else { &AddressRange::EVERYWHERE } {
             self.database.get()?.overlapping(range, None, |it| {
                 allows.extend((it.list == List::Allow).then_some(it.range));
             })?;

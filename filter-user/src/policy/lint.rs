@@ -57,7 +57,7 @@ struct Reach<'a> {
 impl<'a> Reach<'a> {
     fn of(rule: &'a Rule) -> Self {
         let ports = |ports: &[PortRange]| or_all(ports).iter().map(|it| it.span()).collect();
-        let everyone = Family::ALL.map(AddressRange::all);
+        let everyone = AddressRange::EVERYWHERE;
         let at_least = |it: &Addresses| {
             AddressSet::new(if it.is_empty() { &everyone[..] } else { &it.ranges })
         };

@@ -94,7 +94,7 @@ impl Store {
             match (added, ranges.len() > BATCH) {
                 (0, _) => {}
                 (_, false) => changed.extend(&ranges),
-                (_, true) => changed = Family::ALL.map(AddressRange::all).into(),
+                (_, true) => changed = AddressRange::EVERYWHERE.into(),
             }
             // Counting takes a scan, which would make a single addition slow.
             if ranges.len() < 1000 {

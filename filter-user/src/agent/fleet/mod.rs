@@ -7,7 +7,6 @@ mod status;
 use std::{future, net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result};
-use filter_common::address::Family;
 use log::{info, warn};
 use tokio::{
     sync::watch,
@@ -160,7 +159,6 @@ impl Agent {
     }
 
     fn try_to_follow_fleet(&mut self, notes: &mut Vec<String>) -> Result<()> {
-        let everywhere = Family::ALL.map(AddressRange::all);
         let current = self.fleet.member.take();
         let Some(settings) = self.active.policy.fleet.clone() else {
             if let Ok(store) = self.database.get_mut()
@@ -169,7 +167,7 @@ impl Agent {
                 notes.push(
                     "the policy has no [fleet], so the fleet's entries no longer apply".to_owned(),
                 );
-                self.put_in_force(&everywhere, None)?;
+                self.put_in_force(&AddressRange::EVERYWHERE, None)?;
             }
             return Ok(());
         };
@@ -181,7 +179,7 @@ impl Agent {
             self.fleet.member = Some(Box::new(member));
             if is_new {
                 // The entries of the fleet before are gone.
-                self.put_in_force(&everywhere, None)?;
+                self.put_in_force(&AddressRange::EVERYWHERE, None)?;
             }
         }
         self.review_fleet()

@@ -1,7 +1,6 @@
 //! The entries that the fleet's records come to on this host.
 
 use anyhow::{Context, Result};
-use filter_common::address::Family;
 use rusqlite::{Connection, Row, Transaction};
 
 use super::{DAMAGED, Store, deciding, keys, position, record};
@@ -35,7 +34,7 @@ pub struct Changed {
 impl Changed {
     /// Nothing changed outside these.
     pub fn ranges(self) -> Vec<AddressRange> {
-        if self.is_everywhere { Family::ALL.map(AddressRange::all).into() } else { self.ranges }
+        if self.is_everywhere { AddressRange::EVERYWHERE.into() } else { self.ranges }
     }
 }
 

@@ -1,127 +1,14 @@
-//! Ranges of addresses, as users write them.
+//! Ranges as users write them.
 
-use std::{
-    fmt,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    str::FromStr,
-};
+use std::{fmt, net::IpAddr, str::FromStr};
 
-use filter_common::address::{Address, Family};
+use filter_common::address::Family;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::{AddressRange, Span};
 use crate::text::{quoted, spelling};
 
-/// The numbers `first..=last`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Span {
-    pub first: u128,
-    pub last: u128,
-}
-
-impl Span {
-    pub const ALL: Self = Self { first: 0, last: u128::MAX };
-
-    /// Everything that shares the first `length` bits of `number`.
-    pub fn prefix(number: u128, length: u32) -> Self {
-        let mask = Address::mask(length).to_bits();
-        Self { first: number & mask, last: number | !mask }
-    }
-
-    pub fn overlaps(self, other: Self) -> bool {
-        self.first <= other.last && other.first <= self.last
-    }
-
-    pub fn covers(self, other: Self) -> bool {
-        self.first <= other.first && other.last <= self.last
-    }
-}
-
-/// The numbers in any of several spans, for quick questions about them.
-#[derive(Debug)]
-pub struct Union(Vec<Span>);
-
-impl FromIterator<Span> for Union {
-    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
-        let mut spans: Vec<_> = spans.into_iter().collect();
-        spans.sort_unstable();
-        spans.dedup_by(|next, merged| {
-            let joins = next.first <= merged.last.saturating_add(1);
-            if joins {
-                merged.last = merged.last.max(next.last);
-            }
-            joins
-        });
-        Self(spans)
-    }
-}
-
-impl Union {
-    pub fn of_family<'a>(
-        ranges: impl IntoIterator<Item = &'a AddressRange>,
-        family: Family,
-    ) -> Self {
-        ranges.into_iter().filter(|it| it.family == family).map(|it| it.span).collect()
-    }
-
-    /// Sorted, with gaps between them.
-    pub fn spans(&self) -> &[Span] {
-        &self.0
-    }
-
-    fn first_not_before(&self, span: Span) -> Option<&Span> {
-        self.0.get(self.0.partition_point(|own| own.last < span.first))
-    }
-
-    pub fn covers(&self, span: Span) -> bool {
-        self.first_not_before(span).is_some_and(|own| own.covers(span))
-    }
-
-    pub fn overlaps(&self, span: Span) -> bool {
-        self.first_not_before(span).is_some_and(|own| own.overlaps(span))
-    }
-}
-
-/// A [`Union`] for each family.
-#[derive(Debug)]
-pub struct AddressSet([Union; 2]);
-
-impl AddressSet {
-    pub fn new<'a>(ranges: impl IntoIterator<Item = &'a AddressRange, IntoIter: Clone>) -> Self {
-        let ranges = ranges.into_iter();
-        Self(Family::ALL.map(|family| Union::of_family(ranges.clone(), family)))
-    }
-
-    pub fn family(&self, family: Family) -> &Union {
-        &self.0[family as usize]
-    }
-
-    pub fn covers(&self, range: AddressRange) -> bool {
-        self.family(range.family).covers(range.span)
-    }
-
-    pub fn overlaps(&self, range: AddressRange) -> bool {
-        self.family(range.family).overlaps(range.span)
-    }
-}
-
-/// One address, a CIDR prefix or an `a-b` range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-// Lists hold millions of these, and padding would take 15 bytes of 48.
-#[repr(Rust, packed)]
-pub struct AddressRange {
-    family: Family,
-    /// Aligned left, like [`Address`], so an IPv4 address spans 2^96 numbers.
-    span: Span,
-}
-
 impl AddressRange {
-    /// Returns `None` if the addresses are in different families or the wrong order.
-    pub fn new(first: IpAddr, last: IpAddr) -> Option<Self> {
-        let (first, last) = (Self::from(first), Self::from(last));
-        let span = Span { first: first.span.first, last: last.span.last };
-        (first.family == last.family && first <= last).then_some(Self { span, ..first })
-    }
-
     /// Reads `a.b.c.d` or `a.b.c.d/n` in one pass, as most lines of large lists are. For any other
     /// text, valid or not, it returns `None`.
     pub fn from_plain_v4(text: &str) -> Option<Self> {
@@ -140,63 +27,12 @@ impl AddressRange {
         rest.is_empty().then_some(Self { family: Family::V4, span })
     }
 
-    /// Widens `span` to whole addresses of the family.
-    pub fn from_span(family: Family, span: Span) -> Self {
-        let address = |number| Span::prefix(number, family.bits());
-        Self {
-            family,
-            span: Span { first: address(span.first).first, last: address(span.last).last },
-        }
-    }
-
-    pub fn all(family: Family) -> Self {
-        Self { family, span: Span::ALL }
-    }
-
-    pub fn family(self) -> Family {
-        self.family
-    }
-
-    pub fn span(self) -> Span {
-        self.span
-    }
-
-    pub fn first(self) -> IpAddr {
-        self.address(self.span.first)
-    }
-
-    pub fn last(self) -> IpAddr {
-        self.address(self.span.last)
-    }
-
-    pub fn overlaps(self, other: Self) -> bool {
-        self.family == other.family && self.span.overlaps(other.span)
-    }
-
-    pub fn contains(self, address: IpAddr) -> bool {
-        self.overlaps(address.into())
-    }
-
-    fn address(self, number: u128) -> IpAddr {
-        match self.family {
-            Family::V4 => Ipv4Addr::from_bits((number >> 96) as u32).into(),
-            Family::V6 => Ipv6Addr::from_bits(number).into(),
-        }
-    }
-
     /// Servers on a dual-stack socket log IPv4 clients as `::ffff:192.0.2.1`.
     fn unmapped(self) -> Self {
         match (self.first().to_canonical(), self.last().to_canonical()) {
             (first @ IpAddr::V4(_), last) => Self::new(first, last).unwrap_or(self),
             _ => self,
         }
-    }
-}
-
-impl From<IpAddr> for AddressRange {
-    fn from(address: IpAddr) -> Self {
-        let family = Family::of(address);
-        Self { family, span: Span::prefix(Address::from(address).to_bits(), family.bits()) }
     }
 }
 
@@ -322,15 +158,5 @@ mod tests {
             let error = written.parse::<AddressRange>().unwrap_err();
             assert!(error.contains(cause), "{written}: {error}");
         }
-    }
-
-    #[test]
-    fn neighbours_cover_a_range_only_without_a_gap() {
-        let set = |texts: &[&str]| {
-            AddressSet::new(&texts.iter().map(|it| it.parse().unwrap()).collect::<Vec<_>>())
-        };
-        let whole: AddressRange = "10.0.0.0/23".parse().unwrap();
-        assert!(set(&["10.0.1.0/24", "10.0.0.5", "10.0.0.0/24"]).covers(whole));
-        assert!(!set(&["10.0.0.0/24", "10.0.1.1-10.0.2.0", "::/0"]).covers(whole));
     }
 }
