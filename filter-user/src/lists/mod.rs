@@ -27,12 +27,18 @@ pub enum List {
     Block,
 }
 
-impl fmt::Display for List {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl List {
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Allow => "allow",
             Self::Block => "block",
-        })
+        }
+    }
+}
+
+impl fmt::Display for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

@@ -1,14 +1,14 @@
 //! The copy of the kernel's bans that outlives a reboot.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::collections::HashMap;
 
 use anyhow::{Result, anyhow};
 use rusqlite::Row;
 
-use super::{Store, entries::millis};
+use super::{
+    Store,
+    columns::{millis, time},
+};
 use crate::bans::Ban;
 
 /// The kernel's clock moves in ticks, so the same ban reads a little differently each time.
@@ -58,7 +58,7 @@ fn ban(row: &Row) -> Result<Ban> {
     Ok(Ban {
         rule: row.get(0)?,
         source: row.get_ref(1)?.as_str()?.parse().map_err(|_| anyhow!(super::DAMAGED))?,
-        until: UNIX_EPOCH + Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()),
+        until: time(row.get(2)?),
         offences: row.get(3)?,
         syns_only: row.get(4)?,
     })

@@ -1,13 +1,13 @@
 //! The last good copy of each feed, for a host that starts while its origin cannot be reached.
 
-use std::{
-    sync::Arc,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Store, entries::millis};
+use super::{
+    Store,
+    columns::{millis, time},
+};
 use crate::{
     feeds::{Edition, Facts, Version},
     lists::Contents,
@@ -25,8 +25,7 @@ impl Store {
             let facts = Facts {
                 entries: row.get(0)?,
                 skipped: row.get(1)?,
-                checked_at: UNIX_EPOCH
-                    + Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()),
+                checked_at: time(row.get(2)?),
                 version: Version { tag: row.get(3)?, last_modified: row.get(4)? },
             };
             let contents =

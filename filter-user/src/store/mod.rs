@@ -5,9 +5,11 @@
 //! with them.
 
 mod bans;
+mod columns;
 mod entries;
 mod feeds;
 mod fleet;
+mod lookup;
 mod names;
 mod policies;
 
@@ -131,19 +133,23 @@ mod tests {
     use super::*;
     use crate::{lists::List, range::AddressRange};
 
-    #[test]
-    fn a_database_of_the_first_version_opens_whole() {
+    /// It was left with one block by a floodwall that had this many migrations.
+    fn upgraded_from(version: usize) -> (tempfile::TempDir, Store) {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("db");
         let old = Connection::open(&path).unwrap();
         old.execute_batch(&format!(
-            "{}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1;
+            "{}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version};
              INSERT INTO entries VALUES (4, 0, x'c0000201', x'c0000201', 'block', 't', 'c', NULL, 0, NULL)",
-            MIGRATIONS[0]
+            MIGRATIONS[..version].concat()
         ))
         .unwrap();
+        (dir, Store::open(&path).unwrap())
+    }
 
-        let store = Store::open(&path).unwrap();
+    #[test]
+    fn a_database_of_the_first_version_opens_whole() {
+        let (_dir, store) = upgraded_from(1);
         let entries = store.entries(List::Block, AddressRange::all(Family::V4)).unwrap();
         assert_eq!(
             entries.iter().map(|it| it.listed.range.to_string()).collect::<Vec<_>>(),
@@ -154,17 +160,7 @@ mod tests {
 
     #[test]
     fn a_database_from_before_fleets_keeps_its_entries_as_its_own() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("db");
-        let old = Connection::open(&path).unwrap();
-        old.execute_batch(&format!(
-            "{}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 3;
-             INSERT INTO entries VALUES (4, 0, x'c0000201', x'c0000201', 'block', 't', 'c', NULL, 0, NULL)",
-            MIGRATIONS[..3].concat()
-        ))
-        .unwrap();
-
-        let mut store = Store::open(&path).unwrap();
+        let (_dir, mut store) = upgraded_from(3);
         assert!(store.membership().unwrap().is_none());
         let host = store.join_fleet("edge").unwrap().host;
         assert_eq!(store.join_fleet("other").unwrap().host, host);

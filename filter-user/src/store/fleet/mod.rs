@@ -16,10 +16,7 @@ pub use self::{
     outbox::{Backlog, Edited},
     shared::{Changed, Objection, View},
 };
-use super::{
-    DAMAGED, Store,
-    entries::{name, width},
-};
+use super::{DAMAGED, Store, columns::width};
 use crate::{
     fleet::{Clock, EntryKey, Millis, Position, Record},
     lists::Label,
@@ -119,7 +116,7 @@ fn entry(key: &EntryKey) -> Vec<u8> {
         &[family as u8, width(key.range) as u8],
         &span.first.to_be_bytes()[..length],
         &span.last.to_be_bytes()[..length],
-        name(key.list).as_bytes(),
+        key.list.name().as_bytes(),
         key.tag.as_str().as_bytes(),
     ]
     .concat()

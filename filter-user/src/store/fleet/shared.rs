@@ -6,9 +6,12 @@ use rusqlite::{Connection, Row, Transaction};
 use super::{DAMAGED, Store, deciding, keys, position, record};
 use crate::{
     fleet::{Admission, EntryKey, Millis, Record},
-    lists::{Comment, Entry, List},
+    lists::{Comment, List},
     range::AddressRange,
-    store::entries::{self, LISTED_COLUMNS, Table, listed, name, scan},
+    store::{
+        columns::{self, LISTED_COLUMNS, listed},
+        lookup::{Table, scan},
+    },
 };
 
 const IS_ENTRY: &str =
@@ -48,18 +51,13 @@ pub struct Objection {
 }
 
 impl Store {
-    /// The fleet's entries in force on one list that overlap a range, in no particular order.
-    pub fn shared_entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
-        self.entries_in(Table::Shared, list, range)
-    }
-
     /// The ranges of a tag's shared entries, refused ones included.
     pub fn shared_under(&self, list: List, tag: &str) -> Result<Vec<AddressRange>> {
         let query =
             format!("SELECT {LISTED_COLUMNS} FROM shared_entries WHERE list = ? AND tag = ?");
         self.read(|db| {
             db.prepare(&query)?
-                .query_and_then((name(list), tag), |row| Ok(listed(row)?.range))?
+                .query_and_then((list.name(), tag), |row| Ok(listed(row)?.range))?
                 .collect()
         })
     }
@@ -145,8 +143,8 @@ pub fn place(
     view: &View,
     changed: &mut Changed,
 ) -> Result<()> {
-    let (family, width, first, last) = entries::key(key.range);
-    let (list, tag) = (name(key.list), key.tag.as_str());
+    let (family, width, first, last) = columns::key(key.range);
+    let (list, tag) = (key.list.name(), key.tag.as_str());
     let rows = if let Some(record) = record.filter(|it| it.is_live(view.now)) {
         let comment = record.comment.as_ref().map(Comment::as_str);
         let expires_at = record.expires_at.map(|end| (end - view.skew).max(0));
@@ -173,8 +171,8 @@ pub fn place(
 /// Returns whether an entry stays in force although the fleet no longer has it.
 fn keep_if_needed(db: &Transaction, key: &EntryKey, view: &View) -> Result<bool> {
     let Some(reason) = view.admission.keeps(key) else { return Ok(false) };
-    let (family, width, first, last) = entries::key(key.range);
-    let (list, tag, now) = (name(key.list), key.tag.as_str(), view.now - view.skew);
+    let (family, width, first, last) = columns::key(key.range);
+    let (list, tag, now) = (key.list.name(), key.tag.as_str(), view.now - view.skew);
     let mut update = db.prepare_cached(&format!(
         "UPDATE shared_entries SET objection = ?7
          WHERE {IS_ENTRY} AND in_force AND (expires_at IS NULL OR expires_at > ?8)"

@@ -15,7 +15,7 @@ use crate::{
     lists::List,
     policy::PrefixLengths,
     range::AddressRange,
-    store::entries::millis,
+    store::columns::millis,
 };
 
 const HOSTS: usize = 3;
