@@ -28,6 +28,13 @@ const VERSION: u32 = 1;
 /// Room for the longest comment, tag and host name with every character escaped.
 const MAX_RECORD_BYTES: usize = 8192;
 
+/// JSON with the format's version in it.
+fn encode(body: &impl serde::Serialize) -> anyhow::Result<Vec<u8>> {
+    let mut value = serde_json::to_value(body)?;
+    value["version"] = VERSION.into();
+    Ok(serde_json::to_vec(&value)?)
+}
+
 /// Reads JSON that anyone with the fleet's credentials may have written.
 fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     #[derive(serde::Deserialize)]

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use self::status::{Rates, Skipped};
+use self::status::{Meter, Skipped};
 use super::{Agent, guard};
 use crate::{
     fleet::{
@@ -54,7 +54,7 @@ struct Member {
     /// Why the bucket refuses its writes.
     refusal: Option<String>,
     skipped: Skipped,
-    rates: Rates,
+    meter: Meter,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -119,7 +119,7 @@ impl Member {
             lost: None,
             refusal: None,
             skipped: Skipped::default(),
-            rates: Rates::default(),
+            meter: Meter::default(),
             settings,
         })
     }

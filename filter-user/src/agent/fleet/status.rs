@@ -53,9 +53,9 @@ impl std::fmt::Display for Skipped {
 
 /// The counters at the last report.
 #[derive(Default)]
-pub struct Rates(Option<(Instant, Verdicts)>);
+pub struct Meter(Option<(Instant, Verdicts)>);
 
-impl Rates {
+impl Meter {
     /// The packets passed and dropped in a second, since the last call.
     fn advance(&mut self, now: Verdicts) -> [u64; 2] {
         let Some((then, before)) = self.0.replace((Instant::now(), now)) else { return [0; 2] };
@@ -147,7 +147,7 @@ impl Agent {
     pub(super) fn report(&mut self) -> Result<Report> {
         let member = self.fleet.member()?;
         let [passed_per_second, dropped_per_second] =
-            member.rates.advance(self.filter.stats(&self.active.policy)?.all.total);
+            member.meter.advance(self.filter.stats(&self.active.policy)?.all.total);
         let FleetFigures { unshared_changes, skipped_records, .. } = member.figures();
         Ok(Report {
             id: member.author.id.clone(),

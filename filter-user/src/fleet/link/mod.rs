@@ -125,6 +125,15 @@ impl Agent {
         let _ = self.calls.send(call).await;
     }
 
+    /// Tells of a refusal, or that the last one is over. Returns whether there is one.
+    async fn tell_refusal(&self, refusal: Option<String>, was_refused: bool) -> bool {
+        let is_refused = refusal.is_some();
+        if is_refused || was_refused {
+            self.tell(Call::Refused(refusal)).await;
+        }
+        is_refused
+    }
+
     async fn ask<T>(&self, call: impl FnOnce(Answer<T>) -> Call) -> Result<T> {
         let (answer, answered) = oneshot::channel();
         self.tell(call(answer)).await;

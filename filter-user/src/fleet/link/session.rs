@@ -4,7 +4,6 @@ use std::{cell::Cell, collections::HashMap, convert::Infallible, time::Duration}
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
-use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::{
     sync::{SetOnce, mpsc},
@@ -18,7 +17,7 @@ use super::{
     reader::{Delivery, Reader},
 };
 use crate::{
-    fleet::{Cursor, Millis, Record, Report, ReportedHost, Stored, VERSION, decode, uptime},
+    fleet::{Cursor, Millis, Record, Report, ReportedHost, Stored, decode, encode, uptime},
     policy::Fleet,
 };
 
@@ -68,13 +67,6 @@ pub async fn run(
         Some(why) = endings.recv() => Err(anyhow!(why)),
         ended = work => ended,
     }
-}
-
-/// JSON with the format's version in it.
-pub fn encode(body: &impl Serialize) -> Result<Vec<u8>> {
-    let mut value = serde_json::to_value(body)?;
-    value["version"] = VERSION.into();
-    Ok(serde_json::to_vec(&value)?)
 }
 
 impl Session<'_> {
@@ -147,9 +139,7 @@ impl Session<'_> {
             let call = |answer| Call::Send { taken: std::mem::take(&mut taken), answer };
             let changes = self.agent.ask(call).await?;
             let refusal = failure.take().transpose()?;
-            if std::mem::replace(&mut was_refused, refusal.is_some()) || was_refused {
-                self.agent.tell(Call::Refused(refusal)).await;
-            }
+            was_refused = self.agent.tell_refusal(refusal, was_refused).await;
             if was_refused {
                 sleep(BEAT).await;
             } else if changes.is_empty() {

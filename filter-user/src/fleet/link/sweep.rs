@@ -12,9 +12,9 @@ use tokio::time::sleep;
 
 use super::{
     Call, Sweep,
-    session::{BEAT, Session, encode},
+    session::{BEAT, Session},
 };
-use crate::fleet::{Millis, decode};
+use crate::fleet::{Millis, decode, encode};
 
 const LEASE_KEY: &str = "sweeper";
 const LEASE_LIFETIME: Millis = 15_000;
@@ -56,9 +56,7 @@ impl Session<'_> {
             if refusal.is_none() {
                 deleted = due;
             }
-            if std::mem::replace(&mut was_refused, refusal.is_some()) || was_refused {
-                self.agent.tell(Call::Refused(refusal)).await;
-            }
+            was_refused = self.agent.tell_refusal(refusal, was_refused).await;
         }
     }
 

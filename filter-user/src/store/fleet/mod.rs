@@ -134,18 +134,20 @@ fn find(db: &Connection, query: &str, entry: &[u8]) -> Result<Option<(Record, i6
     found.map(|(record, number)| Ok((record?, number))).transpose()
 }
 
+/// The bucket's winner, and its sequence.
 fn held(db: &Connection, entry: &[u8]) -> Result<Option<(Record, i64)>> {
     find(db, "SELECT record, sequence FROM fleet_records WHERE entry = ?", entry)
 }
 
-fn unread(db: &Connection, entry: &[u8]) -> Result<Option<(Record, i64)>> {
+/// This host's change that has not been read back yet, and its id.
+fn queued(db: &Connection, entry: &[u8]) -> Result<Option<(Record, i64)>> {
     find(db, "SELECT record, id FROM fleet_outbox WHERE entry = ?", entry)
 }
 
 /// The record that decides an entry on this host: its own, if that will win in the bucket.
 fn deciding(db: &Connection, key: &EntryKey, now: Millis) -> Result<Option<Record>> {
     let entry = entry(key);
-    Ok(match (unread(db, &entry)?, held(db, &entry)?) {
+    Ok(match (queued(db, &entry)?, held(db, &entry)?) {
         (Some((own, id)), Some((held, _))) => {
             // A stamp that is still a guess will be raised above the other.
             let mut query =

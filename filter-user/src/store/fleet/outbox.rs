@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rusqlite::{OptionalExtension, Row, Transaction};
 
-use super::{Changed, Store, View, deciding, entry, held, keys, position, record, shared, unread};
+use super::{Changed, Store, View, deciding, entry, held, keys, position, queued, record, shared};
 use crate::fleet::{Author, Edit, EntryKey, MAX_RECORDS, Millis, Record};
 
 /// The most changes that are in flight at once.
@@ -113,7 +113,7 @@ fn queue(db: &Transaction, key: &EntryKey, new: &mut Record, view: &View) -> Res
         floor_of.query_row([&entry], |row| row.get::<_, Option<Millis>>(0)).optional()?;
     let above = |found: Option<(Record, i64)>| found.map_or(0, |it| it.0.stamp + 1);
     let floor = match own_floor {
-        Some(None) => above(unread(db, &entry)?),
+        Some(None) => above(queued(db, &entry)?),
         guessed => guessed.flatten().unwrap_or(0),
     };
     let floor = floor.max(above(held(db, &entry)?));

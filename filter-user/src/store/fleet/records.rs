@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rusqlite::Transaction;
 
-use super::{Changed, Store, View, entry, held, keys, outbox, position, shared, unread};
+use super::{Changed, Store, View, entry, held, keys, outbox, position, queued, shared};
 use crate::fleet::{Batch, Millis, Position, Stored, link::Sweep};
 
 /// The most records that are deleted from the bucket at once.
@@ -102,7 +102,7 @@ impl Store {
 fn merge(db: &Transaction, stored: &Stored, now: Millis) -> Result<()> {
     let Stored { record, sequence, stored_at } = stored;
     let (entry, sequence) = (entry(&record.key()), sequence.cast_signed());
-    if let Some((_, id)) = unread(db, &entry)?.filter(|(own, _)| own == record) {
+    if let Some((_, id)) = queued(db, &entry)?.filter(|(own, _)| own == record) {
         db.prepare_cached("DELETE FROM fleet_outbox WHERE id = ?")?.execute([id])?;
     }
     let loser = held(db, &entry)?.map(|(old, old_sequence)| {
