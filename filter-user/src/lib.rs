@@ -7,14 +7,16 @@
 //! - [`replay`]: runs a capture through the kernel programs, or suggests a policy from it.
 //! - [`control`]: the messages between the commands and the agent.
 //! - [`explain`]: works out the verdict that an address would get, for `why`.
-//! - [`insight`]: rates, rankings and attacks, from counters and [`samples`]. No I/O.
+//! - [`insight`]: rates, rankings and attacks, from counters and samples. No I/O.
 //! - [`offline`]: reads a policy for the commands that need no agent.
 //! - [`outlets`]: the metrics endpoint and the webhook.
-//! - [`kernel`], [`store`], [`host`]: the BPF side, SQLite, and the rest of the machine.
-//! - [`feeds`]: fetches published lists over the [`web`] or from files, and vets them.
+//! - [`kernel`], [`store`]: the BPF side, and SQLite.
+//! - [`feeds`]: fetches published lists from URLs or files, and vets them.
 //! - [`fleet`]: the changes that hosts share, and the link to NATS.
+//! - [`host`], [`home`], [`web`]: the rest of the machine, the agent's folders, and the HTTP client.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
-//! - [`policy`], [`lists`], [`bans`], [`range`], [`text`]: what users write, parsed and checked.
+//! - [`stats`], [`samples`], [`bans`]: what the kernel reports, in the policy's words.
+//! - [`policy`], [`lists`], [`range`], [`text`]: what users write, parsed and checked.
 
 pub mod agent;
 pub mod bans;
