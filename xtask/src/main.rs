@@ -9,9 +9,13 @@ mod test_vm;
 mod toolchain;
 mod vm;
 
-use std::process::ExitCode;
+use std::{
+    env,
+    os::unix::process::CommandExt,
+    process::{Command, ExitCode},
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
@@ -46,13 +50,30 @@ enum Task {
 }
 
 fn main() -> ExitCode {
-    match run(Task::parse()) {
+    match shed_package_variables().and_then(|()| run(Task::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+/// Starts this program again without the variables in which `cargo run` describes its package.
+/// ring's build script watches them, so a cargo that inherited them would rebuild ring and all
+/// above it, and the next plain cargo would do so again.
+fn shed_package_variables() -> Result<()> {
+    let mut again = Command::new(env::current_exe()?);
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            again.env_remove(name);
+        }
+    }
+    if again.get_envs().len() == 0 {
+        return Ok(());
+    }
+    Err(again.args(env::args_os().skip(1)).exec()).context("cannot start xtask again")
 }
 
 fn run(task: Task) -> Result<()> {
