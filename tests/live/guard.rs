@@ -2,27 +2,17 @@
 
 use std::{
     io::{BufRead, BufReader},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
 };
 
-use rig::{Family, Home, Network, address, eventually, rule, traffic};
-
-/// Ends a process that the test started.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
+use rig::{Daemon, Family, Home, Network, address, eventually, rule, traffic};
 
 /// Starts sshd on port 2222, and logs in from client 2.
-fn log_in(network: &Network, home: &Home) -> [Running; 2] {
+fn log_in(network: &Network, home: &Home) -> [Daemon; 2] {
     let dir = home.path().display();
     network.server.sh(&format!("mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N '' -f {dir}/key"));
     home.write("sshd_config", &format!("Port 2222\nHostKey {dir}/key\nAuthorizedKeysFile {dir}/key.pub\nStrictModes no\nPidFile none\nUsePAM yes"));
-    let server = Running(network.server.spawn(Command::new("/usr/sbin/sshd").args([
+    let server = Daemon(network.server.spawn(Command::new("/usr/sbin/sshd").args([
         "-D",
         "-f",
         &format!("{dir}/sshd_config"),
@@ -34,7 +24,7 @@ fn log_in(network: &Network, home: &Home) -> [Running; 2] {
     ssh.args(format!("{options} -i {dir}/key -b 198.18.0.2 -p 2222 root@198.18.0.1").split(' '))
         .arg("echo in; cat");
     let mut client =
-        Running(network.clients.spawn(ssh.stdin(Stdio::piped()).stdout(Stdio::piped())));
+        Daemon(network.clients.spawn(ssh.stdin(Stdio::piped()).stdout(Stdio::piped())));
     assert!(
         BufReader::new(client.0.stdout.as_mut().unwrap()).lines().any(|line| line.unwrap() == "in")
     );

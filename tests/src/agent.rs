@@ -4,7 +4,7 @@ use std::{
     env,
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Output, Stdio},
+    process::{Command, ExitStatus, Output, Stdio},
 };
 
 use nix::{
@@ -14,7 +14,7 @@ use nix::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Host, eventually};
+use crate::{Daemon, Host, eventually};
 
 /// The `floodwall` that was built with the running test or benchmark.
 pub fn binary() -> PathBuf {
@@ -144,8 +144,8 @@ impl<'a> Home<'a> {
     #[track_caller]
     pub fn start_with(&self, command: &mut Command) -> Agent {
         let log = self.path().join("log");
-        let child = self.host.spawn(command.stderr(File::create(&log).unwrap()));
-        let mut agent = Agent { child, log };
+        let process = Daemon(self.host.spawn(command.stderr(File::create(&log).unwrap())));
+        let mut agent = Agent { process, log };
         eventually("the agent answers", || {
             assert!(agent.is_running(), "the agent ended:\n{}", agent.log());
             self.try_cli("--json status").json().get("pid").is_some()
@@ -162,13 +162,13 @@ impl Drop for Home<'_> {
 
 /// A running agent. Dropping it is `kill -9`.
 pub struct Agent {
-    child: Child,
+    process: Daemon,
     log: PathBuf,
 }
 
 impl Agent {
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.process.0.id()
     }
 
     pub fn log(&self) -> String {
@@ -176,7 +176,7 @@ impl Agent {
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_none()
+        self.process.0.try_wait().unwrap().is_none()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -186,14 +186,6 @@ impl Agent {
     /// Returns how it ended, and its log.
     pub fn stop(mut self, signal: Signal) -> (ExitStatus, String) {
         self.signal(signal);
-        (self.child.wait().unwrap(), self.log())
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        (self.process.0.wait().unwrap(), self.log())
     }
 }

@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     net::IpAddr,
     path::{Path, PathBuf},
-    process::{Child, Command},
+    process::Command,
     sync::Mutex,
     time::Duration,
 };
@@ -14,7 +14,7 @@ use async_nats::{Client, ConnectOptions};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Family, Home, Host, address, eventually};
+use crate::{Daemon, Family, Home, Host, address, eventually};
 
 const CONFIGURATION: &str = include_str!("../../contrib/nats/nats-server.conf");
 const FIRST_MEMBER: u32 = 10;
@@ -31,10 +31,10 @@ pub struct Cluster {
 }
 
 pub struct Node {
+    process: Mutex<Option<Daemon>>,
     pub host: Host,
     pub address: IpAddr,
     dir: PathBuf,
-    process: Mutex<Option<Child>>,
 }
 
 impl Cluster {
@@ -172,29 +172,20 @@ impl Node {
         let log = File::options().create(true).append(true).open(self.dir.with_extension("log"));
         let mut server = Command::new("nats-server");
         server.arg("-c").arg(self.dir.with_extension("conf")).stderr(log.unwrap());
-        *self.process.lock().unwrap() = Some(self.host.spawn(&mut server));
+        *self.process.lock().unwrap() = Some(Daemon(self.host.spawn(&mut server)));
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.process.lock().unwrap().as_ref().map(Child::id)
+        self.process.lock().unwrap().as_ref().map(|it| it.0.id())
     }
 
     /// `kill -9`, if it runs.
     pub fn kill(&self) {
-        if let Some(mut process) = self.process.lock().unwrap().take() {
-            let _ = process.kill();
-            let _ = process.wait();
-        }
+        *self.process.lock().unwrap() = None;
     }
 
     pub fn lose_disk(&self) {
         self.kill();
         fs::remove_dir_all(&self.dir).unwrap();
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.kill();
     }
 }
