@@ -27,7 +27,7 @@ pub enum Unit {
 
 impl Unit {
     /// Past these, rounding in the kernel's arithmetic could reach a percent.
-    fn most_per_second(self) -> u64 {
+    pub fn most_per_second(self) -> u64 {
         match self {
             Self::Packets => 100_000_000,
             Self::Bytes => 50_000_000_000,

@@ -47,11 +47,15 @@ pub struct Source {
 }
 
 impl Source {
+    pub fn built_in() -> Self {
+        Self { name: "built-in".to_owned(), text: String::new() }
+    }
+
     /// The chosen file, else the default file if there is one, else the built-in policy.
     pub fn find(chosen: Option<&Path>) -> Result<Self> {
         let default = Path::new(DEFAULT_PATH);
         let Some(path) = chosen.or_else(|| default.exists().then_some(default)) else {
-            return Ok(Self { name: "built-in".to_owned(), text: String::new() });
+            return Ok(Self::built_in());
         };
         let name = path.display().to_string();
         let text = File::open(path)

@@ -39,7 +39,7 @@ const MAX_RULES: usize = 2000;
 const _: () = assert!(MAX_RULES + 32 <= RULE_SLOTS - FIRST_RULE as usize);
 
 pub fn parse(source: &Source, tick: Duration) -> Result<Checked> {
-    let builtin = Source { name: "built-in".to_owned(), text: BUILTIN.to_owned() };
+    let builtin = Source { text: BUILTIN.to_owned(), ..Source::built_in() };
     let builtin = Reader::new(&builtin, tick).policy(None)?;
     let mut reader = Reader::new(source, tick);
     let policy = reader.policy(Some(&builtin))?;

@@ -14,7 +14,7 @@ use filter_common::{
 use super::survey::{Class, Findings, Peak, Peaks};
 use crate::{
     kernel,
-    policy::{Limit, Policy, Protocol, Rule, Source},
+    policy::{Limit, Policy, Protocol, Rule, Source, Unit},
     replay::packets::{Summary, packets},
 };
 
@@ -30,12 +30,9 @@ const LEAST_TOTAL_CONNECTIONS: u64 = 1000;
 const LEAST_TOTAL_PACKETS: u64 = 5000;
 /// A few page loads at once.
 const LEAST_CONNECTION_BURST: u64 = 100;
-/// The most that a policy accepts.
-const MAX_RATE: u64 = 100_000_000;
 
 pub fn policy(findings: &Findings, capture: &Summary) -> Result<String> {
-    let built_in = Source { name: "built-in".to_owned(), text: String::new() };
-    let built_in = Policy::parse(&built_in, kernel::tick()?)?.policy;
+    let built_in = Policy::parse(&Source::built_in(), kernel::tick()?)?.policy;
     let hosts: Vec<_> = findings.hosts.iter().map(ToString::to_string).collect();
     let mut out = format!(
         "# Suggested by floodwall from {} in {:.1} s, for the server at {}.\n\
@@ -145,6 +142,6 @@ fn suffices(limit: Limit, peak: u64) -> bool {
 
 /// Rounds up to one leading digit.
 fn rate(needed: u64, least: u64) -> u64 {
-    let rate = needed.clamp(least, MAX_RATE);
+    let rate = needed.clamp(least, Unit::Packets.most_per_second());
     rate.next_multiple_of(10_u64.pow(rate.ilog10()))
 }
