@@ -111,33 +111,50 @@ fn window<T>(now: Duration, batch: &Batch<T>, time: impl Fn(&T) -> Duration) -> 
     (recent, now.saturating_sub(start).as_secs_f64().max(1e-3))
 }
 
+#[derive(Default)]
+struct Tally {
+    samples: u64,
+    /// Those that the samples stand for.
+    packets: u64,
+    rates: Rates,
+}
+
+impl Tally {
+    fn is_exact(&self) -> bool {
+        self.samples == self.packets
+    }
+}
+
 fn rank<K: Display + Hash + Ord>(
     seconds: f64,
     seen: impl Iterator<Item = (K, Verdict, Traffic)>,
 ) -> Vec<Heavy> {
-    // The samples, and the packets that they stand for.
-    let mut tallies = HashMap::<K, (u64, u64, Rates)>::new();
+    let mut tallies = HashMap::<K, Tally>::new();
     for (key, verdict, traffic) in seen {
-        let (samples, packets, rates) = tallies.entry(key).or_default();
-        (*samples, *packets) = (*samples + 1, *packets + traffic.packets);
-        rates.of(verdict).add(traffic, seconds);
+        let tally = tallies.entry(key).or_default();
+        tally.samples += 1;
+        tally.packets += traffic.packets;
+        tally.rates.of(verdict).add(traffic, seconds);
     }
-    let mut all: Vec<_> =
-        tallies.into_iter().filter(|(_, it)| it.0 >= LEAST_SAMPLES || it.0 == it.1).collect();
-    all.sort_unstable_by(|(a, one), (b, other)| other.1.cmp(&one.1).then(a.cmp(b)));
+    let mut all: Vec<_> = tallies
+        .into_iter()
+        .filter(|(_, it)| it.samples >= LEAST_SAMPLES || it.is_exact())
+        .collect();
+    all.sort_unstable_by(|(a, one), (b, other)| other.packets.cmp(&one.packets).then(a.cmp(b)));
 
     let mut is_kept: Vec<_> = (0..all.len()).map(|index| index < KEPT).collect();
     for part in [|it: &Rates| it.passed.packets_per_second, Rates::refused] {
-        let mut order: Vec<_> = (0..all.len()).filter(|&it| part(&all[it].1.2) > 0.0).collect();
-        order.sort_by(|&a, &b| part(&all[b].1.2).total_cmp(&part(&all[a].1.2)));
+        let rate = |index: usize| part(&all[index].1.rates);
+        let mut order: Vec<_> = (0..all.len()).filter(|&it| rate(it) > 0.0).collect();
+        order.sort_by(|&a, &b| rate(b).total_cmp(&rate(a)));
         order.iter().take(KEPT).for_each(|&index| is_kept[index] = true);
     }
-    let heavy = |(key, (samples, packets, rates)): (K, (u64, u64, Rates))| Heavy {
+    let heavy = |(key, tally): (K, Tally)| Heavy {
         name: key.to_string(),
-        packets_per_second: packets as f64 / seconds,
-        rates,
-        samples,
-        estimated: samples != packets,
+        packets_per_second: tally.packets as f64 / seconds,
+        rates: tally.rates,
+        samples: tally.samples,
+        estimated: !tally.is_exact(),
     };
     all.into_iter().zip(is_kept).filter(|it| it.1).map(|it| heavy(it.0)).collect()
 }
