@@ -26,8 +26,8 @@ pub fn policy(input: &[u8]) {
 
 pub fn list(input: &[u8]) {
     let text = text::decode(input);
-    let Ok(all) = reader::read(&text, &Select::default()) else { return };
-    for &range in &all.ranges {
+    let ranges = reader::read(&text, &Select::default()).map(|it| it.ranges);
+    for range in ranges.unwrap_or_default() {
         assert_eq!(range.to_string().parse(), Ok(range));
     }
     let select = Select([("a".to_owned(), vec!["b".to_owned()])].into());
