@@ -14,7 +14,7 @@ use crate::{
     policy::Policy,
     range::{AddressRange, AddressSet},
     store::{Added, NewEntries, Store},
-    text::{counted, quoted},
+    text::{counted, joined, quoted, timestamp},
 };
 
 /// The most ranges that an answer speaks of one by one.
@@ -58,16 +58,8 @@ impl Agent {
     }
 
     pub(super) fn remove(&mut self, request: &Removal) -> Result<Change> {
-        let &Removal { list, ref ranges, ref tag, force } = request;
-        if list == List::Allow && !force {
-            guard::check_disallow(
-                tag,
-                |range| ranges.contains(&range),
-                &[],
-                &self.active.policy,
-                &self.database,
-            )?;
-        }
+        let &Removal { list, ref ranges, ref tag, .. } = request;
+        self.guard_removal(request)?;
         let removed = self.database.get_mut()?.remove(list, ranges, tag)?;
         self.put_in_force(&removed, None)?;
 
@@ -82,6 +74,15 @@ impl Agent {
         };
         let notes = self.still_covered(list, ranges)?;
         Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
+    }
+
+    /// Refuses to remove one of the host's own allows that a lifeline needs.
+    pub(super) fn guard_removal(&self, request: &Removal) -> Result<()> {
+        if request.list != List::Allow || request.force {
+            return Ok(());
+        }
+        let goes = |range| request.ranges.contains(&range);
+        guard::check_disallow(&request.tag, goes, &[], &self.active.policy, &self.database)
     }
 
     /// Why a block may do less than expected.
@@ -154,9 +155,7 @@ impl Agent {
         let stored = self.stored_entries(list, range)?.into_iter().map(
             |Entry { listed, tag, comment, origin }| ShownEntry {
                 address: listed.range,
-                expires_at: listed
-                    .expires_at
-                    .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+                expires_at: listed.expires_at.map(timestamp),
                 tag: Some(tag),
                 comment,
                 origin,
@@ -197,8 +196,7 @@ impl Agent {
     /// A note for each block that the allow list beats.
     fn overruled_by_allows(&self, blocks: &[AddressRange]) -> Result<Vec<String>> {
         let mut allows = self.active.policy.allow.clone();
-        let everything = Family::ALL.map(AddressRange::all);
-        for &range in if blocks.len() <= MAX_NAMED { blocks } else { &everything } {
+        for &range in if blocks.len() <= MAX_NAMED { blocks } else { &AddressRange::EVERYWHERE } {
             self.database.get()?.overlapping(range, None, |it| {
                 allows.extend((it.list == List::Allow).then_some(it.range));
             })?;
@@ -224,13 +222,13 @@ impl Agent {
 pub(super) fn addition_summary(request: &Addition, changed: bool) -> String {
     let &Addition { list, ref ranges, ref tag, lifetime, replace, .. } = request;
     let verb = if list == List::Block { "blocked" } else { "allowed" };
-    match (!changed, lifetime) {
+    match (changed, lifetime) {
         _ if replace => {
             format!("the tag {} now has {} {verb}", quoted(tag.as_str()), named(ranges))
         }
-        (true, _) => format!("already {verb}: {}", named(ranges)),
-        (false, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
-        (false, None) => format!("{verb} {}", named(ranges)),
+        (false, _) => format!("already {verb}: {}", named(ranges)),
+        (true, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
+        (true, None) => format!("{verb} {}", named(ranges)),
     }
 }
 
@@ -254,7 +252,7 @@ fn overruled_by_policy(blocks: &[AddressRange], policy: &Policy) -> impl Iterato
 
 pub(super) fn named(ranges: &[AddressRange]) -> String {
     match ranges.len() {
-        1..=3 => ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        1..=3 => joined(ranges),
         count => counted(count, "entry", "entries"),
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     policy::{Action, Addresses, Hostname, Limit, PortRange, Rule},
     samples::Decider,
     tables,
-    text::quoted,
+    text::{quoted, timestamp},
 };
 
 /// Whether a packet meets a rule.
@@ -102,7 +102,7 @@ impl Subject<'_> {
             (Decider::Rule(rule.name.clone()), describe(&own, rule, None, slot));
         let (mut reason, mut because) = match (ban, refusal(&own, &buckets, &name)) {
             (Some(ban), _) => {
-                let until = humantime::format_rfc3339_seconds(ban.until);
+                let until = timestamp(ban.until);
                 (
                     Reason::Banned,
                     format!(
@@ -144,14 +144,10 @@ impl Subject<'_> {
             buckets.extend(described);
         }
 
-        let verdict = if reason.refuses() {
-            Self::refusal(self.policy.enforces(Some(rule)))
-        } else {
-            Verdict::Passed
-        };
+        let verdict = reason.verdict(self.policy.enforces(Some(rule)));
         let undo = question.address.filter(|_| reason.refuses()).map(|address| match ban {
-            Some(ban) => self.command(&format!("ban remove {}", ban.source)),
-            None => self.command(&format!("allow add {address} --for 1h")),
+            Some(ban) => self.home.command_line(&format!("ban remove {}", ban.source)),
+            None => self.home.command_line(&format!("allow add {address} --for 1h")),
         });
         let ruling = Ruling {
             rule: by.name(),

@@ -17,6 +17,8 @@ use crate::range::AddressRange;
 
 /// The most entries in one import, and in the database.
 pub const MAX_ENTRIES: usize = 5_000_000;
+/// The tag of an entry that was given none.
+pub const DEFAULT_TAG: &str = "manual";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,12 +27,18 @@ pub enum List {
     Block,
 }
 
-impl fmt::Display for List {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl List {
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Allow => "allow",
             Self::Block => "block",
-        })
+        }
+    }
+}
+
+impl fmt::Display for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

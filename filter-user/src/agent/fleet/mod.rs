@@ -7,21 +7,20 @@ mod status;
 use std::{future, net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result};
-use filter_common::address::Family;
 use log::{info, warn};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use self::status::{Rates, Skipped};
+use self::status::{Meter, Skipped};
 use super::{Agent, guard};
 use crate::{
     fleet::{
         Admission, Author, Clock, Millis,
         link::{Call, Link},
     },
-    policy,
+    host, policy,
     range::AddressRange,
     store::{Backlog, Changed, Store, View},
     text::{counted, quoted},
@@ -55,7 +54,7 @@ struct Member {
     /// Why the bucket refuses its writes.
     refusal: Option<String>,
     skipped: Skipped,
-    rates: Rates,
+    meter: Meter,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -105,8 +104,7 @@ impl Member {
                 store.join_fleet(&settings.name)?
             }
         };
-        let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let name = name.trim().parse().or_else(|_| membership.host.as_str().parse());
+        let name = host::name().trim().parse().or_else(|_| membership.host.as_str().parse());
         let progress = Progress { connected: false, backlog: store.backlog()? };
         Ok(Self {
             link: Link::start(settings.clone())?,
@@ -121,7 +119,7 @@ impl Member {
             lost: None,
             refusal: None,
             skipped: Skipped::default(),
-            rates: Rates::default(),
+            meter: Meter::default(),
             settings,
         })
     }
@@ -161,7 +159,6 @@ impl Agent {
     }
 
     fn try_to_follow_fleet(&mut self, notes: &mut Vec<String>) -> Result<()> {
-        let everywhere = Family::ALL.map(AddressRange::all);
         let current = self.fleet.member.take();
         let Some(settings) = self.active.policy.fleet.clone() else {
             if let Ok(store) = self.database.get_mut()
@@ -170,7 +167,7 @@ impl Agent {
                 notes.push(
                     "the policy has no [fleet], so the fleet's entries no longer apply".to_owned(),
                 );
-                self.put_in_force(&everywhere, None)?;
+                self.put_in_force(&AddressRange::EVERYWHERE, None)?;
             }
             return Ok(());
         };
@@ -182,7 +179,7 @@ impl Agent {
             self.fleet.member = Some(Box::new(member));
             if is_new {
                 // The entries of the fleet before are gone.
-                self.put_in_force(&everywhere, None)?;
+                self.put_in_force(&AddressRange::EVERYWHERE, None)?;
             }
         }
         self.review_fleet()

@@ -52,9 +52,8 @@ impl Agent {
             Some(Turn::Started) => {
                 self.watch.alarms.at_peak = culprits(&self.rankings()?);
                 let (rates, drops) = (interval.rates(), interval.drops());
-                let is_observed =
-                    rates.would_drop.packets_per_second > rates.dropped.packets_per_second;
-                let verb = if is_observed { "observe mode would drop" } else { "dropping" };
+                let verb =
+                    if rates.is_mostly_observed() { "observe mode would drop" } else { "dropping" };
                 let causes =
                     drops.iter().take(NAMED).map(|it| cause(&it.reason, it.rule.as_deref()));
                 let text = format!(
@@ -76,7 +75,7 @@ impl Agent {
         Ok(())
     }
 
-    pub(super) fn follow_feeds(&mut self) {
+    pub(in crate::agent) fn alert_stale_feeds(&mut self) {
         let stale = self.active.stale_feeds();
         let known =
             std::mem::replace(&mut self.watch.alarms.stale_feeds, stale.keys().cloned().collect());
@@ -85,20 +84,6 @@ impl Agent {
         }
         for name in known.iter().filter(|it| !stale.contains_key(*it)) {
             info!("feed {} is no longer stale", quoted(name));
-        }
-    }
-
-    /// Brings the interfaces up to date, and reports each that had lost the filter.
-    pub(in crate::agent) fn follow_interfaces(&mut self) {
-        let lapsed = self.interfaces.lapsed();
-        self.reconcile();
-        for interface in self.interfaces.status().into_iter().filter(|it| lapsed.contains(&it.name))
-        {
-            let now = match (interface.mode, interface.note) {
-                (None, Some(note)) => note,
-                _ => "it is back on".to_owned(),
-            };
-            self.alert_detached(&format!("{} lost the filter; {now}", interface.name));
         }
     }
 }

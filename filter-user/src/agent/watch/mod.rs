@@ -54,7 +54,8 @@ impl Watch {
 }
 
 impl Agent {
-    pub(super) fn each_second(&mut self) {
+    /// Call it once a second.
+    pub(super) fn follow_traffic(&mut self) {
         let followed = self.take_samples().and_then(|()| {
             let interval = self.watch.history.record(Instant::now(), self.filter.counts()?);
             self.follow_attack(&interval)
@@ -62,12 +63,6 @@ impl Agent {
         if let Err(error) = followed {
             debug!("cannot read the counters: {error:#}");
         }
-        if !self.interfaces.lapsed().is_empty() {
-            self.follow_interfaces();
-        }
-        self.follow_feeds();
-        self.follow_name_files();
-        self.open_endpoint();
     }
 
     fn take_samples(&mut self) -> Result<()> {
@@ -75,12 +70,16 @@ impl Agent {
         watch
             .drops
             .record(filter.time()?, filter.sampled_packets(&mut watch.packets_read)?.samples);
-        watch.names.record(filter.sampled_hellos(&mut watch.hellos_read)?);
+        self.take_hellos()
+    }
+
+    fn take_hellos(&mut self) -> Result<()> {
+        self.watch.names.record(self.filter.sampled_hellos(&mut self.watch.hellos_read)?);
         Ok(())
     }
 
     pub(super) fn stats(&mut self) -> Result<Stats> {
-        self.take_samples()?;
+        self.take_hellos()?;
         let hostnames = self.watch.names.heaviest(SHOWN);
         Ok(Stats { hostnames, ..self.filter.stats(&self.active.policy)? })
     }

@@ -16,10 +16,7 @@ pub use self::{
     outbox::{Backlog, Edited},
     shared::{Changed, Objection, View},
 };
-use super::{
-    DAMAGED, Store,
-    entries::{name, width},
-};
+use super::{DAMAGED, Store, columns::width};
 use crate::{
     fleet::{Clock, EntryKey, Millis, Position, Record},
     lists::Label,
@@ -119,7 +116,7 @@ fn entry(key: &EntryKey) -> Vec<u8> {
         &[family as u8, width(key.range) as u8],
         &span.first.to_be_bytes()[..length],
         &span.last.to_be_bytes()[..length],
-        name(key.list).as_bytes(),
+        key.list.name().as_bytes(),
         key.tag.as_str().as_bytes(),
     ]
     .concat()
@@ -137,18 +134,20 @@ fn find(db: &Connection, query: &str, entry: &[u8]) -> Result<Option<(Record, i6
     found.map(|(record, number)| Ok((record?, number))).transpose()
 }
 
+/// The bucket's winner, and its sequence.
 fn held(db: &Connection, entry: &[u8]) -> Result<Option<(Record, i64)>> {
     find(db, "SELECT record, sequence FROM fleet_records WHERE entry = ?", entry)
 }
 
-fn unread(db: &Connection, entry: &[u8]) -> Result<Option<(Record, i64)>> {
+/// This host's change that has not been read back yet, and its id.
+fn queued(db: &Connection, entry: &[u8]) -> Result<Option<(Record, i64)>> {
     find(db, "SELECT record, id FROM fleet_outbox WHERE entry = ?", entry)
 }
 
 /// The record that decides an entry on this host: its own, if that will win in the bucket.
 fn deciding(db: &Connection, key: &EntryKey, now: Millis) -> Result<Option<Record>> {
     let entry = entry(key);
-    Ok(match (unread(db, &entry)?, held(db, &entry)?) {
+    Ok(match (queued(db, &entry)?, held(db, &entry)?) {
         (Some((own, id)), Some((held, _))) => {
             // A stamp that is still a guess will be raised above the other.
             let mut query =
