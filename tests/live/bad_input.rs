@@ -98,10 +98,27 @@ fn wrong_usage_exits_with_2() {
         ("block add 192.0.2.1 --for 0s", "more than 0"),
         ("block add 192.0.2.1 --for 10M", "minutes or months"),
         ("block add", "<ADDR>"),
+        ("block add 192.0.2.1 10m", "a time goes after --for"),
+        ("block add 192.0.2.1 --ttl 10m", "`--for 10m`"),
+        ("block add [2001:db8::1]:443", "without its port: 2001:db8::1"),
+        ("block 192.0.2.1", "use `block add 192.0.2.1`"),
+        ("block remove", "<ADDR>"),
+        ("block remove --all 192.0.2.1", "cannot be used with"),
+        ("allow flush", "use `allow remove --all`"),
+        ("ban 192.0.2.1", "only rules impose bans"),
+        ("unblock 192.0.2.1", "use `block remove ADDR`"),
+        ("reload new.toml", "`run --policy FILE`"),
+        ("why 192.0.2.1 --port http", "like 443"),
+        ("why 192.0.2.1 --protocol icmp --port 1", "Usage: floodwall why"),
+        ("stop", "`detach` takes the filter off"),
         ("stauts", "status"),
     ] {
         assert_eq!(home.try_cli(arguments).says(remedy).code, Some(2), "{arguments}");
+        let ran = home.try_cli(&format!("{arguments} --json"));
+        assert!(ran.code == Some(2) && ran.json()["error"].is_string(), "{ran:#?}");
     }
+    let ran = home.output(home.command("block add").arg("a\u{202e}\rb\x1b[2J"));
+    assert!(ran.code == Some(2) && !ran.stderr.contains(['\u{202e}', '\r', '\x1b']), "{ran:#?}");
 }
 
 #[test]

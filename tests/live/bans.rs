@@ -91,6 +91,7 @@ fn a_ban_is_saved_unasked_spares_open_connections_and_can_be_lifted_for_good() {
     traffic::download(&mut open, 1_000_000).unwrap();
     assert_eq!(home.listed("ban"), ["198.18.0.2", "2001:db8:0:2::/64"]);
     home.cli("ban list").says("new connections");
+    home.cli("block remove 198.18.0.2").says("banned by rule `web`").says("ban remove 198.18.0.2");
 
     assert_eq!(home.json(&format!("ban remove {from}"))["changed"], true);
     assert_eq!(home.json(&format!("ban remove {from}"))["changed"], false);

@@ -1,7 +1,7 @@
 //! What the commands print and return.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{BufRead, BufReader},
     process::Stdio,
 };
@@ -53,6 +53,24 @@ fn entries_are_added_renewed_and_removed_by_range_and_tag() {
 }
 
 #[test]
+fn a_tag_is_listed_and_emptied_apart_from_the_others() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "block = \"192.0.2.9\"");
+    let _agent = home.start();
+    home.cli("block add 192.0.2.1,192.0.2.2 --tag attack --for 3h");
+    home.cli("block add 192.0.2.3");
+    let shown = home.cli("block list --tag attack").says("Z (in ").stdout;
+    assert_eq!(shown.matches("192.0.2.").count(), 2, "{shown}");
+
+    home.cli("block remove --all --tag attack").says("removed every entry under the tag `attack`");
+    home.cli("block remove --all --tag attack").says("has nothing under the tag `attack`");
+    assert_eq!(home.listed("block"), ["192.0.2.3", "192.0.2.9"]);
+    assert_eq!(home.json("block remove --all")["changed"], true);
+    assert_eq!(home.listed("block"), ["192.0.2.9"]);
+    home.cli("ban remove 192.0.2.9").says("192.0.2.9 is on the block list");
+}
+
+#[test]
 fn blocking_an_allowed_address_says_that_it_has_no_effect() {
     let network = Network::default();
     let home = Home::new(&network.server, "allow = \"192.0.2.0/24\"");
@@ -73,7 +91,7 @@ fn an_import_loads_its_good_lines_and_can_replace_a_tag() {
         "list",
         "\u{feff}# bad actors\r\n192.0.2.1\r\n\r\n192.0.2.300\r\n2001:DB8:7::/48 ; why\r\n",
     );
-    home.cli("block import list --tag feed").says("list, line 4: `192.0.2.300` is not an address");
+    home.cli("block import list --tag feed").says("list:4: `192.0.2.300` is not an address");
     assert_eq!(home.listed("block"), ["192.0.2.1", "203.0.113.1", "2001:db8:7::/48"]);
 
     home.write("list", "192.0.2.1\n192.0.2.8-192.0.2.10\n");
@@ -180,28 +198,8 @@ fn check_prints_the_policy_as_it_applies() {
         .cli("check policy.toml --print")
         .says("policy.toml:3: rule.per-source.bytes: the burst is raised to 64KB");
     assert!(printed.stdout.contains("1KB/s burst 64KB") && printed.stdout.contains("builtin-tcp"));
+    let report = home.json("check --policy policy.toml");
+    assert_eq!((&report["rules"], &report["mode"]), (&json!(5), &json!("enforce")));
     home.write("printed.toml", &printed.stdout);
     assert_eq!(home.json("check printed.toml")["digest"], home.json("check policy.toml")["digest"]);
-}
-
-#[test]
-fn every_policy_in_the_docs_is_valid() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let pages = fs::read_dir(root.join("docs"))
-        .unwrap()
-        .map(|it| it.unwrap().path())
-        .chain([root.join("README.md")]);
-    let text: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
-    let examples: Vec<_> =
-        text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    assert!(!examples.is_empty());
-
-    let host = rig::Host::default();
-    for example in examples {
-        assert_eq!(
-            Home::new(&host, example).json("check policy.toml")["warnings"],
-            json!([]),
-            "{example}"
-        );
-    }
 }

@@ -79,7 +79,8 @@ fn why_names_what_decides_and_its_undo_works() {
     assert_reaches(&network, client, false);
     let told =
         home.cli(&format!("why {client}")).says("dropped (block-list)").says("block 198.18.0.2/31");
-    told.says("`scanner`").says("block-list, udp/7 (1 sample)");
+    let told = told.says("`scanner`").says("block-list, udp/7 (1 sample)").stdout;
+    assert!(!told.contains("passed"), "{told}");
     undo("");
 
     // None of those questions has spent a token.

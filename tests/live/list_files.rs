@@ -58,7 +58,7 @@ fn feed_check_counts_each_address_once_with_no_agent() {
 
     let stdin = File::open(home.path().join("list")).unwrap();
     let ran = home.output(home.command("feed check - --json").stdin(stdin));
-    let checked = ran.ok().says("standard input, line 5").json();
+    let checked = ran.ok().says("standard input:5").json();
     assert_eq!((&checked["entries"], &checked["skipped"]), (&json!(4), &json!(1)));
     assert_eq!(checked["ipv4_addresses"], 1_u64 << 32);
     assert_eq!(checked["ipv6_addresses"], "340282366920938463463374607431768211456");

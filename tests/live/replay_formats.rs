@@ -140,7 +140,7 @@ fn what_cannot_be_read_is_named() {
         (vec![0x1f, 0x8b, 8, 0, 0], "zcat"),
         (b"12:00:00 IP 192.0.2.1 > 192.0.2.2".to_vec(), "neither pcap nor pcapng"),
     ] {
-        replay(&capture, &[], "").fails_with(cause).says("`capture`");
+        replay(&capture, &[], "").fails_with(cause).says("cannot replay capture:");
     }
 }
 

@@ -127,7 +127,9 @@ mod every_kernel {
             || network.server.sh("tc filter show dev eth0 egress").matches("floodwall_tx").count();
         assert!(egress() <= 2, "each agent added a filter");
 
-        home.try_cli("status").fails_with("the filter is still on");
+        for command in ["status", "block list"] {
+            home.try_cli(command).fails_with("the filter is still on");
+        }
         assert_eq!(home.json("detach")["changed"], true);
         assert_eq!((network.server.xdp_program("eth0"), egress()), (None, 0));
         assert!(!home.path().join("bpf").exists() && home.path().join("floodwall.db").exists());

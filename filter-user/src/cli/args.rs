@@ -1,14 +1,41 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::{net::IpAddr, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
+use super::usage;
 use crate::{
     lists::{Comment, Lifetime, Tag},
-    policy::InterfaceName,
+    policy::{InterfaceName, Protocol},
     range::AddressRange,
 };
+
+const OVERVIEW: &str = "\
+Under attack? As root, with no configuration:
+  floodwall run                              Start filtering, and leave it running
+  floodwall top                              See who is sending what
+  floodwall block add 203.0.113.7 --for 1h   Block a sender
+  floodwall why 203.0.113.7                  See what happens to an address, and how to undo it
+  floodwall detach                           Take the filter off
+
+`floodwall check --help` shows a policy with limits of your own.
+Exit status: 0 done, 1 failed, 2 wrong usage.";
+
+const POLICY_EXAMPLE: &str = r#"Example of a policy, for /etc/floodwall/policy.toml:
+
+  [[rule]]
+  name = "web"
+  protocol = "tcp"
+  ports = [80, 443]
+  per-source = { connections = "20/s burst 200" }
+  total = { connections = "5000/s" }
+  ban = { after = 500, within = "10s", for = ["1m", "10m", "1h"] }
+
+`floodwall reload` applies it. Every key is in /usr/share/doc/floodwall/docs/policy.md."#;
+
+const POLICY_HELP: &str =
+    "The policy [default: /etc/floodwall/policy.toml if present, else the built-in one]";
 
 /// Drops floods in the kernel, so that real users get through.
 #[derive(Debug, Parser)]
@@ -16,8 +43,7 @@ use crate::{
     name = "floodwall",
     version,
     max_term_width = 100,
-    after_help = "Under attack? `sudo floodwall run` needs no configuration.\n\
-                  Exit status: 0 done, 1 failed, 2 wrong usage."
+    after_help = OVERVIEW
 )]
 pub struct Cli {
     /// Keep the control socket, the database and the pins in this folder
@@ -39,7 +65,8 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Attach the filter, and run the agent in the foreground
-    #[command(after_help = "Ctrl-C takes off what this run first attached. After SIGTERM or a \
+    #[command(after_help = "Example: floodwall run eth0 --observe\n\n\
+                            Ctrl-C takes off what this run first attached. After SIGTERM or a \
                             crash the filter stays on. SIGHUP reloads, and SIGUSR1 detaches.")]
     Run(Run),
     /// Show what is filtered and how; fails unless the policy and lists are in force
@@ -53,36 +80,55 @@ pub enum Command {
     /// Watch the traffic: rates, reasons for drops, and the heaviest senders
     #[command(after_help = "With --json, or into a pipe, it prints one snapshot.")]
     Top,
-    /// Explain what happens to an address's packets, and how to undo it; spends no tokens
-    Why(super::why::Arguments),
+    /// Explain what happens to an address's packets, and how to undo it
+    #[command(after_help = "Example: floodwall why 203.0.113.7 --protocol tcp --port 443")]
+    Why(Why),
     /// Drop everything from some addresses
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: floodwall block add 203.0.113.0/24 --for 1h")]
     Block(ListCommand),
     /// Pass everything from some addresses, whatever the blocks and limits say
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: floodwall allow add 192.0.2.7 --comment office")]
     Allow(ListCommand),
     /// Show or lift the bans that rules have imposed
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "A rule's `ban` key imposes them, and packets that could be forged earn none. \
+                      To shut an address out yourself, use `floodwall block add`."
+    )]
     Ban(BanCommand),
-    /// Work with published lists
-    #[command(subcommand)]
+    /// Show, fetch or check published lists
+    #[command(
+        subcommand,
+        after_help = "A feed is a section of the policy:\n\n  [[feed]]\n  name = \"drop\"\n  \
+                      action = \"block\"\n  url = \"https://www.spamhaus.org/drop/drop_v4.json\""
+    )]
     Feed(FeedCommand),
     /// See the other hosts that share blocks and allows
     #[command(subcommand)]
     Fleet(FleetCommand),
     /// Check a policy; needs no root and no agent
+    #[command(after_help = POLICY_EXAMPLE)]
     Check {
-        /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
+        #[arg(help = POLICY_HELP)]
         file: Option<PathBuf>,
+        /// The same as FILE, as the other commands spell it
+        #[arg(long, value_name = "FILE", conflicts_with = "file")]
+        policy: Option<PathBuf>,
         /// Print the policy as it will apply, built-in rules included
         #[arg(long)]
         print: bool,
     },
     /// Try a policy on recorded traffic, or suggest one; touches no interface and no agent
-    #[command(after_help = "Record with `tcpdump -i eth0 -s 128 -w FILE`. A filter that is on \
-                            hides what it drops from tcpdump.")]
+    #[command(
+        after_help = "Example: floodwall replay web.pcap --host 192.0.2.10 --against new.toml\n\n\
+                            Record with `tcpdump -i eth0 -s 128 -w FILE`. A filter that is on \
+                            hides what it drops from tcpdump."
+    )]
     Replay(Replay),
     /// Apply the policy file again
+    #[command(after_help = "Example: floodwall reload --revert-after 60s\n\n\
+                            It reads the agent's --policy, else /etc/floodwall/policy.toml. \
+                            A bad policy changes nothing.")]
     Reload {
         /// Undo the reload after this long, unless `floodwall confirm` follows
         #[arg(long, value_name = "TIME")]
@@ -95,7 +141,8 @@ pub enum Command {
     /// Take the filter off, and stop the agent if one runs; the database is kept
     Detach,
     /// Say whether this host is fit to run the filter, and what to do if it is not
-    Doctor(super::doctor::Arguments),
+    #[command(after_help = "It attaches nothing, and fails only if the filter could not run.")]
+    Doctor(Doctor),
     /// Flood a server in private namespaces, without and with the filter
     Demo,
 }
@@ -108,13 +155,18 @@ pub struct Force {
 }
 
 #[derive(Debug, Args)]
+pub struct PolicyFile {
+    #[arg(id = "policy", long, value_name = "FILE", help = POLICY_HELP)]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
 pub struct Run {
-    /// [default: the policy's, else the default route's]
+    /// The interfaces to filter [default: the policy's, else the default route's]
     #[arg(value_name = "IFACE")]
     pub interfaces: Vec<InterfaceName>,
-    /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
-    #[arg(long, value_name = "FILE")]
-    pub policy: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyFile,
     /// Count what would be dropped, and drop nothing
     #[arg(long)]
     pub observe: bool,
@@ -126,12 +178,47 @@ pub struct Run {
 }
 
 #[derive(Debug, Args)]
+pub struct Doctor {
+    /// The interfaces to examine [default: the policy's, else those filtered now, else the default
+    /// route's]
+    #[arg(value_name = "IFACE")]
+    pub interfaces: Vec<InterfaceName>,
+    #[command(flatten)]
+    pub policy: PolicyFile,
+}
+
+#[derive(Debug, Args)]
+pub struct Why {
+    /// The sender; of a prefix, as `top` and `ban list` show for IPv6, its first address
+    #[arg(
+        value_name = "ADDR",
+        value_parser = |text: &str| usage::range(text).map(AddressRange::first),
+        required_unless_present = "hostname"
+    )]
+    pub address: Option<IpAddr>,
+    /// tcp, udp, icmp or a number [default: any]
+    #[arg(long, value_name = "P")]
+    pub protocol: Option<Protocol>,
+    /// The destination port [default: any, or with --hostname that of TLS]
+    #[arg(long, value_name = "N", value_parser = usage::port)]
+    pub port: Option<u16>,
+    /// The sender's port [default: any]
+    #[arg(long, value_name = "N", value_parser = usage::port)]
+    pub source_port: Option<u16>,
+    /// The destination address [default: any]
+    #[arg(long, value_name = "ADDR")]
+    pub to: Option<IpAddr>,
+    /// The server name in its TLS hello; "" for a hello with none
+    #[arg(long, value_name = "NAME")]
+    pub hostname: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub struct Replay {
     /// A pcap or pcapng file, or - for standard input
     pub capture: PathBuf,
-    /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
-    #[arg(long, value_name = "FILE")]
-    pub policy: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyFile,
     /// Show who is treated differently under this second policy
     #[arg(long, value_name = "FILE")]
     pub against: Option<PathBuf>,
@@ -155,14 +242,22 @@ pub enum ListCommand {
         change: Tagged,
     },
     /// Remove exactly these entries, and say what still covers them
+    #[command(mut_arg("ranges", |it| it.required(false).required_unless_present("all")))]
     Remove {
         #[command(flatten)]
         addresses: Addresses,
+        /// Remove every entry of the tag
+        #[arg(long, conflicts_with = "ranges")]
+        all: bool,
         #[command(flatten)]
         change: Tagged,
     },
     /// Show the entries, those of the policy file included
-    List,
+    List {
+        /// Only this tag's
+        #[arg(long)]
+        tag: Option<Tag>,
+    },
     /// Add a list: plain text, CSV, JSON, `ipset save` output or nginx rules
     Import {
         /// The file, or - for standard input
@@ -183,7 +278,7 @@ pub enum FeedCommand {
     List,
     /// Fetch feeds now, and wait until they are in force
     Refresh {
-        /// [default: all]
+        /// The feed [default: all]
         name: Option<String>,
         /// Take a version that has turned empty, or whose coverage leaps
         #[arg(long)]
@@ -194,14 +289,9 @@ pub enum FeedCommand {
         /// The file, or - for standard input
         file: PathBuf,
         /// Keep the JSON records with this value; repeat it for more values or more fields
-        #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+        #[arg(long, value_name = "KEY=VALUE", value_parser = usage::key_and_value)]
         select: Vec<(String, String)>,
     },
-}
-
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it like service=CLOUDFRONT")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 #[derive(Debug, Subcommand)]
@@ -223,12 +313,14 @@ pub struct Addresses {
     #[arg(
         value_name = "ADDR",
         required = true,
+        value_delimiter = ',',
+        value_parser = usage::range,
         help = "Like 192.0.2.7, 2001:db8::/48 or 192.0.2.1-192.0.2.9"
     )]
     pub ranges: Vec<AddressRange>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Details {
     /// End after this long, like 30s, 10m, 2h or 7d [default: never]
     #[arg(long = "for", value_name = "TIME")]
@@ -240,7 +332,7 @@ pub struct Details {
 
 #[derive(Debug, Args)]
 pub struct Tagged {
-    /// Whose entries these are; each tag's are added and removed apart from the others'
+    /// A name for a group of entries, which are added and removed apart from other groups
     #[arg(long, default_value = "manual")]
     pub tag: Tag,
     /// Make the change on every host of the fleet

@@ -23,10 +23,19 @@ pub fn run(file: Option<&Path>, print: bool, output: Output) -> Result<()> {
     let (source, Checked { mut policy, warnings }) = load(file)?;
     let digest = policy.digest()?;
     let names: usize = policy.hostnames_mut().map(|it| it.listed.len()).sum();
-    let mut report = json!({ "valid": true, "source": source.name, "digest": digest, "names": names, "warnings": warnings });
+    let mut report = json!({
+        "valid": true,
+        "source": source.name,
+        "digest": digest,
+        "mode": policy.mode,
+        "rules": policy.rules.len(),
+        "names": names,
+        "warnings": warnings,
+    });
     let text = if print {
         report["policy"] = serde_json::to_value(&policy)?;
-        policy.to_toml()?
+        let note = "# Any built-in rules are written out here, so `builtin-rules` is false.";
+        format!("{note}\n{}", policy.to_toml()?)
     } else {
         let mut rules = counted(policy.rules.len(), "rule", "rules");
         if names > 0 {

@@ -1,31 +1,18 @@
 //! `floodwall doctor`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Args;
 
-use super::output::Output;
+use super::{args::Doctor, output::Output};
 use crate::{
     doctor::{self, Finding, Level, Report},
     home::Home,
-    policy::InterfaceName,
     text::{counted, printable},
 };
 
-#[derive(Debug, Args)]
-#[command(after_help = "It attaches nothing, and fails only if the filter could not run.")]
-pub struct Arguments {
-    /// [default: the policy's, else those filtered now, else the default route's]
-    #[arg(value_name = "IFACE")]
-    interfaces: Vec<InterfaceName>,
-    /// [default: /etc/floodwall/policy.toml if present, else the built-in policy]
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-}
-
-pub fn run(home: &Home, arguments: &Arguments, output: Output) -> Result<ExitCode> {
-    let report = doctor::examine(home, &arguments.interfaces, arguments.policy.as_deref())?;
+pub fn run(home: &Home, arguments: &Doctor, output: Output) -> Result<ExitCode> {
+    let report = doctor::examine(home, &arguments.interfaces, arguments.policy.file.as_deref())?;
     output.show(&report, || describe(&report))?;
     Ok(if report.fit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,13 +1,13 @@
 //! `floodwall feed`.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{args::FeedCommand, lists, output::Output, progress::Progress};
+use super::{args::FeedCommand, ask, input, output::Output, progress::Progress, times};
 use crate::{
-    control::{Feeds, Request, client},
+    control::{Feeds, Request},
     home::Home,
     lists::{
         Contents,
@@ -20,11 +20,11 @@ use crate::{
 pub fn run(home: &Home, command: FeedCommand, output: Output) -> Result<()> {
     match command {
         FeedCommand::List => {
-            let feeds: Feeds = client::call(home, &Request::Feeds)?;
+            let feeds: Feeds = ask(home, &Request::Feeds)?;
             output.show(&feeds, || describe(&feeds))
         }
         FeedCommand::Refresh { name, force } => {
-            output.change(&client::call(home, &Request::Refresh { name, force })?)
+            output.change(&ask(home, &Request::Refresh { name, force })?)
         }
         FeedCommand::Check { file, select } => check(&file, select, output),
     }
@@ -36,25 +36,24 @@ fn describe(Feeds { feeds }: &Feeds) -> String {
     }
     let rows = feeds.iter().map(|feed| {
         let observes = if feed.mode == Mode::Observe { " (observe)" } else { "" };
-        let age = feed.age_seconds.map(|age| humantime::format_duration(Duration::from_secs(age)));
         [
             feed.name.clone(),
             format!("{}{observes}", feed.action),
             feed.entries.to_string(),
-            age.map_or("not in force".to_owned(), |age| age.to_string()),
+            feed.age_seconds.map_or("not in force".to_owned(), times::span),
             (feed.dropped.packets + feed.would_drop.packets).to_string(),
             feed.origin.clone(),
         ]
     });
     let mut lines = vec![text::table(
-        ["NAME", "ACTION", ">ENTRIES", "AGE", ">PACKETS", "ORIGIN"],
+        ["NAME", "ACTION", ">ENTRIES", "AGE", ">DROPS", "ORIGIN"],
         &rows.collect::<Vec<_>>(),
     )];
     for feed in feeds {
         lines.extend(
-            feed.error
-                .iter()
-                .map(|error| format!("error: feed {}: {}\n", quoted(&feed.name), printable(error))),
+            feed.error.iter().map(|error| {
+                format!("warning: feed {}: {}\n", quoted(&feed.name), printable(error))
+            }),
         );
         lines.extend(feed.notes.iter().map(|note| format!("note: {}\n", printable(note))));
     }
@@ -75,7 +74,7 @@ fn check(file: &Path, pairs: Vec<(String, String)>, output: Output) -> Result<()
     for (field, value) in pairs {
         select.0.entry(field).or_default().push(value);
     }
-    let Reading { ranges, skipped, bad_lines, .. } = lists::read(file, &select, &Progress::new())?;
+    let Reading { ranges, skipped, bad_lines, .. } = input::list(file, &select, &Progress::new())?;
     let contents = Contents::new(&ranges);
     let checked = Checked {
         entries: ranges.len(),

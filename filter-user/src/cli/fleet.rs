@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{args::FleetCommand, output::Output};
+use super::{args::FleetCommand, ask, output::Output, times};
 use crate::{
-    control::{FleetFigures, FleetStatus, Request, client},
+    control::{FleetFigures, FleetStatus, Request},
     fleet::ReportedHost,
     home::Home,
     text::{self, counted, printable},
@@ -13,7 +13,7 @@ use crate::{
 pub fn run(home: &Home, command: &FleetCommand, output: Output) -> Result<()> {
     match command {
         FleetCommand::Status => {
-            let status: FleetStatus = client::call(home, &Request::Fleet)?;
+            let status: FleetStatus = ask(home, &Request::Fleet)?;
             output.show(&status, || describe(&status))
         }
     }
@@ -38,13 +38,13 @@ fn describe(status: &FleetStatus) -> String {
             report.id.as_str().to_owned(),
             report.agent_version.as_str().to_owned(),
             report.policy_digest.as_str().to_owned(),
-            format!("{last_contact_seconds} s ago"),
+            format!("{} ago", times::span(*last_contact_seconds)),
             report.passed_per_second.to_string(),
             report.dropped_per_second.to_string(),
         ]
     };
     let rows: Vec<_> = status.hosts.iter().map(row).collect();
-    let heading = ["HOST", "ID", "VERSION", "POLICY", ">LAST CONTACT", ">PASSED/S", ">DROPPED/S"];
+    let heading = ["HOST", "ID", "VERSION", "POLICY", ">LAST CONTACT", ">PASS/S", ">DROP/S"];
     let table =
         if rows.is_empty() { String::new() } else { format!("\n{}", text::table(heading, &rows)) };
     format!("{}\n{table}", lines.join("\n"))

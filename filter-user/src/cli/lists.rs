@@ -1,23 +1,25 @@
 //! `floodwall block` and `floodwall allow`.
 
-use std::{fs::File, io, path::Path};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{
     args::{Details, ListCommand, Tagged},
+    ask, bans, input,
     output::{self, Output},
     progress::Progress,
+    times,
 };
 use crate::{
-    control::{Addition, Change, Entries, Removal, Request, client},
+    control::{Addition, Change, Entries, Removal, Request},
     home::Home,
     lists::{
-        List,
-        reader::{self, BadLine, MAX_FILE_BYTES, Reading, Select},
+        List, Tag,
+        reader::{BadLine, Reading, Select},
     },
-    text::{self, counted},
+    text::{self, counted, quoted},
 };
 
 /// A [`Change`], or a [`SharedChange`](crate::control::SharedChange).
@@ -43,26 +45,48 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
         let addition =
             Addition { list, ranges, tag, comment, lifetime, replace, force: force.force };
         let request = if fleet { Request::AddForFleet } else { Request::Add };
-        client::call::<Outcome>(home, &request(addition))
+        ask::<Outcome>(home, &request(addition))
     };
     let show = |outcome: Outcome| output.show(&outcome, || output::describe(&outcome.change));
     match command {
         ListCommand::Add { addresses, details, change } => {
             show(add(addresses.ranges, details, change, false)?)
         }
-        ListCommand::Remove { addresses, change: Tagged { tag, fleet, force } } => {
-            let removal = Removal { list, ranges: addresses.ranges, tag, force: force.force };
-            let request = if fleet { Request::RemoveForFleet } else { Request::Remove };
-            show(client::call(home, &request(removal))?)
+        ListCommand::Remove { all: true, change, .. } => {
+            let (tag, is_for_fleet) = (quoted(change.tag.as_str()), change.fleet);
+            let mut outcome = add(Vec::new(), Details::default(), change, true)?;
+            let whose = if is_for_fleet { "the fleet's" } else { "the" };
+            outcome.change.summary = if outcome.change.changed {
+                format!("removed every entry under the tag {tag} from {whose} {list} list")
+            } else {
+                format!("{whose} {list} list has nothing under the tag {tag}")
+            };
+            show(outcome)
         }
-        ListCommand::List => {
-            let entries: Entries = client::call(home, &Request::Entries(list))?;
-            output.show(&entries, || table(list, &entries))
+        ListCommand::Remove { addresses, change: Tagged { tag, fleet, force }, .. } => {
+            let ranges = addresses.ranges;
+            let removal = Removal { list, ranges: ranges.clone(), tag, force: force.force };
+            let request = if fleet { Request::RemoveForFleet } else { Request::Remove };
+            let mut outcome: Outcome = ask(home, &request(removal))?;
+            if list == List::Block && !outcome.change.changed {
+                outcome.change.notes.extend(bans::note_on_banned(home, &ranges));
+            }
+            show(outcome)
+        }
+        ListCommand::List { tag } => {
+            let mut shown: Entries = ask(home, &Request::Entries(list))?;
+            let tag = tag.as_ref().map(Tag::as_str);
+            shown.entries.retain(|entry| tag.is_none() || entry.tag.as_deref() == tag);
+            output.show(&shown, || match tag {
+                _ if !shown.entries.is_empty() => table(&shown),
+                Some(tag) => format!("the {list} list has nothing under the tag {}\n", quoted(tag)),
+                None => format!("the {list} list is empty\n"),
+            })
         }
         ListCommand::Import { file, replace, details, change } => {
             let progress = Progress::new();
             let Reading { ranges, skipped, bad_lines, .. } =
-                read_for(list, &file, &progress).context("nothing was changed")?;
+                read(list, &file, &progress).context("nothing was changed")?;
             let entries = ranges.len();
             progress.step(format!("storing and applying {}", counted(entries, "entry", "entries")));
             let mut outcome = add(ranges, details, change, replace)?;
@@ -79,49 +103,17 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
     }
 }
 
-/// Reads a list and warns of its bad lines. It fails if there are only those.
-pub fn read(file: &Path, select: &Select, progress: &Progress) -> Result<Reading> {
-    let name = name(file);
-    let text = if file == Path::new("-") {
-        text::read(progress.reading(io::stdin()), MAX_FILE_BYTES)
-    } else {
-        let file = File::open(file).map_err(Into::into);
-        file.and_then(|file| text::read(progress.reading(file), MAX_FILE_BYTES))
-    };
-    progress.step("finding the entries".to_owned());
-    let reading = text
-        .and_then(|text| reader::read(&text, select))
-        .with_context(|| format!("cannot read {name}"))?;
-    progress.aside(|| {
-        for BadLine { line, error } in &reading.bad_lines {
-            output::warn(&format!("{name}, line {line}: {error}"));
-        }
-    });
-    ensure!(
-        !reading.ranges.is_empty() || reading.skipped == 0,
-        "{name} has no line that is an address, a prefix or a range"
-    );
+fn read(list: List, file: &Path, progress: &Progress) -> Result<Reading> {
+    let reading = input::list(file, &Select::default(), progress)?;
+    reading.check_suits(list).with_context(|| format!("cannot import {}", input::name(file)))?;
     Ok(reading)
 }
 
-fn read_for(list: List, file: &Path, progress: &Progress) -> Result<Reading> {
-    let reading = read(file, &Select::default(), progress)?;
-    reading.check_suits(list).with_context(|| format!("cannot import {}", name(file)))?;
-    Ok(reading)
-}
-
-fn name(file: &Path) -> String {
-    if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() }
-}
-
-fn table(list: List, Entries { entries }: &Entries) -> String {
-    if entries.is_empty() {
-        return format!("the {list} list is empty\n");
-    }
+fn table(Entries { entries }: &Entries) -> String {
     let rows = entries.iter().map(|entry| {
         [
             entry.address.to_string(),
-            entry.expires_at.as_deref().unwrap_or("never").to_owned(),
+            entry.expires_at.as_deref().map_or("never".to_owned(), times::deadline),
             entry.tag.as_deref().unwrap_or("(policy file)").to_owned(),
             entry.origin.as_deref().unwrap_or("-").to_owned(),
             entry.comment.clone().unwrap_or_default(),

@@ -39,6 +39,9 @@ impl Output {
     }
 
     pub fn failure(self, error: &Error) -> ExitCode {
+        if let Some(error) = error.downcast_ref() {
+            return self.misuse(error);
+        }
         // Whoever was reading, such as `head`, has seen enough.
         if error
             .downcast_ref::<io::Error>()
@@ -51,11 +54,32 @@ impl Output {
         let _ = self.show(&json!({ "error": message }), String::new);
         ExitCode::FAILURE
     }
+
+    /// clap also hands over `--help` and `--version` as errors.
+    pub fn misuse(self, error: &clap::Error) -> ExitCode {
+        if !error.use_stderr() {
+            let _ = error.print();
+            return ExitCode::SUCCESS;
+        }
+        // clap would print the user's words raw.
+        let text = error.to_string();
+        text.lines().for_each(tell);
+        let cause = text.strip_prefix("error: ").and_then(|it| it.split("\n\n").next());
+        let words: Vec<_> = cause.unwrap_or("a command is missing").split_whitespace().collect();
+        let _ = self.show(&json!({ "error": words.join(" ") }), String::new);
+        ExitCode::from(2)
+    }
 }
 
 pub fn describe(change: &Change) -> String {
     let notes = change.notes.iter().map(|note| format!("note: {}\n", printable(note)));
     format!("{}\n{}", printable(&change.summary), notes.collect::<String>())
+}
+
+/// Lines of text, each after its label.
+pub fn labelled(lines: &[(&str, String)]) -> String {
+    let lines = lines.iter().map(|(label, text)| format!("{label:<10} {}\n", printable(text)));
+    lines.collect::<Vec<_>>().concat()
 }
 
 pub fn warn(message: &str) {

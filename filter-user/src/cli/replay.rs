@@ -2,22 +2,21 @@
 
 use std::{
     cmp::Reverse,
-    fs::File,
-    io::{self, IsTerminal, Read},
+    io::{self, IsTerminal},
     path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    args, check,
+    args, check, input,
     output::{self, Output},
     progress::Progress,
 };
 use crate::{
     policy::{Checked, Origin, Policy},
     replay::{self, Counts, Outcome, Ranking, Replay, Report},
-    stats::{Stats, Traffic},
+    stats::Stats,
     text::{self, counted, printable, quoted},
 };
 
@@ -26,15 +25,12 @@ const SHOWN_SOURCES: usize = 15;
 
 pub fn run(arguments: &args::Replay, output: Output) -> Result<()> {
     let args::Replay { capture, policy, against, hosts, suggest } = arguments;
-    let is_stdin = capture == Path::new("-");
-    let name =
-        if is_stdin { "standard input".to_owned() } else { quoted(&capture.to_string_lossy()) };
-    let input: Box<dyn Read> = if is_stdin {
-        ensure!(!io::stdin().is_terminal(), "standard input is a terminal; pipe a capture in");
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(capture).with_context(|| format!("cannot read the capture {name}"))?)
-    };
+    let name = input::name(capture);
+    ensure!(
+        !(input::is_stdin(capture) && io::stdin().is_terminal()),
+        "standard input is a terminal; pipe a capture in"
+    );
+    let input = input::open(capture).with_context(|| format!("cannot read the capture {name}"))?;
 
     if *suggest {
         let suggestion = replay::suggest(Progress::new().reading(input), hosts)
@@ -42,7 +38,7 @@ pub fn run(arguments: &args::Replay, output: Output) -> Result<()> {
         suggestion.capture.notes.iter().for_each(|note| output::warn(note));
         return output.show(&suggestion, || suggestion.policy.clone());
     }
-    let (policy_name, policy) = load(policy.as_deref())?;
+    let (policy_name, policy) = load(policy.file.as_deref())?;
     let (against_name, against) = against.as_deref().map(|it| load(Some(it))).transpose()?.unzip();
     let report = Replay::new(&policy, against.as_ref(), hosts)?
         .run(Progress::new().reading(input))
@@ -109,10 +105,10 @@ fn reasons(stats: &Stats) -> String {
         }
     }
     rows.sort_by_key(|(verdict, _, (_, traffic))| (*verdict, Reverse(traffic.packets)));
-    let rows = rows.into_iter().map(|(verdict, reason, (owner, Traffic { packets, bytes }))| {
-        [verdict.to_owned(), reason.clone(), owner, packets.to_string(), bytes.to_string()]
+    let lines = rows.into_iter().map(|(verdict, reason, (owner, traffic))| {
+        ([verdict.to_owned(), reason.clone(), owner], traffic)
     });
-    text::table(["VERDICT", "REASON", "RULE", ">PACKETS", ">BYTES"], &rows.collect::<Vec<_>>())
+    super::stats::totals(&lines.collect::<Vec<_>>())
 }
 
 fn verdicts(Counts { passed, dropped, would_drop }: Counts) -> String {

@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::Result;
 
-use super::output::Output;
+use super::{ask, output::Output};
 use crate::{
-    control::{Request, client},
+    control::Request,
     home::Home,
     stats::{NameTally, Stats, Traffic},
     text,
@@ -20,21 +20,23 @@ const SHOWN_NAMES: usize = 20;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// A line of the table: what it counts, and the count.
-type Line = ([String; 3], Traffic);
+pub type Line = ([String; 3], Traffic);
 
 pub fn show(home: &Home, watch: bool, output: Output) -> Result<()> {
-    let mut stats: Stats = client::call(home, &Request::Stats)?;
+    let mut stats: Stats = ask(home, &Request::Stats)?;
     if !watch {
         return output.show(&stats, || totals(&lines(&stats)) + &names(&stats.hostnames));
     }
     let separator = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
     let (mut before, mut then) = (lines(&stats), Instant::now());
     loop {
-        let now = lines(&stats);
-        output.show(&stats, || separator.to_owned() + &rates(&now, &before, then.elapsed()))?;
-        (before, then) = (now, Instant::now());
+        // A rate takes two readings.
         thread::sleep(Duration::from_secs(1));
-        stats = client::call(home, &Request::Stats)?;
+        stats = ask(home, &Request::Stats)?;
+        let (now, elapsed) = (lines(&stats), then.elapsed());
+        then += elapsed;
+        output.show(&stats, || separator.to_owned() + &rates(&now, &before, elapsed))?;
+        before = now;
     }
 }
 
@@ -54,7 +56,7 @@ fn lines(stats: &Stats) -> Vec<Line> {
     lines
 }
 
-fn totals(lines: &[Line]) -> String {
+pub fn totals(lines: &[Line]) -> String {
     let rows = lines.iter().map(|(names, total)| {
         let [verdict, reason, rule] = names.clone();
         [verdict, reason, rule, total.packets.to_string(), total.bytes.to_string()]

@@ -4,26 +4,19 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::output::Output;
+use super::{
+    ask,
+    output::{self, Output},
+    times,
+};
 use crate::{
-    control::{ListSizes, Request, Status, client},
+    control::{ListSizes, Request, Status},
     home::Home,
-    kernel::Pins,
-    text::{counted, printable},
+    text::counted,
 };
 
 pub fn show(home: &Home, output: Output) -> Result<ExitCode> {
-    let status: Status = match client::call_if_running(home, &Request::Status)? {
-        Some(status) => status,
-        None if Pins::new(home).linked_interfaces().is_ok_and(|it| !it.is_empty()) => {
-            anyhow::bail!(
-                "no agent is running, but the filter is still on; {} takes it over, and {} takes it off",
-                home.command("run"),
-                home.command("detach")
-            )
-        }
-        None => return Err(client::no_agent(home)),
-    };
+    let status: Status = ask(home, &Request::Status)?;
     output.show(&status, || describe(&status))?;
     Ok(if status.in_force { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -43,12 +36,9 @@ fn describe(status: &Status) -> String {
         "policy",
         format!("{}: {rules}, {} mode, digest {}", policy.source, policy.mode, policy.digest),
     ));
-    lines.extend(
-        policy
-            .reverts_at
-            .iter()
-            .map(|time| ("trial", format!("the policy is undone at {time} unless confirmed"))),
-    );
+    lines.extend(policy.reverts_at.iter().map(|time| {
+        ("trial", format!("the policy is undone at {} unless confirmed", times::deadline(time)))
+    }));
     lines.extend(status.lists.iter().map(|ListSizes { allow, block, feed_entries }| {
         let feeds =
             if *feed_entries > 0 { format!(", {feed_entries} in feeds") } else { String::new() };
@@ -57,6 +47,5 @@ fn describe(status: &Status) -> String {
     lines.extend(status.fleet.iter().map(|fleet| ("fleet", super::fleet::summary(fleet))));
     lines.extend(status.warnings.iter().map(|warning| ("warning", warning.clone())));
     lines.extend(status.problems.iter().map(|problem| ("problem", problem.clone())));
-    let lines = lines.iter().map(|(label, text)| format!("{label:<10} {}\n", printable(text)));
-    lines.collect::<Vec<_>>().concat()
+    output::labelled(&lines)
 }

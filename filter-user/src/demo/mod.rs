@@ -7,17 +7,23 @@ mod crowd;
 pub mod namespace;
 mod server;
 
-use std::{fmt, fs, net::SocketAddr, sync::atomic::AtomicBool, thread, time::Duration};
+use std::{
+    fs,
+    net::SocketAddr,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use self::{crowd::Visits, namespace::Namespace};
+pub use self::crowd::{PATIENCE, Visits};
+use self::namespace::Namespace;
 use crate::{
     host,
     kernel::{self, Filter},
     policy::{Attach, Policy, Source},
-    text,
 };
 
 const POLICY: &str = r#"
@@ -128,7 +134,7 @@ fn play(flood: Flood, protect: bool) -> Result<Round> {
             })
         });
         let served = outside.run(|| Ok(crowd::visit(&clients, server_address, ROUND)));
-        stop.store(true, std::sync::atomic::Ordering::Relaxed);
+        stop.store(true, Ordering::Relaxed);
         (served, namespace::join(flood))
     });
     let dropped = filter
@@ -144,34 +150,4 @@ fn attach(policy: &Policy) -> Result<Filter> {
     filter
         .attach(&interface.context("the demo's interface is gone")?, Attach::Generic, |_| Ok(()))?;
     Ok(filter)
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rounds = [
-            ("no flood", &self.calm),
-            ("flood, without floodwall", &self.unprotected),
-            ("flood, with floodwall", &self.protected),
-            ("spoofed, without floodwall", &self.spoofed_unprotected),
-            ("spoofed, with floodwall", &self.spoofed_protected),
-        ];
-        let rows = rounds.map(|(name, Round { clients, flood_attempts, dropped })| {
-            let time = |ms: Option<f64>| ms.map_or("-".to_owned(), |ms| format!("{ms:.0} ms"));
-            [
-                name.to_owned(),
-                format!("{} of {}", clients.served, clients.requests),
-                time(clients.median_ms),
-                time(clients.p99_ms),
-                flood_attempts.to_string(),
-                dropped.to_string(),
-            ]
-        });
-        let heading = ["", ">CLIENTS SERVED", ">MEDIAN", ">P99", ">FLOOD", ">DROPPED"];
-        write!(
-            f,
-            "\n{}\nA client gives up after {} s. The times are those of the clients served.\n",
-            text::table(heading, &rows),
-            crowd::PATIENCE.as_secs()
-        )
-    }
 }

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     host::{Driver, Framing, Interface, Queues, SINGLE_BUFFER_MTU, XdpMode},
     policy::Attach,
+    text::counted,
 };
 
 pub struct Device<'a> {
@@ -136,7 +137,8 @@ impl Device<'_> {
         let Some((port, Queues { used, most, setting })) = all.min_by_key(|it| it.1.used) else {
             return Finding::ok(TOPIC, "the driver has none to set");
         };
-        let detail = format!("{used} of {most} receive queues in use, for {} CPUs", self.cpus);
+        let cpus = counted(self.cpus as usize, "CPU", "CPUs");
+        let detail = format!("{used} of {most} receive queues in use, for {cpus}");
         let useful = port.queues_allowed(most).min(self.cpus);
         // A virtual device receives on the sender's CPU, however many queues it has.
         if used >= useful || port.interface.kind.is_some() {

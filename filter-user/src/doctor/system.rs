@@ -21,7 +21,7 @@ pub fn examine(home: &Home, policy: Option<&Path>) -> (Vec<Finding>, Option<Poli
         Ok((finding, policy)) => (finding, Some(policy)),
         Err(error) => {
             let finding = Finding::problem("policy", format!("{error:#}"));
-            (finding.remedy("mend it until `floodwall check` passes"), None)
+            (finding.remedy(format!("mend it until {} passes", check_command(policy))), None)
         }
     };
     let mut findings = vec![version(), of_privileges(privileges), of_policy];
@@ -69,10 +69,15 @@ fn read_policy(file: Option<&Path>) -> Result<(Finding, Policy)> {
         0 => Finding::ok("policy", summary),
         count => {
             let detail = format!("{summary}, {}", counted(count, "warning", "warnings"));
-            Finding::warning("policy", detail).remedy("`floodwall check` shows what is wrong")
+            Finding::warning("policy", detail)
+                .remedy(format!("{} shows what is wrong", check_command(file)))
         }
     };
     Ok((finding, checked.policy))
+}
+
+fn check_command(file: Option<&Path>) -> String {
+    format!("`floodwall check{}`", file.map(|it| format!(" {}", it.display())).unwrap_or_default())
 }
 
 /// Loads a filter that has no pins and no interface, and so ends here.

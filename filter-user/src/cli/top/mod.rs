@@ -17,17 +17,13 @@ use ratatui::{
 };
 
 use self::screen::{Order, Screen};
-use super::output::Output;
-use crate::{
-    control::{Request, client},
-    home::Home,
-    insight::Top,
-};
+use super::{ask, output::Output};
+use crate::{control::Request, home::Home, insight::Top};
 
 const REFRESH: Duration = Duration::from_secs(1);
 
 pub fn run(home: &Home, output: Output) -> Result<()> {
-    let top: Top = client::call(home, &Request::Top)?;
+    let top: Top = ask(home, &Request::Top)?;
     if output.json || !io::stdout().is_terminal() {
         return output.show(&top, || as_text(&top));
     }
@@ -46,7 +42,7 @@ fn watch(terminal: &mut DefaultTerminal, home: &Home, mut top: Top) -> Result<()
         if !event::poll(due.saturating_duration_since(Instant::now()))? {
             due = Instant::now() + REFRESH;
             // The screen outlasts a restart of the agent.
-            match (!is_paused).then(|| client::call(home, &Request::Top)) {
+            match (!is_paused).then(|| ask(home, &Request::Top)) {
                 Some(Ok(new)) => (top, trouble) = (new, None),
                 Some(Err(error)) => trouble = Some(format!("not up to date: {error:#}")),
                 None => {}
@@ -77,5 +73,7 @@ fn as_text(top: &Top) -> String {
         cells.iter().map(ratatui::buffer::Cell::symbol).collect::<String>().trim_end().to_owned()
             + "\n"
     };
-    buffer.content.chunks(area.width.into()).map(line).collect()
+    let mut lines: Vec<_> = buffer.content.chunks(area.width.into()).map(line).collect();
+    lines.dedup_by(|line, previous| line == "\n" && previous == "\n");
+    lines.concat()
 }

@@ -42,7 +42,9 @@ impl Widget for Screen<'_> {
         let halves = |area| Layout::horizontal([Fill(1); 2]).spacing(1).areas::<2>(area);
         let heaviest = &self.top.heaviest;
 
-        let [passed, dropped] = halves(graphs);
+        let [mut passed, dropped] = halves(graphs);
+        // Both graphs cover the same seconds.
+        passed.width = passed.width.min(dropped.width);
         self.graphs(passed, dropped, out);
         if heaviest.hostnames.is_empty() {
             self.causes(causes, out);
@@ -91,7 +93,7 @@ impl Screen<'_> {
             bars.reverse();
             let peak = bars.iter().copied().max().unwrap_or(0);
             Sparkline::default().data(bars).style(color).render(graph, out);
-            Line::from(format!("last {} s, peak {}/s", area.width, abridged(peak as f64)))
+            Line::from(format!("last {}s, peak {}/s", area.width, abridged(peak as f64)))
                 .dim()
                 .render(scale, out);
         }
@@ -106,7 +108,7 @@ impl Screen<'_> {
             Row::new([format!("{}{observed}", it.reason).into(), rule.into(), packets])
         });
         let heading =
-            ["DROPS BY REASON".into(), "RULE".into(), Line::from("PKT/S").right_aligned()];
+            ["DROPS BY REASON".into(), "RULE".into(), Line::from("DROP/S").right_aligned()];
         let reasons = Length((area.width / 2).min(35));
         table(rows, [reasons, Fill(1), Length(6)], heading).render(area, out);
     }

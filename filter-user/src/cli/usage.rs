@@ -1,0 +1,99 @@
+//! Wrong usage, and what was probably meant.
+
+use std::{env, net::SocketAddr};
+
+use clap::{
+    CommandFactory, Error, Parser,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
+
+use super::args::Cli;
+use crate::{lists::Lifetime, range::AddressRange, text::quoted};
+
+pub fn parse() -> Result<Cli, Error> {
+    Cli::try_parse().map_err(|mut error| {
+        let word = error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
+        let is_unknown =
+            matches!(error.kind(), ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument);
+        if is_unknown && let Some(tip) = word.and_then(|it| tip(&command_name(), &it.to_string())) {
+            // These go by spelling alone, and would offer `top` for `stop`.
+            error.remove(ContextKind::SuggestedSubcommand);
+            error.remove(ContextKind::SuggestedArg);
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        }
+        error
+    })
+}
+
+/// For a command line that could not be parsed.
+pub fn asks_for_json() -> bool {
+    env::args_os().take_while(|it| it != "--").any(|it| it == "--json")
+}
+
+/// An error for arguments of `command` that parse, but make no sense together.
+pub fn conflict(command: &str, complaint: &str) -> Error {
+    let mut all = Cli::command();
+    all.build();
+    let mut command = all.find_subcommand(command).unwrap_or(&all).clone();
+    command.error(ErrorKind::ArgumentConflict, complaint)
+}
+
+/// Empty if the mistake is in the command itself.
+fn command_name() -> String {
+    let matches = Cli::command().ignore_errors(true).try_get_matches().ok();
+    matches.as_ref().and_then(|it| it.subcommand_name()).unwrap_or_default().to_owned()
+}
+
+/// Knows the words that other firewalls and service managers have taught.
+fn tip(command: &str, word: &str) -> Option<String> {
+    let is_address = word.parse::<AddressRange>().is_ok();
+    let meant = match (command, word) {
+        ("", "start" | "attach" | "load" | "up" | "enable") => "use `run`",
+        ("", "stop" | "unload" | "down" | "off" | "disable") => "`detach` takes the filter off",
+        ("", "restart" | "apply") => "`reload` applies the policy file again",
+        ("", "deny" | "drop" | "blacklist") => "use `block add ADDR`",
+        ("", "whitelist") => "use `allow add ADDR`",
+        ("", "unblock") => "use `block remove ADDR`",
+        ("", "unban") => "use `ban remove ADDR`",
+        ("", "list" | "ls" | "show") => "use `block list`, `allow list`, `ban list` or `feed list`",
+        ("block" | "allow", _) if is_address => &format!("use `{command} add {word}`"),
+        ("block" | "allow", "flush" | "clear") => &format!("use `{command} remove --all`"),
+        ("block" | "allow", "--ttl" | "--timeout" | "--duration" | "--time" | "--expires") => {
+            "`add` and `import` take a time like this: `--for 10m`"
+        }
+        ("block" | "allow" | "ban", "rm" | "del" | "delete") => {
+            &format!("use `{command} remove ADDR`")
+        }
+        ("ban", _) if is_address || word == "add" => {
+            "only rules impose bans; use `block add ADDR --for 10m`"
+        }
+        ("reload", _) if word == "--policy" || !word.starts_with('-') => {
+            "it reads the file that the agent started with, which `status` names; \
+             for another, restart the agent with `run --policy FILE`"
+        }
+        _ => return None,
+    };
+    Some(meant.to_owned())
+}
+
+/// Reads an argument, and knows what is often typed in its place.
+pub fn range(text: &str) -> Result<AddressRange, String> {
+    text.parse().map_err(|error| {
+        if let Ok(socket) = text.parse::<SocketAddr>() {
+            format!("write the address without its port: {}", socket.ip())
+        } else if text.parse::<Lifetime>().is_ok() {
+            format!("{} is not an address; a time goes after --for", quoted(text))
+        } else {
+            error
+        }
+    })
+}
+
+pub fn port(text: &str) -> Result<u16, &'static str> {
+    text.parse().map_err(|_| "write a number up to 65535, like 443")
+}
+
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it like service=CLOUDFRONT")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
