@@ -10,6 +10,7 @@ mod challenges;
 mod commands;
 mod database;
 mod devices;
+mod docs;
 mod doctor;
 mod fail2ban;
 mod feeds;
