@@ -16,7 +16,7 @@ pub fn installing_starts_nothing(server: &Server) {
     server.try_sh("MANWIDTH=200 man floodwall-block-add").ok().says("--for");
     server.try_sh(". /usr/share/bash-completion/completions/floodwall; complete -p floodwall").ok();
     server.sh("cd /usr/share/doc/floodwall
-               test -s docs/install.md; test -s contrib/fail2ban/floodwall.conf
+               test -s docs/operations.md; test -s contrib/fail2ban/floodwall.conf
                floodwall check examples/web-server.toml");
     server.try_sh("floodwall doctor eth0").ok().says("virtio_net, in native mode").says("no TCX");
 }
