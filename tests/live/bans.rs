@@ -22,12 +22,12 @@ fn connects(network: &Network, from: IpAddr, wait: Duration) -> bool {
     traffic::connect(&network.clients, from, server(Family::of(from), 80), wait).is_ok()
 }
 
-/// Connects far faster than the policy allows.
+/// Connects until it has been refused far more often than the policy allows. A slow machine needs
+/// more tries for that, and an allowed client uses them all.
 fn offend(network: &Network, n: u32) {
-    for _ in 0..30 {
-        for family in Family::ALL {
-            connects(network, address(family, n), Duration::from_millis(5));
-        }
+    for family in Family::ALL {
+        let refused = |_: &u32| !connects(network, address(family, n), Duration::from_millis(5));
+        (0..100).filter(refused).take(25).for_each(drop);
     }
 }
 
@@ -39,24 +39,29 @@ fn bans(home: &Home) -> Vec<Value> {
 fn three_offences_give_three_longer_bans_across_a_crash_and_a_reboot() {
     let network = Network::default();
     let _server = traffic::file_server(&network.server, 80);
-    let home = Home::new(&network.server, &policy("\"6s\", \"12s\", \"1h\""));
-    let expect = |offence: u8, longer_than: u64| {
+    let home = Home::new(&network.server, &policy("\"6s\", \"20s\", \"1h\""));
+    let offence = || {
+        let began = SystemTime::now();
+        offend(&network, 2);
+        began
+    };
+    // Measured from the offence, since an agent may take seconds to start.
+    let expect = |offence: u8, began: SystemTime, longer_than: u64| {
         let bans = bans(&home);
         assert_eq!(bans.iter().map(|it| &it["offence"]).collect::<Vec<_>>(), [offence; 2]);
         let end = humantime::parse_rfc3339(bans[0]["expires_at"].as_str().unwrap()).unwrap();
-        assert!(end > SystemTime::now() + Duration::from_secs(longer_than), "{bans:?}");
+        assert!(end > began + Duration::from_secs(longer_than), "{bans:?}");
     };
 
     let agent = home.start();
-    offend(&network, 2);
-    expect(1, 0);
+    expect(1, offence(), 4);
     eventually("the first ban ends", || bans(&home).is_empty());
 
     // The kernel bans with no agent.
     drop(agent);
-    offend(&network, 2);
+    let began = offence();
     let agent = home.start();
-    expect(2, 6);
+    expect(2, began, 18);
     eventually("the second ban ends", || bans(&home).is_empty());
 
     let reboot = |agent| {
@@ -65,10 +70,10 @@ fn three_offences_give_three_longer_bans_across_a_crash_and_a_reboot() {
         home.start()
     };
     let agent = reboot(agent);
-    offend(&network, 2);
-    expect(3, 3500);
+    let began = offence();
+    expect(3, began, 3590);
     let _agent = reboot(agent);
-    expect(3, 3500);
+    expect(3, began, 3590);
     for family in Family::ALL {
         assert!(!connects(&network, address(family, 2), SILENCE));
         assert!(connects(&network, address(family, 3), PATIENCE));

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rig::{
-    Family, Home, Network, Packet, address,
+    Family, Home, Network, Packet, address, eventually,
     traffic::{self, PATIENCE, Wire},
 };
 
@@ -31,9 +31,12 @@ fn it_stops_a_flood_from_one_source() {
                 (Packet::udp(source, 1, 53), 10_000.0, 5000.0),
                 (Packet::ping(source, 1), 100.0, 200.0),
             ] {
-                let (frame, before, start) =
-                    (packet.frame(), home.packets("dropped"), Instant::now());
+                let (frame, before) = (packet.frame(), home.packets("dropped"));
+                let counted =
+                    || home.packets("dropped") + home.packets("reasons/within-limits/passed");
+                let (counted_before, start) = (counted(), Instant::now());
                 (0..100_000).for_each(|_| wire.send(&frame));
+                eventually("all are counted", || counted() >= counted_before + 100_000);
                 let passed = 100_000 - (home.packets("dropped") - before);
                 let allowed = burst + rate * start.elapsed().as_secs_f64();
                 assert!(

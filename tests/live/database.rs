@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     fs,
     path::Path,
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
@@ -43,7 +44,10 @@ fn every_acknowledged_change_survives_kills_and_reboots() {
 
         let lifetime = Duration::from_millis(random.u64(100..500));
         thread::scope(|scope| {
+            let (acknowledge, acknowledgements) = mpsc::channel();
             scope.spawn(move || {
+                // However slow the machine, each agent gets some changes to lose.
+                acknowledgements.iter().take(3).for_each(drop);
                 thread::sleep(lifetime);
                 drop(agent);
             });
@@ -57,6 +61,8 @@ fn every_acknowledged_change_survives_kills_and_reboots() {
                     break in_doubt = Some(n);
                 }
                 acknowledged += 1;
+                // Nobody listens once the agent has been killed.
+                let _ = acknowledge.send(());
                 if add {
                     blocked.insert(n)
                 } else {

@@ -67,6 +67,9 @@ fn changes_reach_every_host_bad_records_stop_nothing_and_expired_ones_leave() {
     assert_heard(&cluster, 3, 1, true);
     b.cli("why 198.18.0.2").says("shared by").says("remove 198.18.0.2 --tag='*.>' --fleet");
     let entry = &b.json("block list")["entries"][0];
+    eventually("both hosts have reported", || {
+        b.json("fleet status")["hosts"][1].is_object() || pause()
+    });
     let fleet = b.json("fleet status");
     assert_eq!([&entry["tag"], &entry["comment"]], ["*.>", "';--\"é"]);
     assert_eq!(entry["origin"], fleet["hosts"][0]["name"]);
@@ -143,8 +146,10 @@ fn a_host_keeps_the_last_word_and_a_reload_joins_or_leaves() {
     a.cli("block add 198.18.0.2 198.18.0.3 198.18.0.4 100.64.0.0/10 --fleet");
     a.cli("allow add 192.0.2.1 --fleet");
     a.cli("allow remove 198.18.0.3 --fleet");
+    await_contact(&a);
 
     reload(&format!("{section}accept-allows = false\nwidest-prefix = {{ ipv4 = 16 }}"));
+    await_contact(&b);
     await_list(&b, "block", &["198.18.0.2", "198.18.0.3"]);
     assert_eq!(b.listed("allow"), ["198.18.0.3"]);
     for (client, is_heard) in [(2, false), (3, true), (4, true)] {
@@ -167,7 +172,9 @@ fn a_host_keeps_the_last_word_and_a_reload_joins_or_leaves() {
     await_list(&b, "allow", &["192.0.2.1", "198.18.0.3", "198.18.0.4"]);
     a.cli("allow remove 198.18.0.4 192.0.2.1 --fleet");
     await_list(&b, "allow", &["198.18.0.3", "198.18.0.4"]);
-    b.cli("status").says("keeping the removed allow of 198.18.0.4");
+    eventually("it keeps that allow", || {
+        b.cli("status").stdout.contains("keeping the removed allow of 198.18.0.4") || pause()
+    });
     reload(&section);
     assert_eq!(b.listed("allow"), ["198.18.0.3"]);
 
