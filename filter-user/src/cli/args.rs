@@ -32,7 +32,7 @@ const POLICY_EXAMPLE: &str = r#"Example of a policy, for /etc/floodwall/policy.t
   total = { connections = "5000/s" }
   ban = { after = 500, within = "10s", for = ["1m", "10m", "1h"] }
 
-`floodwall reload` applies it. Every key is in /usr/share/doc/floodwall/docs/policy.md."#;
+`floodwall reload` applies it. The manual has every key, in docs/policy.md."#;
 
 const POLICY_HELP: &str =
     "The policy [default: /etc/floodwall/policy.toml if present, else the built-in one]";

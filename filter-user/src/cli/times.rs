@@ -16,8 +16,9 @@ pub fn deadline(time: &str) -> String {
     let Ok(end) = humantime::parse_rfc3339(time) else {
         return time.to_owned();
     };
-    let left = end.duration_since(SystemTime::now()).unwrap_or_default().as_secs_f64();
-    format!("{} (in {})", humantime::format_rfc3339_seconds(end), span(left.ceil() as u64))
+    let left = end.duration_since(SystemTime::now()).unwrap_or_default();
+    let seconds = left.as_secs() + u64::from(left.subsec_nanos() > 0);
+    format!("{} (in {})", humantime::format_rfc3339_seconds(end), span(seconds))
 }
 
 #[cfg(test)]
