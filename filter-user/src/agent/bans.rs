@@ -59,7 +59,7 @@ impl Agent {
                 format!("forgave {}", counted(ended, "ban that had ended", "bans that had ended"))
             }
             _ => format!(
-                "lifted the ban on {}; another would start at the first rung",
+                "lifted the ban on {}; another would count as a first offence",
                 named(&lifted)
             ),
         };

@@ -12,7 +12,7 @@ use crate::{
     control::{Change, Request, client, server::Lock},
     home::Home,
     kernel::{self, Pins},
-    text::printable,
+    text::{printable, timestamp},
 };
 
 pub fn run(home: Home, Run { interfaces, policy, observe, debug, force }: Run) -> Result<()> {
@@ -25,7 +25,7 @@ pub fn run(home: Home, Run { interfaces, policy, observe, debug, force }: Run) -
                 Level::Info => "",
                 Level::Debug | Level::Trace => "debug: ",
             };
-            let time = humantime::format_rfc3339_seconds(SystemTime::now());
+            let time = timestamp(SystemTime::now());
             writeln!(out, "{time} {level}{}", printable(&record.args().to_string()))
         })
         .init();

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::usage;
 use crate::{
-    lists::{Comment, Lifetime, Tag},
+    lists::{Comment, DEFAULT_TAG, Lifetime, Tag},
     policy::{InterfaceName, Protocol},
     range::AddressRange,
 };
@@ -333,7 +333,7 @@ pub struct Details {
 #[derive(Debug, Args)]
 pub struct Tagged {
     /// A name for a group of entries, which are added and removed apart from other groups
-    #[arg(long, default_value = "manual")]
+    #[arg(long, default_value = DEFAULT_TAG)]
     pub tag: Tag,
     /// Make the change on every host of the fleet
     #[arg(long)]

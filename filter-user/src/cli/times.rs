@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use crate::text::timestamp;
+
 /// "45s", "9m 58s", "2d 3h": the two largest units.
 pub fn span(seconds: u64) -> String {
     let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
@@ -18,7 +20,7 @@ pub fn deadline(time: &str) -> String {
     };
     let left = end.duration_since(SystemTime::now()).unwrap_or_default();
     let seconds = left.as_secs() + u64::from(left.subsec_nanos() > 0);
-    format!("{} (in {})", humantime::format_rfc3339_seconds(end), span(seconds))
+    format!("{} (in {})", timestamp(end), span(seconds))
 }
 
 #[cfg(test)]

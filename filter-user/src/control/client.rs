@@ -17,10 +17,6 @@ const PATIENCE: Duration = Duration::from_mins(2);
 /// A monitor that asks for the status wants to hear of a hung agent soon.
 const STATUS_PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn call<T: DeserializeOwned>(home: &Home, request: &Request) -> Result<T> {
-    call_if_running(home, request)?.ok_or_else(|| no_agent(home))
-}
-
 pub fn no_agent(home: &Home) -> Error {
     anyhow!("no agent is running; start one with {}", home.command("run"))
 }

@@ -68,7 +68,7 @@ impl Widget for Screen<'_> {
 impl Screen<'_> {
     fn graphs(self, passed: Rect, dropped: Rect, out: &mut Buffer) {
         let rates = self.top.rates;
-        let is_observed = rates.would_drop.packets_per_second > rates.dropped.packets_per_second;
+        let is_observed = rates.is_mostly_observed();
         let refused =
             if is_observed { ("would drop", rates.would_drop) } else { ("dropped", rates.dropped) };
         for (index, (area, color, (name, rate))) in
