@@ -125,14 +125,17 @@ impl Active {
         if self.instead_of_file.is_some() {
             return None;
         }
-        let feeds: Vec<_> = self.policy.feeds.iter().map(Feed::key).collect();
-        let saved = database.get_mut().and_then(|store| {
-            store.save_policy(Role::LastGood, &self.source)?;
-            store.keep_only_feeds(&feeds)
-        });
-        saved.and_then(|()| self.store_names(database)).err().map(|error| {
+        self.save_as_last_good(database).err().map(|error| {
             format!("the policy applies, but is not saved as the last good one: {error:#}")
         })
+    }
+
+    fn save_as_last_good(&self, database: &mut Database) -> Result<()> {
+        let feeds: Vec<_> = self.policy.feeds.iter().map(Feed::key).collect();
+        let store = database.get_mut()?;
+        store.save_policy(Role::LastGood, &self.source)?;
+        store.keep_only_feeds(&feeds)?;
+        self.store_names(database)
     }
 }
 
@@ -204,8 +207,7 @@ impl Agent {
                 ..Change::default()
             });
         }
-        self.database.get_mut()?.save_policy(Role::LastGood, &self.active.source)?;
-        self.active.store_names(&mut self.database)?;
+        self.active.save_as_last_good(&mut self.database)?;
         self.trial = None;
         info!("the policy is confirmed");
         Ok(Change {
