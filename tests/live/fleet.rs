@@ -73,6 +73,10 @@ fn changes_reach_every_host_bad_records_stop_nothing_and_expired_ones_leave() {
     let fleet = b.json("fleet status");
     assert_eq!([&entry["tag"], &entry["comment"]], ["*.>", "';--\"é"]);
     assert_eq!(entry["origin"], fleet["hosts"][0]["name"]);
+    let listing = &b.json("why 198.18.0.2")["listings"][0];
+    for key in ["address", "tag", "comment", "origin"] {
+        assert_eq!(listing[key], entry[key], "`why` and `block list` differ in {key}");
+    }
     let end = humantime::parse_rfc3339(entry["expires_at"].as_str().unwrap()).unwrap();
     assert!((3500..=3600).contains(&end.duration_since(SystemTime::now()).unwrap().as_secs()));
 

@@ -112,10 +112,16 @@ fn rules(cases: &[Case], overall: &Ruling) -> Vec<(&'static str, String)> {
     lines
 }
 
-fn listing(Listing { list, address, origin, expires_at, comment }: &Listing) -> String {
+fn listing(Listing { list, address, feed, tag, origin, expires_at, comment }: &Listing) -> String {
+    let holder = match (feed, tag) {
+        (Some(feed), _) => format!("feed {}", quoted(feed)),
+        (None, Some(tag)) => format!("tag {}", quoted(tag)),
+        (None, None) => "the policy".to_owned(),
+    };
     let parts = [
         Some(address.map_or(list.to_string(), |range| format!("{list} {range}"))),
-        Some(format!("from {origin}")),
+        Some(format!("from {holder}")),
+        origin.as_ref().map(|host| format!("shared by {}", quoted(host))),
         expires_at.as_ref().map(|time| format!("until {}", times::deadline(time))),
         comment.as_deref().map(quoted),
     ];

@@ -47,8 +47,11 @@ pub struct Listing {
     pub list: List,
     /// `None` for a feed.
     pub address: Option<AddressRange>,
-    /// "the policy", a tag or a feed, in words.
-    pub origin: String,
+    pub feed: Option<String>,
+    /// `None` for a feed, and in the policy file.
+    pub tag: Option<String>,
+    /// The host that shared it with the fleet.
+    pub origin: Option<String>,
     pub expires_at: Option<String>,
     pub comment: Option<String>,
 }

@@ -33,13 +33,10 @@ impl Subject<'_> {
                 .feeds
                 .get(usize::from(slot).checked_sub(usize::from(FIRST_RULE) + policy.rules.len())?)
         };
-        let own = policy.listed().filter(|it| it.range.contains(address)).map(|it| Listing {
-            list: it.list,
-            address: Some(it.range),
-            origin: "the policy".to_owned(),
-            expires_at: None,
-            comment: None,
-        });
+        let own = policy
+            .listed()
+            .filter(|it| it.range.contains(address))
+            .map(|it| Listing { address: Some(it.range), ..bare(it.list) });
         let mut listings: Vec<_> = own.chain(self.entries.iter().map(of_entry)).collect();
         let has_entry = listings.iter().any(|it| it.list == List::Block);
         let blocking = feed_in(class.blocking_feed);
@@ -99,20 +96,31 @@ impl Subject<'_> {
     }
 }
 
-fn of_entry(entry: &Entry) -> Listing {
-    let sharer = entry.origin.as_ref().map(|host| format!(", shared by {}", quoted(host)));
+fn bare(list: List) -> Listing {
     Listing {
-        list: entry.listed.list,
+        list,
+        address: None,
+        feed: None,
+        tag: None,
+        origin: None,
+        expires_at: None,
+        comment: None,
+    }
+}
+
+fn of_entry(entry: &Entry) -> Listing {
+    Listing {
         address: Some(entry.listed.range),
-        origin: format!("tag {}{}", quoted(&entry.tag), sharer.unwrap_or_default()),
+        tag: Some(entry.tag.clone()),
+        origin: entry.origin.clone(),
         expires_at: entry.listed.expires_at.map(timestamp),
         comment: entry.comment.clone(),
+        ..bare(entry.listed.list)
     }
 }
 
 fn of_feed(list: List, feed: &Feed) -> Listing {
-    let origin = format!("feed {}", quoted(&feed.name));
-    Listing { list, address: None, origin, expires_at: None, comment: None }
+    Listing { feed: Some(feed.name.clone()), ..bare(list) }
 }
 
 /// The command may be pasted into a shell.
