@@ -36,15 +36,18 @@ impl Agent {
                 give(answer, self.change_fleet(|store, _, view| store.sweep_fleet(&sweep, view)));
             }
             Call::Report(answer) => give(answer, self.report()),
-            Call::Refused(why) => {
-                why.iter().filter(|_| member.refusal != why).for_each(|why| warn!("{why}"));
-                member.refusal = why;
+            Call::Refused(writes, Some(why)) => {
+                if member.refusals.insert(writes, why.clone()).as_ref() != Some(&why) {
+                    warn!("{why}");
+                }
             }
+            Call::Refused(writes, None) => drop(member.refusals.remove(&writes)),
             Call::Lost(why) => {
                 if member.lost.is_none() {
                     warn!("out of contact with fleet {}: {why}", quoted(&member.settings.name));
                 }
-                (member.lost, member.refusal) = (Some(why), None);
+                member.lost = Some(why);
+                member.refusals.clear();
                 member.change_progress(|progress| progress.connected = false);
             }
         }

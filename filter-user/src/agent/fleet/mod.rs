@@ -4,7 +4,7 @@ mod calls;
 mod commands;
 mod status;
 
-use std::{future, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, future, net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use log::{info, warn};
@@ -18,7 +18,7 @@ use super::{Agent, guard};
 use crate::{
     fleet::{
         Admission, Author, Clock, Millis,
-        link::{Call, Link},
+        link::{Call, Link, Writes},
     },
     host, policy,
     range::AddressRange,
@@ -52,7 +52,7 @@ struct Member {
     /// Why it is not connected.
     lost: Option<String>,
     /// Why the bucket refuses its writes.
-    refusal: Option<String>,
+    refusals: BTreeMap<Writes, String>,
     skipped: Skipped,
     meter: Meter,
 }
@@ -117,7 +117,7 @@ impl Member {
             waits_until: (!membership.joined).then(|| Instant::now() + settings.join_timeout.0),
             progress: watch::Sender::new(progress),
             lost: None,
-            refusal: None,
+            refusals: BTreeMap::new(),
             skipped: Skipped::default(),
             meter: Meter::default(),
             settings,

@@ -103,7 +103,7 @@ impl Agent {
         let mut warnings = Vec::from_iter(self.fleet.failure.clone());
         let Some(member) = &self.fleet.member else { return warnings };
         warnings.extend(member.absence().filter(|_| !self.awaits_fleet()));
-        warnings.extend(member.refusal.clone());
+        warnings.extend(member.refusals.values().cloned());
         warnings.extend((member.skipped.count > 0).then(|| member.skipped.to_string()));
         // A database that cannot be read is reported as a problem.
         let objections = self.database.get().and_then(|store| store.objections(MAX_NAMED));

@@ -46,9 +46,16 @@ pub enum Call {
     },
     Sweep(Sweep, Answer<Vec<u64>>),
     Report(Answer<Report>),
-    /// Why the bucket refuses this host's writes, or that it no longer does.
-    Refused(Option<String>),
+    /// Why the bucket refuses those writes of this host, or that it no longer does.
+    Refused(Writes, Option<String>),
     Lost(String),
+}
+
+/// A full bucket refuses the first and takes the second, and permissions can do the reverse.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Writes {
+    Changes,
+    Deletions,
 }
 
 /// Asks for the sequences of the records to delete.
@@ -126,10 +133,10 @@ impl Agent {
     }
 
     /// Tells of a refusal, or that the last one is over. Returns whether there is one.
-    async fn tell_refusal(&self, refusal: Option<String>, was_refused: bool) -> bool {
+    async fn tell_refusal(&self, of: Writes, refusal: Option<String>, was_refused: bool) -> bool {
         let is_refused = refusal.is_some();
         if is_refused || was_refused {
-            self.tell(Call::Refused(refusal)).await;
+            self.tell(Call::Refused(of, refusal)).await;
         }
         is_refused
     }

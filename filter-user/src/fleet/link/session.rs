@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{
-    Agent, Answer, Call,
+    Agent, Answer, Call, Writes,
     bucket::{Bucket, State},
     connect,
     reader::{Delivery, Reader},
@@ -139,7 +139,7 @@ impl Session<'_> {
             let call = |answer| Call::Send { taken: std::mem::take(&mut taken), answer };
             let changes = self.agent.ask(call).await?;
             let refusal = failure.take().transpose()?;
-            was_refused = self.agent.tell_refusal(refusal, was_refused).await;
+            was_refused = self.agent.tell_refusal(Writes::Changes, refusal, was_refused).await;
             if was_refused {
                 sleep(BEAT).await;
             } else if changes.is_empty() {

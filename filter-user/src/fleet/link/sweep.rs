@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::{
-    Call, Sweep,
+    Call, Sweep, Writes,
     session::{BEAT, Session},
 };
 use crate::fleet::{Millis, decode, encode};
@@ -56,7 +56,7 @@ impl Session<'_> {
             if refusal.is_none() {
                 deleted = due;
             }
-            was_refused = self.agent.tell_refusal(refusal, was_refused).await;
+            was_refused = self.agent.tell_refusal(Writes::Deletions, refusal, was_refused).await;
         }
     }
 
