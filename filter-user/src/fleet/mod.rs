@@ -6,6 +6,7 @@
 
 mod admission;
 mod clock;
+mod credentials;
 mod cursor;
 pub mod link;
 mod record;
@@ -14,6 +15,7 @@ mod report;
 pub use self::{
     admission::{Admission, Lifeline},
     clock::{Clock, Millis, uptime},
+    credentials::Credentials,
     cursor::{Batch, Cursor, Position},
     record::{Author, Edit, EntryKey, Record, Stored},
     report::{Report, ReportedHost},

@@ -8,7 +8,7 @@ use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr, Se
 use futures_util::future::join_all;
 use tokio::{sync::mpsc, time::timeout};
 
-use crate::{policy::Fleet, text};
+use crate::{fleet::Credentials, policy::Fleet, text};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_CREDENTIALS_BYTES: u64 = 1_000_000;
@@ -101,52 +101,4 @@ fn with_credentials(options: ConnectOptions, file: &Path) -> Result<ConnectOptio
         }
         Credentials::Token(token) => options.token(token.to_owned()),
     })
-}
-
-#[cfg_attr(test, derive(Debug, PartialEq))]
-enum Credentials<'a> {
-    Jwt(String),
-    Seed(&'a str),
-    Password(&'a str, &'a str),
-    Token(&'a str),
-}
-
-impl<'a> Credentials<'a> {
-    fn parse(text: &'a str) -> Result<Self> {
-        const SEED_LENGTH: usize = 58;
-        let lines = text.split(['\r', '\n']).map(str::trim);
-        let lines: Vec<_> = lines.filter(|it| !it.is_empty() && !it.starts_with('#')).collect();
-        if text.contains("BEGIN NATS USER JWT") {
-            return Ok(Self::Jwt(lines.join("\n") + "\n"));
-        }
-        let [line] = lines[..] else {
-            bail!(
-                "write one line with user:password, a token or an NKey seed, or use a .creds file"
-            );
-        };
-        Ok(match line.split_once(':') {
-            Some((user, password)) => Self::Password(user, password),
-            None if line.starts_with("SU") && line.len() == SEED_LENGTH => Self::Seed(line),
-            None => Self::Token(line),
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_kind_of_credentials_is_told_apart() {
-        let parse = |text| Credentials::parse(text).unwrap();
-        let seed = format!("SU{}", "A".repeat(56));
-        assert_eq!(parse("# edge\r\nme:a:b \r\n\r\n"), Credentials::Password("me", "a:b"));
-        assert_eq!(parse("SUPER\n"), Credentials::Token("SUPER"));
-        assert_eq!(parse(&seed), Credentials::Seed(&seed));
-        let jwt = "-----BEGIN NATS USER JWT-----\r\na.b.c";
-        assert_eq!(parse(jwt), Credentials::Jwt(jwt.replace('\r', "") + "\n"));
-
-        let error = Credentials::parse("me\nhunter2").unwrap_err().to_string();
-        assert!(error.contains("write one line") && !error.contains("hunter2"));
-    }
 }
