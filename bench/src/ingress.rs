@@ -12,6 +12,9 @@ use crate::{
 
 const PORT: u16 = 9999;
 
+/// It stays in the cache, which shows how much of a packet's cost is the wait for its bucket.
+const SMALL_TABLE: &str = "tables.buckets = 4096\n";
+
 /// A defence without the challenge, whose answer would spoil the frame for the next run.
 const EVERY_FEATURE: &str = r#"
     proxies = "192.0.2.1"
@@ -50,6 +53,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             rotor.contender("empty", Kind::Xdp)?,
             ours.ingress()?,
             Floodwall::new(&rules(1), &listed)?.ingress()?,
+            Floodwall::new(&format!("{SMALL_TABLE}{}", rules(1)), &listed)?.ingress()?,
             Floodwall::new(&rules(1000), &listed)?.ingress()?,
             Floodwall::new("builtin-rules = true", &listed)?.ingress()?,
             Floodwall::new(EVERY_FEATURE, &listed)?.ingress()?,
@@ -65,6 +69,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
                 "floodwall",
                 "Control",
                 "Spread",
+                "Small table",
                 "1,000 rules",
                 "Built-in",
                 "Everything",
@@ -88,7 +93,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             rotor.set_addresses(sources)?;
             let before = ours.filter.stats(&ours.policy)?.all.total;
             let [empty, rest @ ..] =
-                alternate::<8>(rounds, |which| rotor.time(&contenders[which], frame))?;
+                alternate::<9>(rounds, |which| rotor.time(&contenders[which], frame))?;
             let after = ours.filter.stats(&ours.policy)?.all.total;
             let (passed, dropped) = (
                 after.passed.since(before.passed).packets,
@@ -101,11 +106,12 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             );
 
             let spread = rest[0].minus(&rest[1]).largest_magnitude();
-            let [own, control, many, builtin, everything, baseline, xdp_filter] =
+            let [own, control, small, many, builtin, everything, baseline, xdp_filter] =
                 rest.map(|it| it.minus(&empty).median());
-            let mut cells = [own, control, spread, many, builtin, everything, baseline, xdp_filter]
-                .map(|ns| format!("{ns:.0}"))
-                .to_vec();
+            let mut cells =
+                [own, control, spread, small, many, builtin, everything, baseline, xdp_filter]
+                    .map(|ns| format!("{ns:.0}"))
+                    .to_vec();
             cells.push(format!("{:.1}×", baseline / own));
             cells.push(format!("{:.0}%", passed as f64 * 100.0 / (passed + dropped) as f64));
             cells.push(format!("{:.0}", empty.median()));
