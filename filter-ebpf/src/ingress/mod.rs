@@ -168,7 +168,7 @@ fn decide(arrival: &Arrival) -> ControlFlow<Decision, Referral> {
     if !is_proxy && let Some(refusal) = limits::charge(arrival, rule, overdraft) {
         return Break(refusal);
     }
-    if rule.defended == 0 && (rule.reads_hellos == 0 || packet.protocol != TCP) {
+    if rule.defended == 0 && (rule.reads_hellos == 0 || hello::has_no_part(arrival)) {
         return Break(rule.decision);
     }
     Continue(Referral { slot, is_proxy, is_follower: overdraft != 0 })

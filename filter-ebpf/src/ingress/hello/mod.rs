@@ -18,7 +18,7 @@ use super::{Arrival, out_of_line};
 use crate::{
     hellos::Pending,
     maps,
-    parse::{Fragment, Role},
+    parse::{Fragment, Role, Segment},
 };
 
 /// Browsers send about 20 extensions.
@@ -74,28 +74,36 @@ fn as_buffer(name: &mut [u64; 64]) -> &mut Buffer {
 #[inline(always)]
 pub fn decide(arrival: &Arrival, passed: Decision) -> Decision {
     let packet = arrival.packet;
-    if packet.protocol != TCP || matches!(packet.role, Role::Other | Role::SynAck) {
+    if has_no_part(arrival) {
         return passed;
     }
-    let Some(segment) = arrival.segment() else { return passed };
-    if packet.fragment == Fragment::Whole {
-        let is_syn = packet.role == Role::Syn;
-        if segment.data_length(packet) == 0 {
-            if is_syn {
-                reading::await_hello(arrival, segment.sequence.into());
-            }
-            return passed;
-        }
-        // Most data is ruled out with one look at a table that stays in the cache.
-        let first = segment.first_byte(&XdpContext::new(arrival.ctx), packet);
-        if !is_syn
-            && first.is_some_and(|byte| byte != HANDSHAKE)
-            && !Pending::of(&packet.inbound_flow()).is_some_and(Pending::has_note)
-        {
-            return passed;
-        }
+    if packet.role == Role::Syn
+        && packet.fragment == Fragment::Whole
+        && let Some(segment) = arrival.segment().filter(|it| it.data_length(packet) == 0)
+    {
+        reading::await_hello(arrival, segment.sequence.into());
+        return passed;
     }
     Decision(meet_hello(arrival, passed.0.into()))
+}
+
+/// True for nearly every packet that neither opens a connection nor holds a piece of a hello.
+#[inline(always)]
+pub fn has_no_part(arrival: &Arrival) -> bool {
+    match arrival.packet.role {
+        _ if arrival.packet.protocol != TCP => return true,
+        Role::Other | Role::SynAck => return true,
+        Role::Syn => return false,
+        _ => {}
+    }
+    let frame = &XdpContext::new(arrival.ctx);
+    let Some(packet) = &arrival.packet_again() else { return false };
+    let Some(segment) = Segment::read(frame, packet) else { return true };
+    // Most data is ruled out with one look at a table that stays in the cache.
+    packet.fragment == Fragment::Whole
+        && (segment.data_length(packet) == 0
+            || segment.first_byte(frame, packet).is_some_and(|byte| byte != HANDSHAKE)
+                && !Pending::of(&packet.inbound_flow()).is_some_and(Pending::has_note))
 }
 
 /// Calls a step until it returns 0.
