@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use nix::sys::signal::Signal;
 use rig::{
     Family, Home, Network, Packet, address, eventually, rule,
     traffic::{Echo, Wire},
@@ -116,6 +117,27 @@ fn a_missing_file_refuses_a_reload_and_keeps_a_starting_agent_unready_until_it_c
     eventually("the agent is ready", || home.try_cli("status").code == Some(0));
     home.write("one.txt", "32.0.0.0/6");
     home.cli("feed refresh");
+}
+
+#[test]
+fn a_feed_that_leaves_the_policy_for_good_leaves_no_old_copy_to_come_back() {
+    let network = Network::default();
+    for commands in [&["reload"][..], &["reload --revert-after 1h", "confirm"]] {
+        let home = Home::new(&network.server, &blocking("one"));
+        home.write("one.txt", &list([2]));
+        let agent = home.start();
+        home.write_policy("");
+        for command in commands {
+            home.cli(command);
+        }
+        agent.stop(Signal::SIGINT);
+
+        fs::remove_file(home.path().join("one.txt")).unwrap();
+        home.write_policy(&blocking("one"));
+        let agent = home.start();
+        home.try_cli("status").fails_with("feed `one` is not in force");
+        agent.stop(Signal::SIGINT);
+    }
 }
 
 #[test]

@@ -122,3 +122,32 @@ fn a_new_host_waits_protects_itself_and_names_each_obstacle_but_no_secret() {
     said += &String::from_utf8_lossy(&fs::read(home.path().join("floodwall.db")).unwrap());
     assert!(!said.contains("horse-battery") && !said.contains("PRIVATE KEY"));
 }
+
+#[test]
+fn a_bucket_that_refuses_both_changes_and_deletions_is_reported_for_both_and_loses_nothing() {
+    let cluster = Cluster::new(2);
+    cluster.start();
+    let small = r#"{"name": "KV_floodwall-edge", "subjects": ["$KV.floodwall-edge.>"],
+                    "max_msgs": 2, "discard": "new", "deny_delete": true}"#;
+    eventually("the bucket is made", || {
+        let answers = cluster.request(&[("$JS.API.STREAM.CREATE.KV_floodwall-edge", small)]);
+        answers.is_some_and(|it| it[0]["error"].is_null()) || pause()
+    });
+    let homes = [0, 1].map(|n| cluster.home(n, &cluster.section(ALL_NODES)));
+    let (agent, [a, b]) = (homes[0].start(), &homes);
+    for change in ["add 192.0.2.1", "remove 192.0.2.1"] {
+        a.cli(&format!("block {change} --fleet"));
+        await_contact(a);
+    }
+    assert_eq!(a.json("block add 192.0.2.2 --fleet")["shared"], false);
+    eventually("both refusals are shown", || {
+        let status = a.try_cli("status").stdout;
+        status.contains("refuses changes") && status.contains("cannot delete old") || pause()
+    });
+
+    cluster.nodes.iter().for_each(rig::Node::lose_disk);
+    cluster.start();
+    let _agents = (agent, b.start());
+    await_list(b, "block", &["192.0.2.2"]);
+    assert!(!a.cli("status").stdout.contains("refuses changes"));
+}
