@@ -149,9 +149,10 @@ fn linker(sh: &Shell, prefix: &[&str], sysroot: &Path, cache: &Path) -> Result<P
     fs::create_dir_all(&lib)?;
     symlink(&llvm, lib.join(llvm.file_name().unwrap_or_default()))?;
     symlink(&llvm, lib.join("libLLVM.so"))?;
+    // LLVM does the work, so optimising the linker itself would only take time.
     cmd!(
         sh,
-        "env {prefix...} cargo install bpf-linker --version {LINKER} --locked
+        "env {prefix...} cargo install bpf-linker --version {LINKER} --locked --debug
          --no-default-features --features llvm-{LLVM} --root {root}"
     )
     .env("LLVM_PREFIX", root.join("llvm"))
