@@ -16,7 +16,7 @@ use crate::{
         Change, Request,
         server::{Call, Lock, Reply, Server},
     },
-    host::Watcher,
+    host::{Watcher, heap},
     kernel::{self, DebugLog},
     outlets::Webhook,
 };
@@ -31,6 +31,7 @@ const LIFELINES_POLL: Duration = Duration::from_secs(30);
 
 /// Runs the agent until it is told to stop.
 pub fn run(settings: Settings) -> Result<()> {
+    heap::share_among_threads();
     kernel::preflight()?;
     let lock = Lock::take(&settings.home)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -3,6 +3,7 @@
 mod connections;
 mod drivers;
 mod generic_netlink;
+pub(crate) mod heap;
 mod interfaces;
 mod lifelines;
 mod mounts;

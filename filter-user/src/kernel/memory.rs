@@ -82,12 +82,3 @@ pub fn switch(place: &mut Link, link: Link) {
     // SAFETY: the pointer comes from a unique reference to a `u32`, so it is valid and aligned.
     unsafe { AtomicU32::from_ptr(&raw mut place.0) }.store(link.0, Ordering::Release);
 }
-
-/// Returns freed heap to the system. Loading and compiling need far more than running does.
-pub fn release_unused() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call has no preconditions, and touches only memory that is free.
-    unsafe {
-        nix::libc::malloc_trim(0);
-    }
-}

@@ -37,7 +37,6 @@ pub use self::{
     debug::DebugLog,
     fill::TableFill,
     levels::{Asker, Level, Levels},
-    memory::release_unused,
     pins::Pins,
     preflight::preflight,
     programs::Fate,
@@ -46,6 +45,7 @@ pub use self::{
 };
 use self::{counters::Counters, ledger::Ledger, publish::Published};
 use crate::{
+    host::heap,
     lists::Listed,
     policy::{Policy, TableSizes},
     samples::Cause,
@@ -131,7 +131,7 @@ impl Filter {
         }
         let mut ebpf = loader.load(OBJECT).context("the kernel refused floodwall's maps")?;
         drop(loader);
-        memory::release_unused();
+        heap::release_unused();
 
         let counters = Counters::open(take_map(&mut ebpf, "COUNTS")?, maps.as_ref())?;
         let attachments = attach::Attachments::default();

@@ -15,6 +15,7 @@ use super::{
     memory::{self, Mapped, create_array},
 };
 use crate::{
+    host::heap,
     lists::Listed,
     policy::{Budgets, Policy},
     range::AddressRange,
@@ -53,7 +54,7 @@ impl Filter {
     pub fn publish(&mut self, policy: &Policy, entries: &dyn EntrySource) -> Result<()> {
         let slot = u32::from(self.probe()?.cells_slot == 0);
         let built = self.build(policy, entries, slot);
-        memory::release_unused();
+        heap::release_unused();
         let built = built?;
         if policy.defences().next().is_some() || policy.reads_hellos() {
             self.open_ledger()?;

@@ -10,7 +10,7 @@ pub use self::held::Held;
 use super::{Agent, guard, policies::Active};
 use crate::{
     feeds::{Courier, Delivery, Edition},
-    kernel,
+    host::heap,
     policy::Feed,
     text::{counted, quoted},
 };
@@ -48,7 +48,7 @@ impl Agent {
         // A reload may have ended the courier.
         let _ = receipt.send(taken);
         self.store_feeds();
-        kernel::release_unused();
+        heap::release_unused();
     }
 
     fn take_edition(

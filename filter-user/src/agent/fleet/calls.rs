@@ -94,7 +94,7 @@ impl Agent {
             member.change_progress(|progress| progress.connected = true);
         }
         if batch.is_current && batch.records.len() > 1000 {
-            crate::kernel::release_unused();
+            crate::host::heap::release_unused();
         }
         Ok(())
     }
