@@ -16,6 +16,7 @@ mod preflight;
 mod programs;
 mod publish;
 mod samples;
+mod swap;
 
 use std::{
     collections::HashMap,
@@ -47,7 +48,7 @@ use self::{counters::Counters, ledger::Ledger, publish::Published};
 use crate::{
     host::heap,
     lists::Listed,
-    policy::{Policy, TableSizes},
+    policy::{Budgets, Policy, TableSizes},
     samples::Cause,
     stats::{Stats, Traffic},
     tables::Timed,
@@ -88,6 +89,8 @@ pub struct Filter {
     counters: Counters,
     ledger: Ledger,
     published: Option<Published>,
+    /// Those of the policy in force.
+    budgets: Option<Budgets>,
     attachments: attach::Attachments,
     /// Whether the table of opened flows starts empty, rather than as an earlier agent left it.
     flows_are_new: bool,
@@ -142,6 +145,7 @@ impl Filter {
             counters,
             ledger,
             published: None,
+            budgets: None,
             attachments,
             flows_are_new,
         };

@@ -1,12 +1,10 @@
 //! Puts policies and list changes in force.
 
-use std::os::fd::AsFd;
-
-use anyhow::{Context, Result};
-use aya::maps::{ArrayOfMaps, MapData};
+use anyhow::Result;
+use aya::maps::MapData;
 use filter_common::{
     BPF_F_INNER_MAP,
-    generation::{BudgetState, Generation},
+    generation::Generation,
     lists::{Cell, NEAR_CELLS},
 };
 
@@ -17,7 +15,7 @@ use super::{
 use crate::{
     host::heap,
     lists::Listed,
-    policy::{Budgets, Policy},
+    policy::Policy,
     range::AddressRange,
     tables::{self, Cells, Ground, Timed},
 };
@@ -46,32 +44,17 @@ pub(super) struct Published {
     far_cells: MapData,
     cells_used: usize,
     pub ground: Ground,
-    budgets: Budgets,
 }
 
 impl Filter {
     /// Builds a new generation and swaps it in. On an error the previous one stays in force.
     pub fn publish(&mut self, policy: &Policy, entries: &dyn EntrySource) -> Result<()> {
-        let slot = u32::from(self.probe()?.cells_slot == 0);
-        let built = self.build(policy, entries, slot);
+        let built = self.build(policy, entries);
         heap::release_unused();
         let built = built?;
-        if policy.defences().next().is_some() || policy.reads_hellos() {
-            self.open_ledger()?;
-        }
-
-        // Each of these writes returns only once no packet can be using what it replaced.
-        self.set_inner("CELLS", slot, &built.far_cells)?;
-        self.set_inner("GENERATION", 0, &built.generation)?;
-        let cells = MapData::from_fd(built.far_cells.fd().as_fd().try_clone_to_owned()?)?;
-        let previous = self.published.replace(built);
-        // A debt run up under one budget means nothing under another.
-        if previous.is_none_or(|previous| previous.budgets != policy.budgets) {
-            Mapped::<BudgetState>::new(self.array("BUDGETS")?)?.fill(BudgetState::default());
-        }
-        // This frees the previous cells.
-        self.set_inner("CELLS", 1 - slot, &cells)?;
-        self.counters.retire_all_but(policy)
+        self.swap_in(policy, &built.generation, &built.far_cells)?;
+        self.published = Some(built);
+        Ok(())
     }
 
     /// Brings the lists up to date after the entries within `changed` have changed. `policy` is
@@ -88,16 +71,10 @@ impl Filter {
         self.publish(policy, entries)
     }
 
-    fn build(
-        &mut self,
-        policy: &Policy,
-        entries: &dyn EntrySource,
-        slot: u32,
-    ) -> Result<Published> {
+    fn build(&mut self, policy: &Policy, entries: &dyn EntrySource) -> Result<Published> {
         let timed = self.timed(entries)?;
         let generation = create_array::<Generation>(1, 0)?;
         let tables = &mut Mapped::<Generation>::new(&generation)?[0];
-        tables.cells_slot = slot.into();
         let ground =
             tables::compile_policy(tables, policy, self.secret, |name| self.counters.index(name))?;
         let mut used = tables::compile_lists(tables, &ground, timed)?;
@@ -108,8 +85,7 @@ impl Filter {
         let far_cells = create_array::<Cell>(far_length, BPF_F_INNER_MAP)?;
         let far = &mut Mapped::new(&far_cells)?;
         Cells::new(&mut tables.near_cells, far, 0).append(&used);
-        let (cells_used, budgets) = (used.len(), policy.budgets);
-        Ok(Published { generation, far_cells, cells_used, ground, budgets })
+        Ok(Published { generation, far_cells, cells_used: used.len(), ground })
     }
 
     /// Returns false if a change does not fit.
@@ -149,11 +125,5 @@ impl Filter {
             entries.overlapping(range, &mut |entry| found.push(timer(entry)))?;
             Ok(found)
         })
-    }
-
-    pub(super) fn set_inner(&mut self, outer: &str, slot: u32, inner: &MapData) -> Result<()> {
-        ArrayOfMaps::<_, MapData>::try_from(self.map_mut(outer)?)?
-            .set(slot, inner, 0)
-            .context("the kernel refused the new tables")
     }
 }
