@@ -5,43 +5,11 @@ use rig::{Family, Packet};
 
 use crate::{
     contenders::{self, Floodwall},
+    policies::{HIGH, LOW, NO_CAP, PLAIN, everything, one_each},
     report::{self, Targets, alternate},
     rotor::{Contender, Kind, Rotor},
     workloads::{self, SPOOFED},
 };
-
-const PLAIN: &str = "[[rule]]\nname = \"plain\"\nports = 9998\nper-source.packets = \"10/s\"\n";
-const LOW: &str = "20000";
-const HIGH: &str = "100M";
-const NO_CAP: &str = "budgets.challenges = \"100M/s\"\n";
-
-/// One limit for each source, each subnet and the total, and a ban.
-fn one_each(measure: &str, total: &str) -> String {
-    format!(
-        r#"{PLAIN}
-        [[rule]]
-        name = "one each"
-        ports = 9999
-        per-source.{measure} = "10/s"
-        per-subnet.{measure} = "100/s"
-        total.{measure} = "{total}/s"
-        ban = {{ after = 500, within = "10s", for = ["1m", "10m", "1h"], spoofable = true }}"#
-    )
-}
-
-/// Nine limits and a ban on port 9999, beside the plain rule.
-fn everything(total: &str) -> String {
-    format!(
-        r#"{PLAIN}
-        [[rule]]
-        name = "everything"
-        ports = 9999
-        per-source = {{ connections = "10/s", packets = "100/s", bytes = "1MB/s" }}
-        per-subnet = {{ connections = "100/s", packets = "1000/s", bytes = "10MB/s" }}
-        total = {{ connections = "{total}/s", packets = "{total}/s", bytes = "10GB/s" }}
-        ban = {{ after = 500, within = "10s", for = ["1m", "10m", "1h"] }}"#
-    )
-}
 
 pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
     for family in Family::ALL {

@@ -5,16 +5,14 @@ use rig::{Family, Packet, hello::hello, rule};
 
 use crate::{
     contenders::Floodwall,
+    policies::{SECTIONS, WEB},
     report::{self, Targets, alternate},
     rotor::{PACKETS, Rotor},
     workloads::{self, SPOOFED},
 };
 
-const WEB: &str = "protocol = \"tcp\"\nports = 443\nper-source.connections = \"1000000/s\"";
-
 fn with_names(count: u32) -> Result<Floodwall> {
-    let sections = "hostname = [{ match-file = \"unread\", each.handshakes = \"100000000/s\" }]";
-    let mut ours = Floodwall::new(&rule("web", &format!("{WEB}\n{sections}")), &[])?;
+    let mut ours = Floodwall::new(&rule("web", &format!("{WEB}\n{SECTIONS}")), &[])?;
     for section in ours.policy.hostnames_mut() {
         section.listed = (0..count).flat_map(|n| format!("*.shop{n}.example").parse()).collect();
     }

@@ -5,44 +5,11 @@ use rig::{Family, Packet};
 
 use crate::{
     contenders::{self, Floodwall},
+    policies::{EVERY_FEATURE, PORT, SMALL_TABLE, rules},
     report::{self, Targets, alternate},
     rotor::{Kind, PACKETS, Rotor},
     workloads::{self, SPOOFED},
 };
-
-const PORT: u16 = 9999;
-
-/// It stays in the cache, which shows how much of a packet's cost is the wait for its bucket.
-const SMALL_TABLE: &str = "tables.buckets = 4096\n";
-
-/// A defence without the challenge, whose answer would spoil the frame for the next run.
-const EVERY_FEATURE: &str = r#"
-    proxies = "192.0.2.1"
-    feed = [{ name = "watched", action = "block", file = "unread", mode = "observe" }]
-    [[rule]]
-    name = "narrow"
-    from = "192.0.2.0/24"
-    action = "pass"
-    [[rule]]
-    name = "all"
-    ports = 9999
-    per-source = { packets = "10/s", bytes = "1MB/s", connections = "10/s" }
-    per-subnet = { packets = "1000/s", bytes = "10MB/s", connections = "1000/s" }
-    total = { packets = "20000/s", bytes = "1GB/s", connections = "20000/s", handshakes = "2000/s" }
-    ban = { after = 500, within = "10s", for = "1m" }
-    challenge = false
-    hostname = [{ match = "*.example", each.handshakes = "200/s" }]
-"#;
-
-/// The same limit on each of the last `count` ports up to [`PORT`].
-fn rules(count: u16) -> String {
-    let rule = |port| {
-        format!(
-            "[[rule]]\nname = \"{port}\"\nports = {port}\nper-source.packets = \"10/s burst 10\"\n"
-        )
-    };
-    (PORT + 1 - count..=PORT).map(rule).collect()
-}
 
 pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
     for family in Family::ALL {

@@ -9,18 +9,16 @@ mod footprint;
 mod hostnames;
 mod ingress;
 mod lists;
-mod report;
-mod rotor;
 mod sampling;
 mod scaling;
 mod soak;
 mod throughput;
-mod workloads;
 
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use floodwall_bench::{policies, report, rotor, workloads};
 
 use crate::report::Targets;
 

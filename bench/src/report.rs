@@ -15,12 +15,20 @@ impl Samples {
         self.sorted()[self.0.len() / 2]
     }
 
+    /// Sorted, without the lowest and the highest quarter.
+    pub fn middle_half(&self) -> Vec<f64> {
+        let quarter = self.0.len() / 4;
+        self.sorted()[quarter..self.0.len() - quarter].to_vec()
+    }
+
     /// Round by round.
+    #[must_use]
     pub fn minus(&self, other: &Self) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a - b).collect())
     }
 
     /// Round by round.
+    #[must_use]
     pub fn over(&self, other: &Self) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a / b).collect())
     }

@@ -69,6 +69,11 @@ impl Rotor {
 
     /// Nanoseconds per packet, the rotor's own included.
     pub fn time(&mut self, contender: &Contender, frame: &[u8]) -> Result<f64> {
+        self.time_over(PACKETS, contender, frame)
+    }
+
+    /// The same over another number of packets.
+    pub fn time_over(&mut self, packets: u32, contender: &Contender, frame: &[u8]) -> Result<f64> {
         let (rotor, next) = match contender.kind {
             Kind::Xdp => ("rotor", "NEXT"),
             Kind::RestoringXdp => {
@@ -93,8 +98,8 @@ impl Rotor {
             ensure!(result.return_value != 0, "the rotor did not reach the program under test");
             Ok(result.duration.as_nanos() as f64)
         };
-        run(PACKETS / 2)?;
-        run(PACKETS)
+        run(packets / 2)?;
+        run(packets)
     }
 
     pub fn map(&mut self, name: &str) -> Result<&mut aya::maps::Map> {

@@ -1,6 +1,7 @@
 //! `cargo xtask`: builds, tests and measures floodwall. Everything compiles as the calling user;
 //! sudo is asked for only to install packages and to run what needs root.
 
+mod compare;
 mod host;
 mod object;
 mod package;
@@ -45,6 +46,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Compare this checkout's verdicts, upgrade and speed with those of a released commit
+    Compare(compare::Args),
     /// Regenerate the committed kernel object, and first set up its toolchain
     BuildEbpf,
 }
@@ -112,6 +115,7 @@ fn run(task: Task) -> Result<()> {
                 .quiet()
                 .run()?)
         }
+        Task::Compare(args) => compare::run(sh, &args),
         Task::BuildEbpf => object::regenerate(&Toolchain::set_up(sh)?),
     }
 }

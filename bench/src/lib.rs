@@ -1,0 +1,6 @@
+//! What the benchmark shares with the comparison of two builds.
+
+pub mod policies;
+pub mod report;
+pub mod rotor;
+pub mod workloads;
