@@ -5,6 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use floodwall::store::Store;
 use rig::{
     Family, Home, Network, address, eventually, rule,
     traffic::{self, PATIENCE, SILENCE},
@@ -39,41 +40,47 @@ fn bans(home: &Home) -> Vec<Value> {
 fn three_offences_give_three_longer_bans_across_a_crash_and_a_reboot() {
     let network = Network::default();
     let _server = traffic::file_server(&network.server, 80);
-    let home = Home::new(&network.server, &policy("\"6s\", \"20s\", \"1h\""));
+    let home = Home::new(&network.server, &policy("\"1h\", \"2h\", \"3h\""));
     let offence = || {
         let began = SystemTime::now();
         offend(&network, 2);
         began
     };
     // Measured from the offence, since an agent may take seconds to start.
-    let expect = |offence: u8, began: SystemTime, longer_than: u64| {
+    let expect = |offence: u8, began: SystemTime| {
         let bans = bans(&home);
         assert_eq!(bans.iter().map(|it| &it["offence"]).collect::<Vec<_>>(), [offence; 2]);
         let end = humantime::parse_rfc3339(bans[0]["expires_at"].as_str().unwrap()).unwrap();
-        assert!(end > began + Duration::from_secs(longer_than), "{bans:?}");
+        assert!(end > began + Duration::from_mins(60 * u64::from(offence) - 1), "{bans:?}");
+    };
+
+    // The host is down for `hours`, which moves the stored bans back by as much.
+    let reboot = |agent, hours| {
+        drop(agent);
+        home.cli("detach");
+        let mut store = Store::open(&home.path().join("floodwall.db")).unwrap();
+        let mut stored = store.bans().unwrap();
+        stored.iter_mut().for_each(|ban| ban.until -= Duration::from_hours(hours));
+        store.set_bans(&stored).unwrap();
+        home.start()
     };
 
     let agent = home.start();
-    expect(1, offence(), 4);
-    eventually("the first ban ends", || bans(&home).is_empty());
+    expect(1, offence());
+    let agent = reboot(agent, 1);
+    assert!(bans(&home).is_empty());
 
     // The kernel bans with no agent.
     drop(agent);
     let began = offence();
     let agent = home.start();
-    expect(2, began, 18);
-    eventually("the second ban ends", || bans(&home).is_empty());
+    expect(2, began);
 
-    let reboot = |agent| {
-        drop(agent);
-        home.cli("detach");
-        home.start()
-    };
-    let agent = reboot(agent);
+    let agent = reboot(agent, 2);
     let began = offence();
-    expect(3, began, 3590);
-    let _agent = reboot(agent);
-    expect(3, began, 3590);
+    expect(3, began);
+    let _agent = reboot(agent, 0);
+    expect(3, began);
     for family in Family::ALL {
         assert!(!connects(&network, address(family, 2), SILENCE));
         assert!(connects(&network, address(family, 3), PATIENCE));

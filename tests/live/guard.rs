@@ -2,23 +2,32 @@
 
 use std::{
     io::{BufRead, BufReader},
+    net::TcpListener,
+    os::fd::OwnedFd,
     process::{Command, Stdio},
+    thread,
 };
 
 use rig::{Daemon, Family, Home, Network, address, eventually, rule, traffic};
 
-/// Starts sshd on port 2222, and logs in from client 2.
-fn log_in(network: &Network, home: &Home) -> [Daemon; 2] {
+fn configure_sshd(network: &Network, home: &Home) -> Command {
     let dir = home.path().display();
     network.server.sh(&format!("mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N '' -f {dir}/key"));
     home.write("sshd_config", &format!("Port 2222\nHostKey {dir}/key\nAuthorizedKeysFile {dir}/key.pub\nStrictModes no\nPidFile none\nUsePAM yes"));
-    let server = Daemon(network.server.spawn(Command::new("/usr/sbin/sshd").args([
-        "-D",
-        "-f",
-        &format!("{dir}/sshd_config"),
-    ])));
-    eventually("sshd listens", || network.server.sh("ss -Hltn").contains(":2222"));
+    let mut sshd = Command::new("/usr/sbin/sshd");
+    sshd.args(["-f", &format!("{dir}/sshd_config")]);
+    sshd
+}
 
+/// Starts sshd on port 2222, and logs in from client 2.
+fn log_in(network: &Network, home: &Home) -> [Daemon; 2] {
+    let server = Daemon(network.server.spawn(configure_sshd(network, home).arg("-D")));
+    eventually("sshd listens", || network.server.sh("ss -Hltn").contains(":2222"));
+    [ssh(network, home), server]
+}
+
+fn ssh(network: &Network, home: &Home) -> Daemon {
+    let dir = home.path().display();
     let options = "-F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=error -o BatchMode=yes";
     let mut ssh = Command::new("ssh");
     ssh.args(format!("{options} -i {dir}/key -b 198.18.0.2 -p 2222 root@198.18.0.1").split(' '))
@@ -28,7 +37,7 @@ fn log_in(network: &Network, home: &Home) -> [Daemon; 2] {
     assert!(
         BufReader::new(client.0.stdout.as_mut().unwrap()).lines().any(|line| line.unwrap() == "in")
     );
-    [client, server]
+    client
 }
 
 #[test]
@@ -112,4 +121,20 @@ fn a_live_ssh_session_is_guarded_and_a_password_guesser_is_not() {
     home.cli("reload --revert-after 1h");
     home.try_cli("reload").fails_with("SSH session");
     home.cli("reload --force");
+}
+
+#[test]
+fn a_session_is_guarded_when_another_program_listens_for_sshd() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let _agent = home.start();
+    let listener = network.server.run(|| TcpListener::bind("[::]:2222").unwrap());
+    let mut sshd = configure_sshd(&network, &home);
+    let _session = thread::scope(|scope| {
+        let client = scope.spawn(|| ssh(&network, &home));
+        let socket = OwnedFd::from(listener.accept().unwrap().0);
+        sshd.arg("-i").stdin(socket.try_clone().unwrap()).stdout(socket);
+        [Daemon(network.server.spawn(&mut sshd)), client.join().unwrap()]
+    });
+    home.try_cli("block add 198.18.0.2").fails_with("the peer of a live SSH session");
 }

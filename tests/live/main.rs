@@ -30,6 +30,7 @@ mod replay_files;
 mod replay_formats;
 mod replay_suggest;
 mod restarts;
+mod workers;
 
 use std::net::SocketAddr;
 

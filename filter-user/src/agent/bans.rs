@@ -6,10 +6,11 @@ use anyhow::Result;
 use log::{info, warn};
 
 use super::{
-    Agent,
-    lists::{logged, named},
+    fleet::{Fleet, Member},
+    lists::{Lists, logged, named},
 };
 use crate::{
+    bans::Ban,
     control::{Bans, Change, ShownBan},
     range::{AddressRange, AddressSet},
     text::counted,
@@ -19,14 +20,16 @@ use crate::{
 pub struct SavedBans {
     /// The kernel's count of bans when they were last saved.
     imposed: Option<u64>,
+    /// What the database holds, if that is known. Reading it back takes long.
+    stored: Option<Vec<Ban>>,
     /// Why the copy is behind, if it is.
     pub failure: Option<String>,
 }
 
-impl Agent {
-    pub(super) fn bans(&mut self) -> Result<Bans> {
-        self.save_bans();
-        let mut bans = self.filter.bans(&self.active.policy)?;
+impl SavedBans {
+    pub fn list(&mut self, lists: &mut Lists, fleet: &mut Fleet) -> Result<Bans> {
+        self.save(lists, fleet.member().ok());
+        let mut bans = lists.publisher.with_filter(|filter, policy| filter.bans(policy))?;
         let now = SystemTime::now();
         bans.retain(|ban| ban.until > now);
         bans.sort_by(|a, b| (a.source, &a.rule).cmp(&(b.source, &b.rule)));
@@ -40,12 +43,19 @@ impl Agent {
         Ok(Bans { entries: shown.collect() })
     }
 
-    pub(super) fn unban(&mut self, ranges: &[AddressRange]) -> Result<Change> {
-        let chosen = AddressSet::new(ranges);
-        let removed =
-            self.filter.remove_bans(&self.active.policy, |ban| chosen.overlaps(ban.source))?;
-        self.save_lifted_bans();
-        let shared = self.unshare_bans(&chosen)?;
+    pub fn lift(
+        &mut self,
+        ranges: &[AddressRange],
+        lists: &mut Lists,
+        fleet: &mut Fleet,
+    ) -> Result<Change> {
+        let (chosen, mut fleet) = (AddressSet::new(ranges), fleet.member().ok());
+        let removed = lists.publisher.with_filter(|filter, policy| {
+            filter.remove_bans(policy, |ban| chosen.overlaps(ban.source))
+        })?;
+        self.save_lifted(lists, fleet.as_deref_mut());
+        let is_connected = fleet.as_ref().is_some_and(|it| it.figures().connected);
+        let shared = fleet.map_or(Ok(Vec::new()), |it| it.unshare_bans(&chosen, lists))?;
 
         let now = SystemTime::now();
         let mut lifted: Vec<_> =
@@ -63,11 +73,12 @@ impl Agent {
                 named(&lifted)
             ),
         };
-        let mut notes = Vec::from_iter(self.saved_bans.failure.clone());
+        let mut notes = Vec::from_iter(self.failure.clone());
         if !shared.is_empty() {
-            let when = match self.fleet_figures() {
-                Some(fleet) if fleet.connected => "too",
-                _ => "once they can be reached; that is not shared yet",
+            let when = if is_connected {
+                "too"
+            } else {
+                "once they can be reached; that is not shared yet"
             };
             notes.push(format!(
                 "the ban on {} ends on the fleet's other hosts {when}",
@@ -78,51 +89,55 @@ impl Agent {
     }
 
     /// The kernel's count does not move when a ban is lifted.
-    pub(super) fn save_lifted_bans(&mut self) {
-        self.saved_bans.imposed = None;
-        self.save_bans();
+    pub fn save_lifted(&mut self, lists: &mut Lists, fleet: Option<&mut Member>) {
+        self.imposed = None;
+        self.save(lists, fleet);
     }
 
     /// Copies the kernel's bans to the database, if there are new ones.
-    pub(super) fn save_bans(&mut self) {
-        if !self.active.policy.bans() {
-            return;
-        }
-        let failure = self.try_to_save_bans().err();
+    pub fn save(&mut self, lists: &mut Lists, fleet: Option<&mut Member>) {
+        let failure = self.try_to_save(lists, fleet).err();
         let failure =
             failure.map(|error| format!("changes to bans will not outlive a reboot: {error:#}"));
-        if let (Some(failure), None) = (&failure, &self.saved_bans.failure) {
+        if let (Some(failure), None) = (&failure, &self.failure) {
             warn!("{failure}");
         }
-        self.saved_bans.failure = failure;
+        self.failure = failure;
     }
 
-    fn try_to_save_bans(&mut self) -> Result<()> {
-        let imposed = self.filter.bans_imposed()?;
-        if self.saved_bans.imposed == Some(imposed) {
+    fn try_to_save(&mut self, lists: &mut Lists, fleet: Option<&mut Member>) -> Result<()> {
+        let (filter, active) = lists.publisher.lock();
+        let imposed = filter.bans_imposed()?;
+        if !active.policy.bans() || self.imposed == Some(imposed) {
             return Ok(());
         }
-        let bans = self.filter.bans(&self.active.policy)?;
-        let new = self.database.get_mut()?.set_bans(&bans)?;
-        if let Err(error) = self.share_bans(&new) {
+        let bans = filter.bans(&active.policy)?;
+        drop(filter);
+        let store = lists.database.get_mut()?;
+        let stored = self.stored.take().map_or_else(|| store.bans(), Ok)?;
+        let new = store.replace_bans(&stored, &bans)?;
+        if let Some(Err(error)) = fleet.map(|it| it.share_bans(&new, lists)) {
             warn!("some bans are not shared with the fleet: {error:#}");
         }
-        if let Some(before) = self.saved_bans.imposed.replace(imposed) {
+        self.stored = Some(bans);
+        if let Some(before) = self.imposed.replace(imposed) {
             let new = counted(imposed.saturating_sub(before) as usize, "source", "sources");
-            info!("banned {new}; {} shows them", self.settings.home.command("ban list"));
+            info!("banned {new}; {} shows them", lists.publisher.settings.home.command("ban list"));
         }
         Ok(())
     }
 
-    pub(super) fn restore_bans(&mut self) {
-        let policy = &self.active.policy;
-        if !policy.bans() {
+    pub fn restore(&mut self, lists: &Lists) {
+        if !lists.active().policy.bans() {
             return;
         }
-        let stored = self.database.get().and_then(crate::store::Store::bans);
-        if let Err(error) = stored.and_then(|bans| self.filter.restore_bans(policy, &bans)) {
+        let restored = lists.database.get().and_then(|store| {
+            let bans = store.bans()?;
+            lists.publisher.with_filter(|filter, policy| filter.restore_bans(policy, &bans))
+        });
+        if let Err(error) = restored {
             warn!("the stored bans are not in force: {error:#}");
         }
-        self.saved_bans.imposed = None;
+        self.imposed = None;
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::Database;
 use crate::{
-    fleet::{Admission, Lifeline},
+    fleet::{Admission, EssentialPeer},
     host::{self, Connection},
     kernel::EntrySource,
     lists::{Entry, List, Listed, Tag},
@@ -15,22 +15,22 @@ use crate::{
     text::quoted,
 };
 
-fn lifelines(sessions: &[Connection]) -> Result<Vec<Lifeline>> {
+fn essential_peers(sessions: &[Connection]) -> Result<Vec<EssentialPeer>> {
     let gateways = host::default_routes()?.into_iter().filter_map(|route| route.gateway);
-    let lifelines = (gateways.map(|address| (address, "the default gateway")))
+    let essential_peers = (gateways.map(|address| (address, "the default gateway")))
         .chain(
             host::resolvers().into_iter().map(|address| (address, "a DNS resolver of this host")),
         )
         .chain(
             sessions.iter().map(|session| (session.peer.ip(), "the peer of a live SSH session")),
         );
-    Ok(lifelines.map(|(address, role)| Lifeline { address, role }).collect())
+    Ok(essential_peers.map(|(address, role)| EssentialPeer { address, role }).collect())
 }
 
 /// The addresses that no feed may block.
-pub fn lifeline_addresses() -> Result<Vec<AddressRange>> {
+pub fn essential_addresses() -> Result<Vec<AddressRange>> {
     let mut addresses: Vec<_> =
-        lifelines(&host::ssh_sessions()?)?.iter().map(|it| it.address.into()).collect();
+        essential_peers(&host::ssh_sessions()?)?.iter().map(|it| it.address.into()).collect();
     addresses.sort_unstable();
     addresses.dedup();
     Ok(addresses)
@@ -67,22 +67,24 @@ pub fn admission(
     database: &Database,
 ) -> Result<Admission> {
     let sessions = host::ssh_sessions()?;
-    let mut all = lifelines(&sessions)?;
+    let mut all = essential_peers(&sessions)?;
     let servers = servers.iter().filter(|it| !it.is_loopback());
-    all.extend(servers.map(|&address| Lifeline { address, role: "a NATS server of the fleet" }));
+    all.extend(
+        servers.map(|&address| EssentialPeer { address, role: "a NATS server of the fleet" }),
+    );
     all.sort_unstable();
     all.dedup();
 
     let (mut exposed, mut dependent) = (Vec::new(), Vec::new());
-    for lifeline @ Lifeline { address, .. } in all {
+    for peer @ EssentialPeer { address, .. } in all {
         if own_allows(address, policy, database).iter().any(|it| it.expires_at.is_none()) {
             continue;
         }
         if needs_an_allow(address, &sessions, policy, database) {
-            dependent.push(lifeline);
+            dependent.push(peer);
         }
         if !policy.is_proxy(address) {
-            exposed.push(lifeline);
+            exposed.push(peer);
         }
     }
     let Fleet { accept_allows, widest_prefix, .. } = *fleet;
@@ -121,14 +123,14 @@ fn needs_an_allow(
         || own_sessions.any(|it| cut_off(it, policy, &[]).is_some())
 }
 
-/// Refuses a block that would take effect on a lifeline at any time before it expires.
+/// Refuses a block that would take effect on an essential peer at any time before it expires.
 pub fn check_block(
     ranges: &[AddressRange],
     expires_at: Option<SystemTime>,
     policy: &Policy,
     database: &Database,
 ) -> Result<()> {
-    for Lifeline { address, role } in lifelines(&host::ssh_sessions()?)? {
+    for EssentialPeer { address, role } in essential_peers(&host::ssh_sessions()?)? {
         let Some(range) = ranges.iter().find(|range| range.contains(address)) else { continue };
         if policy.is_proxy(address) {
             continue;
@@ -148,7 +150,7 @@ pub fn check_block(
     Ok(())
 }
 
-/// Refuses to take away the allows that keep a lifeline working. `goes` says which of a tag's
+/// Refuses to take away the allows that keep an essential peer working. `goes` says which of a tag's
 /// entries would be removed.
 pub fn check_disallow(
     tag: &Tag,
@@ -159,7 +161,7 @@ pub fn check_disallow(
 ) -> Result<()> {
     let sessions = host::ssh_sessions()?;
     let comes = AddressSet::new(comes);
-    for Lifeline { address, role } in lifelines(&sessions)? {
+    for EssentialPeer { address, role } in essential_peers(&sessions)? {
         let allows = database.get()?.entries(List::Allow, address.into())?;
         let is_removed = |entry: &Entry| entry.tag == tag.as_str() && goes(entry.listed.range);
         let stays_allowed =
@@ -197,13 +199,13 @@ pub fn check_policy(
 }
 
 /// A warning for each gateway or resolver that the policy's own list blocks.
-pub fn blocked_lifelines(policy: &Policy, database: &Database) -> Result<Vec<String>> {
-    let blocked = lifelines(&[])?.into_iter().filter(|it| {
+pub fn blocked_essential_peers(policy: &Policy, database: &Database) -> Result<Vec<String>> {
+    let blocked = essential_peers(&[])?.into_iter().filter(|it| {
         policy.block.iter().any(|range| range.contains(it.address))
             && !policy.is_proxy(it.address)
             && !is_on(List::Allow, &listings(it.address, policy, database))
     });
     Ok(blocked
-        .map(|Lifeline { address, role }| format!("the policy blocks {address}, {role}"))
+        .map(|EssentialPeer { address, role }| format!("the policy blocks {address}, {role}"))
         .collect())
 }

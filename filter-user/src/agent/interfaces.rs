@@ -1,14 +1,26 @@
 //! Keeps the filter on the interfaces that should have it, as they come and go.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Result, bail, ensure};
 use log::{error, info, warn};
+use tokio::time::Interval;
 
-use super::{Agent, Settings, own_flows, systemd};
+use super::{
+    Settings,
+    monitor::Alerts,
+    own_flows,
+    publisher::Publisher,
+    systemd,
+    worker::{Chore, Part, every},
+};
 use crate::{
     control::InterfaceStatus,
-    host::{self, Framing, Interface},
+    host::{self, Framing, Interface, Watcher},
     kernel::{self, Attachment, Pins},
     policy::{Attach, Policy},
 };
@@ -20,21 +32,21 @@ enum State {
 }
 
 /// The interfaces to filter, by name.
-pub struct Interfaces {
-    states: BTreeMap<String, State>,
+pub struct Choice {
+    names: BTreeSet<String>,
     attach: Attach,
     /// None was named, so any that gets a default route is added. At boot they come one by one.
     follows_routes: bool,
 }
 
-impl Interfaces {
+impl Choice {
     /// The arguments, else the policy's, else those of the default routes. Fails if one of them
     /// cannot be filtered.
-    pub fn choose(settings: &Settings, policy: &Policy, pins: &Pins) -> Result<Self> {
+    pub fn new(settings: &Settings, policy: &Policy, pins: &Pins) -> Result<Self> {
         let present = host::interfaces()?;
         let named =
             if settings.interfaces.is_empty() { &policy.interfaces } else { &settings.interfaces };
-        let mut names: Vec<_> = named.iter().map(ToString::to_string).collect();
+        let mut names: BTreeSet<_> = named.iter().map(ToString::to_string).collect();
         if names.is_empty() {
             let mut indexes = host::default_route_interfaces()?;
             if indexes.is_empty() {
@@ -54,28 +66,13 @@ impl Interfaces {
         for interface in present.iter().filter(|it| names.contains(&it.name)) {
             kernel::check_vacant(interface, Some(pins))?;
         }
-        let states = Self::waiting_for(names);
-        Ok(Self { states, attach: policy.attach, follows_routes: named.is_empty() })
-    }
-
-    fn waiting_for(names: impl IntoIterator<Item = String>) -> BTreeMap<String, State> {
-        names.into_iter().map(|name| (name, State::Absent)).collect()
-    }
-
-    fn follow_routes(&mut self, present: &[Interface]) -> Result<()> {
-        if self.follows_routes {
-            let indexes = host::default_route_interfaces()?;
-            for interface in present.iter().filter(|it| indexes.contains(&it.index)) {
-                self.states.entry(interface.name.clone()).or_insert(State::Absent);
-            }
-        }
-        Ok(())
+        Ok(Self { names, attach: policy.attach, follows_routes: named.is_empty() })
     }
 
     /// Fails if none of them exists, which is more likely a slip than a device still to come.
     pub fn ensure_any_exists(&self) -> Result<()> {
         let present: Vec<_> = host::interfaces()?.into_iter().map(|it| it.name).collect();
-        let names: Vec<_> = self.states.keys().cloned().collect();
+        let names: Vec<_> = self.names.iter().cloned().collect();
         ensure!(
             names.iter().any(|name| present.contains(name)),
             "there is no interface called {}; this host has {}",
@@ -84,20 +81,51 @@ impl Interfaces {
         );
         Ok(())
     }
+}
 
-    pub fn same_choice(&self) -> Self {
-        Self { states: Self::waiting_for(self.states.keys().cloned()), ..*self }
+pub struct Interfaces {
+    publisher: Arc<Publisher>,
+    alerts: Alerts,
+    choice: Choice,
+    /// Those that are chosen, or have had a default route since.
+    states: BTreeMap<String, State>,
+    open_connections: own_flows::OpenConnections,
+    watcher: Watcher,
+    /// For the filter being taken off, of which the kernel sends no news.
+    poll: Interval,
+}
+
+pub struct InterfacesReport {
+    pub status: Vec<InterfaceStatus>,
+    pub problems: Vec<String>,
+}
+
+impl Part for Interfaces {
+    type Report = InterfacesReport;
+
+    fn report(&self) -> InterfacesReport {
+        InterfacesReport { status: self.status(), problems: self.problems() }
     }
 
-    /// Takes over another choice of names, and keeps what is known of those in both.
-    pub fn adopt(&mut self, mut wanted: Self) {
-        wanted.states.extend(
-            std::mem::take(&mut self.states)
-                .into_iter()
-                .filter(|(name, _)| wanted.states.contains_key(name))
-                .collect::<Vec<_>>(),
-        );
-        *self = wanted;
+    async fn next_chore(&mut self) -> Chore<Self> {
+        let has_news = tokio::select! {
+            () = self.watcher.changed() => true,
+            _ = self.poll.tick() => false,
+        };
+        Box::new(move |it| it.follow_host(has_news))
+    }
+}
+
+impl Interfaces {
+    pub fn new(
+        publisher: Arc<Publisher>,
+        alerts: Alerts,
+        watcher: Watcher,
+        choice: Choice,
+    ) -> Self {
+        let (states, open_connections) = Default::default();
+        let poll = every(Duration::from_secs(1));
+        Self { publisher, alerts, choice, states, open_connections, watcher, poll }
     }
 
     fn filtered(&self) -> impl Iterator<Item = (u32, &Attachment)> {
@@ -107,18 +135,25 @@ impl Interfaces {
         })
     }
 
-    pub fn filtered_names(&self) -> Vec<&str> {
-        let filtered = self.states.iter().filter(|it| matches!(it.1, State::Filtered { .. }));
-        filtered.map(|it| it.0.as_str()).collect()
+    /// Takes the filter off the interfaces that had none when this process attached to them.
+    /// Returns whether it is still on any other.
+    pub fn leave_as_found(&self) -> Result<bool> {
+        for (index, _) in self.filtered().filter(|it| it.1.is_first) {
+            self.publisher.filter.lock().detach(index)?;
+        }
+        let remains = !self.publisher.pins.linked_interfaces()?.is_empty();
+        if !remains {
+            kernel::detach_all(&self.publisher.pins)?;
+        }
+        Ok(remains)
     }
 
-    /// Those that had no filter before this process attached to them.
-    pub fn first_attached(&self) -> Vec<u32> {
-        self.filtered().filter(|it| it.1.is_first).map(|it| it.0).collect()
+    pub fn alert_detached(&self, how: &str) {
+        self.alerts.raise("filter-detached", format!("filter detached: {how}"));
     }
 
     /// Those that have gone, or whose filter something else has taken off.
-    pub fn lapsed(&self) -> Vec<String> {
+    fn lapsed(&self) -> Vec<String> {
         let lapsed = self.states.iter().filter(|(name, state)| {
             let State::Filtered { index, .. } = state else { return false };
             host::interface(*index)
@@ -134,7 +169,7 @@ impl Interfaces {
         })
     }
 
-    pub fn problems(&self) -> Vec<String> {
+    fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.failures().cloned().collect();
         if self.states.is_empty() {
             problems.push("there is no default route yet, so nothing is filtered".to_owned());
@@ -144,7 +179,7 @@ impl Interfaces {
         problems
     }
 
-    pub fn status(&self) -> Vec<InterfaceStatus> {
+    fn status(&self) -> Vec<InterfaceStatus> {
         let status = self.states.iter().map(|(name, state)| {
             let (mode, note) = match state {
                 State::Absent => (
@@ -160,32 +195,46 @@ impl Interfaces {
         });
         status.collect()
     }
-}
 
-impl Agent {
-    pub(super) fn attach_at_start(&mut self) -> Result<()> {
+    pub fn attach_at_start(&mut self) -> Result<()> {
         self.try_reconcile()?;
-        if let Some(why) = self.interfaces.failures().next() {
+        if let Some(why) = self.failures().next() {
             bail!("{why}");
         }
-        for (name, _) in self.interfaces.states.iter().filter(|it| matches!(it.1, State::Absent)) {
+        for (name, _) in self.states.iter().filter(|it| matches!(it.1, State::Absent)) {
             warn!("there is no interface called {name}; it gets the filter when it appears");
         }
-        if self.interfaces.states.is_empty() {
+        if self.states.is_empty() {
             info!("there is no default route yet; its interface gets the filter when there is");
         }
-        if self.interfaces.filtered().next().is_none() {
+        if self.filtered().next().is_none() {
             // Verifying takes a second, and is better done before packets can arrive.
-            self.filter.load(Framing::Ethernet)?;
+            self.publisher.filter.lock().load(Framing::Ethernet)?;
         }
+        self.open_connections.follow_policy(&self.publisher);
         Ok(())
     }
 
-    /// Brings the interfaces up to date, and reports those that had [lapsed](Interfaces::lapsed).
-    pub(super) fn follow_interfaces(&mut self, lapsed: &[String]) {
+    /// Does what a reload or a revert leaves to do. Returns the problems.
+    pub fn follow_policy(&mut self) -> Vec<String> {
+        let Publisher { settings, pins, .. } = &*self.publisher;
+        self.open_connections.follow_policy(&self.publisher);
+        // A reload has checked this. A revert is worth more than the interfaces that it is on.
+        if let Ok(choice) = Choice::new(settings, &self.publisher.active().policy, pins) {
+            self.states.retain(|name, _| choice.names.contains(name));
+            self.choice = choice;
+        }
         self.reconcile();
-        for interface in self.interfaces.status().into_iter().filter(|it| lapsed.contains(&it.name))
-        {
+        self.problems()
+    }
+
+    /// Brings the interfaces up to date, and reports those that had [lapsed](Self::lapsed).
+    fn follow_host(&mut self, has_news: bool) {
+        let lapsed = self.lapsed();
+        if has_news || !lapsed.is_empty() {
+            self.reconcile();
+        }
+        for interface in self.status().into_iter().filter(|it| lapsed.contains(&it.name)) {
             let now = match (interface.mode, interface.note) {
                 (None, Some(note)) => note,
                 _ => "it is back on".to_owned(),
@@ -195,27 +244,29 @@ impl Agent {
     }
 
     /// Attaches to what should be filtered and is not, and detaches from the rest.
-    pub(super) fn reconcile(&mut self) {
-        let known: Vec<_> = self.interfaces.failures().cloned().collect();
+    fn reconcile(&mut self) {
+        let known: Vec<_> = self.failures().cloned().collect();
         if let Err(error) = self.try_reconcile() {
             error!("{error:#}");
         }
-        self.interfaces
-            .failures()
-            .filter(|why| !known.contains(why))
-            .for_each(|why| error!("{why}"));
+        self.failures().filter(|why| !known.contains(why)).for_each(|why| error!("{why}"));
     }
 
     fn try_reconcile(&mut self) -> Result<()> {
         let present = host::interfaces()?;
-        self.interfaces.follow_routes(&present)?;
+        let routes =
+            if self.choice.follows_routes { host::default_route_interfaces()? } else { Vec::new() };
+        let routed = present.iter().filter(|it| routes.contains(&it.index)).map(|it| &it.name);
+        for name in self.choice.names.iter().chain(routed) {
+            self.states.entry(name.clone()).or_insert(State::Absent);
+        }
         let wanted: Vec<_> =
-            present.iter().filter(|it| self.interfaces.states.contains_key(&it.name)).collect();
+            present.iter().filter(|it| self.states.contains_key(&it.name)).collect();
         let indexes: BTreeSet<_> = wanted.iter().map(|it| it.index).collect();
         let outward = host::with_upper_devices(&present, indexes.clone());
-        self.filter.set_filtered(&outward)?;
+        self.publisher.filter.lock().set_filtered(&outward)?;
 
-        for (name, state) in &mut self.interfaces.states {
+        for (name, state) in &mut self.states {
             if !wanted.iter().any(|it| &it.name == name) && !matches!(state, State::Absent) {
                 warn!("{name} is gone; it gets the filter again when it returns");
                 *state = State::Absent;
@@ -231,11 +282,11 @@ impl Agent {
             outward.contains(index) || wanted.iter().any(is_member)
         };
         let unwanted =
-            self.pins.linked_interfaces()?.into_iter().filter(|it| !indexes.contains(it));
+            self.publisher.pins.linked_interfaces()?.into_iter().filter(|it| !indexes.contains(it));
         let (first, last): (Vec<_>, Vec<_>) = unwanted.partition(is_in_the_way);
         if !first.is_empty() {
             // Otherwise the gap would last as long as verifying does.
-            self.filter.load(Framing::Ethernet)?;
+            self.publisher.filter.lock().load(Framing::Ethernet)?;
         }
         self.take_off(first, &present)?;
         for interface in wanted {
@@ -246,7 +297,7 @@ impl Agent {
 
     fn take_off(&mut self, indexes: Vec<u32>, present: &[Interface]) -> Result<()> {
         for index in indexes {
-            self.filter.detach(index)?;
+            self.publisher.filter.lock().detach(index)?;
             if let Some(interface) = present.iter().find(|it| it.index == index) {
                 info!("took the filter off {}", interface.name);
             }
@@ -255,8 +306,8 @@ impl Agent {
     }
 
     fn attach(&mut self, interface: &Interface, outward: &BTreeSet<u32>) {
-        let (name, wanted) = (&interface.name, self.interfaces.attach);
-        let was_first = match self.interfaces.states.get(name) {
+        let (name, wanted) = (&interface.name, self.choice.attach);
+        let was_first = match self.states.get(name) {
             Some(State::Filtered { index, attachment, asked })
                 if *index == interface.index && interface.xdp.is_some() =>
             {
@@ -267,11 +318,10 @@ impl Agent {
             }
             _ => false,
         };
-        let policy = &self.active.policy;
-        let state = match self
-            .filter
-            .attach(interface, wanted, |filter| own_flows::catch_up(filter, policy, outward))
-        {
+        let attached = self.publisher.with_filter(|filter, policy| {
+            filter.attach(interface, wanted, |filter| own_flows::catch_up(filter, policy, outward))
+        });
+        let state = match attached {
             Ok(mut attachment) => {
                 let how = if attachment.is_first { "filtering" } else { "took over the filter on" };
                 info!("{how} {name} in {} mode", attachment.mode);
@@ -281,6 +331,6 @@ impl Agent {
             }
             Err(error) => State::Failed(format!("{error:#}")),
         };
-        self.interfaces.states.insert(name.clone(), state);
+        self.states.insert(name.clone(), state);
     }
 }

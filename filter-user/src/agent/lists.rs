@@ -1,20 +1,20 @@
 //! The `block` and `allow` commands. A change is on the disk, then in the kernel, then answered.
 
-use std::time::SystemTime;
+use std::{net::IpAddr, sync::Arc, time::SystemTime};
 
 use anyhow::{Result, anyhow};
 use filter_common::address::Family;
 use log::info;
 
-use super::{Agent, guard};
+use super::{Database, guard, listing, policies::Active, publisher::Publisher};
 use crate::{
-    control::{Addition, Change, Entries, Removal, ShownEntry},
+    control::{Addition, Change, Removal, ShownEntry},
     kernel::EntrySource,
     lists::{Entry, List, Listed},
     policy::Policy,
     range::{AddressRange, AddressSet},
     store::{Added, NewEntries, Store},
-    text::{counted, joined, quoted, timestamp},
+    text::{counted, joined, quoted},
 };
 
 /// The most ranges that an answer speaks of one by one.
@@ -32,12 +32,33 @@ impl EntrySource for Stored<'_> {
     }
 }
 
-impl Agent {
-    pub(super) fn add(&mut self, request: &Addition) -> Result<Change> {
+/// The database, and the way from it to the kernel.
+pub struct Lists {
+    pub publisher: Arc<Publisher>,
+    pub database: Database,
+    /// Why the kernel's lists are behind the database, if they are.
+    pub behind: Option<String>,
+}
+
+impl Lists {
+    pub fn active(&self) -> Arc<Active> {
+        self.publisher.active()
+    }
+
+    /// See [`Publisher::amend`].
+    pub fn amend(
+        &self,
+        seen: &Arc<Active>,
+        edit: impl FnOnce(&mut Active) -> Result<bool>,
+    ) -> Result<bool> {
+        self.publisher.amend(seen, &self.database, edit)
+    }
+
+    pub fn add(&mut self, request: &Addition) -> Result<Change> {
         let &Addition { list, ref ranges, ref tag, ref comment, lifetime, replace, force } =
             request;
         let expires_at = lifetime.map(|lifetime| SystemTime::now() + lifetime.get());
-        let policy = &self.active.policy;
+        let policy = &self.active().policy;
         match list {
             List::Block if !force => {
                 guard::check_block(ranges, expires_at, policy, &self.database)?;
@@ -57,7 +78,7 @@ impl Agent {
         Ok(logged(Change { changed: !changed.is_empty(), summary, notes }))
     }
 
-    pub(super) fn remove(&mut self, request: &Removal) -> Result<Change> {
+    pub fn remove(&mut self, request: &Removal) -> Result<Change> {
         let &Removal { list, ref ranges, ref tag, .. } = request;
         self.guard_removal(request)?;
         let removed = self.database.get_mut()?.remove(list, ranges, tag)?;
@@ -76,18 +97,18 @@ impl Agent {
         Ok(logged(Change { changed: !removed.is_empty(), summary, notes }))
     }
 
-    /// Refuses to remove one of the host's own allows that a lifeline needs.
-    pub(super) fn guard_removal(&self, request: &Removal) -> Result<()> {
+    /// Refuses to remove one of the host's own allows that an essential peer needs.
+    pub fn guard_removal(&self, request: &Removal) -> Result<()> {
         if request.list != List::Allow || request.force {
             return Ok(());
         }
         let goes = |range| request.ranges.contains(&range);
-        guard::check_disallow(&request.tag, goes, &[], &self.active.policy, &self.database)
+        guard::check_disallow(&request.tag, goes, &[], &self.active().policy, &self.database)
     }
 
     /// Why a block may do less than expected.
-    pub(super) fn notes_on_block(&self, ranges: &[AddressRange]) -> Result<Vec<String>> {
-        let policy = &self.active.policy;
+    pub fn notes_on_block(&self, ranges: &[AddressRange]) -> Result<Vec<String>> {
+        let policy = &self.active().policy;
         let mut notes = self.overruled_by_allows(ranges)?;
         notes.extend(overruled_by_policy(ranges, policy).take(MAX_NAMED));
         if !policy.enforces(None) {
@@ -100,8 +121,8 @@ impl Agent {
     }
 
     /// A note for each entry or feed that still holds some of the ranges.
-    pub(super) fn still_covered(&self, list: List, ranges: &[AddressRange]) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
+    pub fn still_covered(&self, list: List, ranges: &[AddressRange]) -> Result<Vec<String>> {
+        let (mut notes, policy) = (Vec::new(), &self.active().policy);
         for &range in ranges.iter().take(MAX_NAMED) {
             let others = self.shown_entries(list, range)?;
             for other in others.iter().take(MAX_NAMED) {
@@ -124,8 +145,7 @@ impl Agent {
                     other.address
                 ));
             }
-            let feeds =
-                self.active.policy.feeds.iter().filter(|feed| feed.action.list() == Some(list));
+            let feeds = policy.feeds.iter().filter(|feed| feed.action.list() == Some(list));
             for feed in feeds.filter(|feed| feed.contents.overlaps(range)) {
                 notes.push(format!("{range} is still listed in feed {}", quoted(&feed.name)));
             }
@@ -136,66 +156,55 @@ impl Agent {
         Ok(notes)
     }
 
-    pub(super) fn entries(&self, list: List) -> Result<Entries> {
-        let mut entries = self.shown_entries(list, AddressRange::all(Family::V4))?;
-        entries.extend(self.shown_entries(list, AddressRange::all(Family::V6))?);
-        Ok(Entries { entries })
-    }
-
     /// The policy's and the database's entries that overlap a range, sorted.
     fn shown_entries(&self, list: List, range: AddressRange) -> Result<Vec<ShownEntry>> {
-        let own = self.active.policy.list(list).iter().filter(|own| own.overlaps(range));
-        let own = own.map(|&address| ShownEntry {
-            address,
-            expires_at: None,
-            tag: None,
-            comment: None,
-            origin: None,
-        });
-        let stored = self.stored_entries(list, range)?.into_iter().map(
-            |Entry { listed, tag, comment, origin }| ShownEntry {
-                address: listed.range,
-                expires_at: listed.expires_at.map(timestamp),
-                tag: Some(tag),
-                comment,
-                origin,
-            },
-        );
-        let mut entries: Vec<_> = own.chain(stored).collect();
+        let active = self.active();
+        let own = active.policy.list(list).iter().filter(|own| own.overlaps(range));
+        let stored = self.stored_entries(list, range)?.into_iter().map(listing::shown);
+        let mut entries: Vec<_> = own.copied().map(listing::from_policy).chain(stored).collect();
         entries.sort_by_key(|entry| entry.address);
         Ok(entries)
     }
 
-    /// This host's entries that overlap a range, and then the fleet's.
-    pub(super) fn stored_entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
-        let store = self.database.get()?;
-        Ok([store.entries(list, range)?, store.shared_entries(list, range)?]
-            .into_iter()
-            .flatten()
-            .collect())
+    /// The stored entries of both lists that hold an address.
+    pub fn holding(&self, address: Option<IpAddr>) -> Result<Vec<Entry>> {
+        let Some(range) = address.map(AddressRange::from) else { return Ok(Vec::new()) };
+        Ok([self.stored_entries(List::Allow, range)?, self.stored_entries(List::Block, range)?]
+            .concat())
     }
 
-    pub(super) fn put_in_force(
+    /// This host's entries that overlap a range, and then the fleet's.
+    fn stored_entries(&self, list: List, range: AddressRange) -> Result<Vec<Entry>> {
+        let store = self.database.get()?;
+        Ok([store.entries(list, range)?, store.shared_entries(list, range)?].concat())
+    }
+
+    /// Brings the kernel up to date after a change within `changed`, and after earlier failures.
+    pub fn put_in_force(
         &mut self,
         changed: &[AddressRange],
         known: Option<&NewEntries>,
     ) -> Result<()> {
-        let (policy, database) =
-            (&self.active.policy, &Stored { store: self.database.get()?, known });
-        let result = match self.lists_behind.take() {
-            Some(_) => self.filter.publish(policy, database),
-            None => self.filter.update(policy, database, changed),
-        };
+        if changed.is_empty() && self.behind.is_none() {
+            return Ok(());
+        }
+        let entries = &Stored { store: self.database.get()?, known };
+        let is_patched = self
+            .behind
+            .take()
+            .map_or_else(|| self.publisher.patch(entries, changed), |_| Ok(false));
+        let result =
+            is_patched.and_then(|it| if it { Ok(()) } else { self.publisher.rebuild(entries) });
         result.map_err(|error| {
             let why =
                 format!("a list change is stored but not in force: {error:#}; reload to try again");
-            anyhow!("{}", self.lists_behind.insert(why))
+            anyhow!("{}", self.behind.insert(why))
         })
     }
 
     /// A note for each block that the allow list beats.
     fn overruled_by_allows(&self, blocks: &[AddressRange]) -> Result<Vec<String>> {
-        let mut allows = self.active.policy.allow.clone();
+        let mut allows = self.active().policy.allow.clone();
         for &range in if blocks.len() <= MAX_NAMED { blocks } else { &AddressRange::EVERYWHERE } {
             self.database.get()?.overlapping(range, None, |it| {
                 allows.extend((it.list == List::Allow).then_some(it.range));
@@ -219,7 +228,7 @@ impl Agent {
     }
 }
 
-pub(super) fn addition_summary(request: &Addition, changed: bool) -> String {
+pub fn addition_summary(request: &Addition, changed: bool) -> String {
     let &Addition { list, ref ranges, ref tag, lifetime, replace, .. } = request;
     let verb = if list == List::Block { "blocked" } else { "allowed" };
     match (changed, lifetime) {
@@ -250,14 +259,14 @@ fn overruled_by_policy(blocks: &[AddressRange], policy: &Policy) -> impl Iterato
     })
 }
 
-pub(super) fn named(ranges: &[AddressRange]) -> String {
+pub fn named(ranges: &[AddressRange]) -> String {
     match ranges.len() {
         1..=3 => joined(ranges),
         count => counted(count, "entry", "entries"),
     }
 }
 
-pub(super) fn logged(change: Change) -> Change {
+pub fn logged(change: Change) -> Change {
     if change.changed {
         info!("{}", change.summary);
     }

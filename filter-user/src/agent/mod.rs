@@ -1,42 +1,51 @@
 //! The agent: it loads the filter, and keeps it in step with the policy and the database.
+//!
+//! Three parts each have a thread: the `writer`, the `interfaces` and the `monitor`. They share the
+//! `publisher`, and the loop in `service` only hands them work. `docs/agent.md` has the reasons.
 
 mod bans;
 mod feeds;
 mod fleet;
 mod guard;
 mod interfaces;
+mod listing;
 mod lists;
+mod monitor;
 mod names;
 mod own_flows;
 mod policies;
 mod proxies;
+mod publisher;
 mod service;
 mod status;
 mod systemd;
-mod watch;
+mod worker;
+mod writer;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, anyhow, ensure};
 use log::{error, info, warn};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 
 pub use self::service::run;
 use self::{
     bans::SavedBans,
-    interfaces::Interfaces,
-    policies::{Active, Trial},
-    proxies::ProxyWatch,
-    watch::Watch,
+    interfaces::{Choice, Interfaces},
+    lists::Lists,
+    monitor::{Alerts, Monitor},
+    policies::Active,
+    publisher::Publisher,
+    worker::Worker,
+    writer::Writer,
 };
 use crate::{
-    feeds::{Courier, Delivery},
     home::Home,
-    host,
+    host::{self, Watcher},
     kernel::{self, EntrySource, Filter, Pins},
     lists::Listed,
     outlets::{Visit, Webhook},
-    policy::{InterfaceName, TableSizes},
+    policy::InterfaceName,
     range::AddressRange,
     store::Store,
 };
@@ -52,26 +61,17 @@ pub struct Settings {
     pub debug: bool,
 }
 
+/// The way to each part.
+#[derive(Clone)]
 struct Agent {
-    settings: Settings,
-    pins: Pins,
-    filter: Filter,
-    /// Those of the policy at the start, which hold until the next.
-    table_sizes: TableSizes,
-    database: Database,
-    active: Active,
-    trial: Option<Trial>,
-    interfaces: Interfaces,
-    /// Why the kernel's lists are behind the database, if they are.
-    lists_behind: Option<String>,
-    /// One for each of the policy's feeds.
-    couriers: Vec<Courier>,
-    deliveries: mpsc::Sender<Delivery>,
-    fleet: fleet::Fleet,
-    saved_bans: SavedBans,
-    proxy_watch: ProxyWatch,
-    watch: Watch,
-    warnings: Vec<String>,
+    publisher: Arc<Publisher>,
+    writer: Worker<Writer>,
+    interfaces: Worker<Interfaces>,
+    monitor: Worker<Monitor>,
+    /// Held by `confirm` and by a revert, so that the one that came first decides a trial.
+    deciding: Arc<Mutex<()>>,
+    /// Those of the start.
+    warnings: Arc<[String]>,
 }
 
 /// The store, or why it could not be opened. The filter runs either way.
@@ -95,12 +95,9 @@ impl EntrySource for Database {
 
 impl Agent {
     /// Everything that can be refused is checked before the kernel's state is touched.
-    fn start(
-        settings: Settings,
-        deliveries: mpsc::Sender<Delivery>,
-        webhook: Webhook,
-        visits: mpsc::Sender<Visit>,
-    ) -> Result<Self> {
+    fn start(settings: Settings, webhook: Webhook, visits: mpsc::Sender<Visit>) -> Result<Self> {
+        // It comes first, so that no change is missed while the filter loads.
+        let watcher = Watcher::new()?;
         let pins = Pins::new(&settings.home);
         if let Some(dir) = settings.home.database.parent() {
             // If this fails, opening the database says so.
@@ -109,9 +106,9 @@ impl Agent {
         let mut database =
             Database(Store::open(&settings.home.database).map_err(|error| format!("{error:#}")));
         let active = Active::at_start(&settings, &database)?;
-        let interfaces = Interfaces::choose(&settings, &active.policy, &pins)?;
+        let choice = Choice::new(&settings, &active.policy, &pins)?;
         if !settings.interfaces.is_empty() {
-            interfaces.ensure_any_exists()?;
+            choice.ensure_any_exists()?;
         }
 
         let table_sizes = active.policy.tables;
@@ -140,74 +137,31 @@ impl Agent {
         }
         warnings.iter().for_each(|warning| warn!("{warning}"));
 
-        let mut agent = Self {
-            settings,
-            pins,
-            watch: Watch::new(&filter, webhook, visits)?,
-            filter,
-            table_sizes,
-            database,
-            active,
-            trial: None,
-            interfaces,
-            lists_behind: None,
-            couriers: Vec::new(),
-            deliveries,
-            fleet: fleet::Fleet::default(),
-            saved_bans: SavedBans::default(),
-            proxy_watch: ProxyWatch::default(),
-            warnings,
-        };
+        let publisher = Arc::new(Publisher::new(settings, pins, filter, active));
+        let alerts = Alerts::new(publisher.clone(), webhook);
+        let mut monitor = Monitor::new(publisher.clone(), alerts.clone(), visits)?;
+        let mut interfaces = Interfaces::new(publisher.clone(), alerts, watcher, choice);
+        let lists = Lists { publisher: publisher.clone(), database, behind: None };
+        let mut bans = SavedBans::default();
         let attached = published.and_then(|()| {
-            agent.restore_bans();
-            agent.attach_at_start()?;
-            agent.prove_connected_peers();
-            agent.greet_open_connections();
-            Ok(())
+            bans.restore(&lists);
+            interfaces.attach_at_start()
         });
         if let Err(error) = attached {
-            agent.leave_as_found()?;
+            interfaces.leave_as_found()?;
             return Err(error);
         }
-        agent.pins.remove_outdated(table_sizes)?;
-        info!("{}", agent.active);
-        agent.start_feeds();
-        agent.open_endpoint();
-        agent.follow_fleet().iter().for_each(|note| warn!("{note}"));
-        Ok(agent)
-    }
-
-    /// Lets the connections that are already open keep their place at a total.
-    fn prove_connected_peers(&mut self) {
-        let policy = &self.active.policy;
-        if policy.keeps_proofs()
-            && let Err(error) =
-                host::connected_peers().and_then(|peers| self.filter.note_proven(policy, &peers))
-        {
-            warn!("the peers of open connections count as unknown: {error:#}");
-        }
-    }
-
-    /// Connections that are already open are past their hellos.
-    fn greet_open_connections(&mut self) {
-        if self.active.policy.reads_hellos()
-            && let Err(error) = host::established().and_then(|open| self.filter.note_greeted(&open))
-        {
-            warn!("data of open connections may be taken for hellos: {error:#}");
-        }
-    }
-
-    /// Takes the filter off the interfaces that had none when this process attached to them.
-    /// Returns whether it is still on any other.
-    fn leave_as_found(&mut self) -> Result<bool> {
-        for index in self.interfaces.first_attached() {
-            self.filter.detach(index)?;
-        }
-        let remains = !self.pins.linked_interfaces()?.is_empty();
-        if !remains {
-            kernel::detach_all(&self.pins)?;
-        }
-        Ok(remains)
+        publisher.pins.remove_outdated(table_sizes)?;
+        info!("{}", publisher.active());
+        monitor.open_endpoint();
+        Ok(Self {
+            publisher,
+            writer: Worker::start("writer", Writer::new(lists, bans))?,
+            interfaces: Worker::start("interfaces", interfaces)?,
+            monitor: Worker::start("monitor", monitor)?,
+            deciding: Arc::default(),
+            warnings: warnings.into(),
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use log::{info, warn};
 
-use super::{Agent, Database, policies::Active};
+use super::{Database, lists::Lists, policies::Active};
 use crate::{
     feeds::{self, Names, PolledFile},
     policy::Pattern,
@@ -83,39 +83,53 @@ impl Active {
     }
 }
 
-impl Agent {
+/// Watches the files of the policy in force.
+#[derive(Default)]
+pub struct NameFiles(Vec<PolledFile>);
+
+impl NameFiles {
+    pub fn of(active: &Active) -> Self {
+        Self(active.name_files.iter().map(|it| it.file.clone()).collect())
+    }
+
     /// Takes each file that has changed and then stood still since the last call.
-    pub(super) fn follow_name_files(&mut self) {
-        for index in 0..self.active.name_files.len() {
-            if self.active.name_files[index].file.has_changed()
-                && let Err(error) = self.take_names(index)
+    pub fn poll(&mut self, lists: &mut Lists) {
+        for file in &mut self.0 {
+            if file.has_changed()
+                && let Err(error) = take_names(&file.path, lists)
             {
                 warn!("{error:#}");
             }
         }
     }
+}
 
-    fn take_names(&mut self, index: usize) -> Result<()> {
-        let file = &mut self.active.name_files[index];
-        let new = NameFile::load(file.path(), Some(file.patterns.clone()))?;
-        new.warning.iter().for_each(|warning| warn!("{warning}"));
-        let old = std::mem::replace(file, new.clone());
-        if old.patterns == new.patterns {
-            return Ok(());
-        }
-        self.active.lend_names();
-        if let Err(error) = self.filter.publish(&self.active.policy, &self.database) {
+fn take_names(path: &Path, lists: &mut Lists) -> Result<()> {
+    let seen = lists.active();
+    let Some(index) = seen.name_files.iter().position(|it| it.path() == path) else {
+        return Ok(());
+    };
+    let old = &seen.name_files[index];
+    let put = |file: NameFile| {
+        lists.amend(&seen, |active| {
+            let changed = file.patterns != old.patterns;
+            active.name_files[index] = file;
+            active.lend_names();
+            Ok(changed)
+        })
+    };
+    let new = NameFile::load(path, Some(old.patterns.clone()))?;
+    new.warning.iter().for_each(|warning| warn!("{warning}"));
+    let names = counted(new.patterns.len(), "name", "names");
+    match put(new) {
+        Ok(false) => return Ok(()),
+        Ok(true) => info!("{} is in force: {names}", path.display()),
+        Err(error) => {
             let warning = Some(format!("the last good names stay in force: {error:#}"));
-            self.active.name_files[index] = NameFile { warning, ..old };
-            self.active.lend_names();
-            return Err(error);
+            return put(NameFile { warning, ..old.clone() }).and(Err(error));
         }
-        info!(
-            "{} is in force: {}",
-            new.path().display(),
-            counted(new.patterns.len(), "name", "names")
-        );
-        // A policy on trial must not take the last good one's copies away.
-        if self.trial.is_some() { Ok(()) } else { self.active.store_names(&mut self.database) }
     }
+    // A policy on trial must not take the last good one's copies away.
+    let state = lists.publisher.state();
+    if state.trial.is_some() { Ok(()) } else { state.active.store_names(&mut lists.database) }
 }

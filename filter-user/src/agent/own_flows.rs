@@ -1,11 +1,12 @@
-//! Finds the connections that the host opened before the filter was there to see it.
+//! Finds the connections that were opened before the filter was there to see it.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use filter_common::protocol::UDP;
-use log::debug;
+use log::{debug, warn};
 
+use super::publisher::Publisher;
 use crate::{
     host::{self, Router},
     kernel::Filter,
@@ -39,4 +40,33 @@ pub fn catch_up(filter: &mut Filter, policy: &Policy, outward: &BTreeSet<u32>) -
 
     filter.note_opened(&opened)?;
     filter.note_serving(&serving)
+}
+
+/// What the policy before needed to know of open connections.
+#[derive(Default)]
+pub struct OpenConnections {
+    kept_proofs: bool,
+    read_hellos: bool,
+}
+
+impl OpenConnections {
+    /// Their peers keep their place at a total, and they are past their hellos.
+    pub fn follow_policy(&mut self, publisher: &Publisher) {
+        let (policy, filter) = (&publisher.active().policy, || publisher.filter.lock());
+        let now = Self { kept_proofs: policy.keeps_proofs(), read_hellos: policy.reads_hellos() };
+        if now.kept_proofs
+            && !self.kept_proofs
+            && let Err(error) =
+                host::connected_peers().and_then(|it| filter().note_proven(policy, &it))
+        {
+            warn!("the peers of open connections count as unknown: {error:#}");
+        }
+        if now.read_hellos
+            && !self.read_hellos
+            && let Err(error) = host::established().and_then(|open| filter().note_greeted(&open))
+        {
+            warn!("data of open connections may be taken for hellos: {error:#}");
+        }
+        *self = now;
+    }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use log::{debug, warn};
 
-use super::Agent;
+use super::lists::Lists;
 use crate::{
     kernel::EntrySource,
     lists::List,
@@ -37,6 +37,33 @@ pub struct ProxyWatch {
 }
 
 impl ProxyWatch {
+    pub fn poll(&mut self, lists: &Lists) {
+        // `status` must not wait for a swap, and the sample keeps.
+        let callers = lists.publisher.filter.try_lock().map(|mut it| it.take_callers());
+        let policy = &lists.active().policy;
+        match callers {
+            Some(Ok(callers)) if !callers.is_empty() => self.tally(&callers, policy),
+            Some(Err(error)) => return debug!("cannot read the sample of connections: {error:#}"),
+            _ => return,
+        }
+        for (rule, source) in self.majorities() {
+            let mut is_listed = policy.is_proxy(source)
+                || policy.allowing_feed(source).is_some()
+                || policy.allow.iter().any(|it| it.overlaps(source));
+            // Without the database, the policy's own entries are all that is known.
+            let _ =
+                lists.database.overlapping(source, &mut |it| is_listed |= it.list == List::Allow);
+            if is_listed {
+                self.findings.remove(&rule);
+                continue;
+            }
+            let earlier = self.findings.insert(rule.clone(), (source, Instant::now()));
+            if earlier.is_none_or(|(known, when)| known != source || when.elapsed() > MEMORY) {
+                warn!("{}", warning(&rule, source));
+            }
+        }
+    }
+
     fn tally(&mut self, callers: &[Inbound], policy: &Policy) {
         if self.since.is_none_or(|it| it.elapsed() > WINDOW) || self.seen.len() > MOST_CONNECTIONS {
             let findings = std::mem::take(&mut self.findings);
@@ -77,31 +104,4 @@ fn warning(rule: &str, source: AddressRange) -> String {
          is a load balancer or a proxy, list it under `proxies`",
         quoted(rule)
     )
-}
-
-impl Agent {
-    pub(super) fn watch_for_proxies(&mut self) {
-        let (policy, watch) = (&self.active.policy, &mut self.proxy_watch);
-        match self.filter.take_callers() {
-            Ok(callers) if callers.is_empty() => return,
-            Ok(callers) => watch.tally(&callers, policy),
-            Err(error) => return debug!("cannot read the sample of connections: {error:#}"),
-        }
-        for (rule, source) in watch.majorities() {
-            let mut is_listed = policy.is_proxy(source)
-                || policy.allowing_feed(source).is_some()
-                || policy.allow.iter().any(|it| it.overlaps(source));
-            // Without the database, the policy's own entries are all that is known.
-            let _ =
-                self.database.overlapping(source, &mut |it| is_listed |= it.list == List::Allow);
-            if is_listed {
-                watch.findings.remove(&rule);
-                continue;
-            }
-            let earlier = watch.findings.insert(rule.clone(), (source, Instant::now()));
-            if earlier.is_none_or(|(known, when)| known != source || when.elapsed() > MEMORY) {
-                warn!("{}", warning(&rule, source));
-            }
-        }
-    }
 }

@@ -1,33 +1,34 @@
-//! The agent's main loop. It sleeps until a command, a signal, an interface or a chore wakes it.
+//! The agent's main loop. It hands commands and signals to the parts, and waits for none of them.
 
-use std::{fs::File, future, ops::ControlFlow, time::Duration};
+use std::{fs::File, future, time::Duration};
 
 use anyhow::Result;
-use log::{debug, error, info, warn};
+use log::{error, info, warn};
+use serde::Serialize;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::mpsc,
-    time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout},
+    task::spawn_blocking,
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{Agent, Settings, systemd::Supervisor};
+use super::{
+    Agent, Settings, feeds, fleet::Member, interfaces::Interfaces, listing, lists::Lists,
+    monitor::Monitor, systemd::Supervisor, worker::Job, writer::Writer,
+};
 use crate::{
     control::{
         Change, Request,
         server::{Call, Lock, Reply, Server},
     },
-    host::{Watcher, heap},
-    kernel::{self, DebugLog},
+    host::heap,
+    kernel,
+    lists::Lifetime,
     outlets::Webhook,
 };
 
 const LAST_ALERTS: Duration = Duration::from_secs(3);
-const SECOND: Duration = Duration::from_secs(1);
-const DEBUG_POLL: Duration = Duration::from_millis(200);
-/// A ban is on the disk this long after the kernel imposed it.
-const BANS_POLL: Duration = Duration::from_millis(500);
-const CALLERS_POLL: Duration = Duration::from_secs(2);
-const LIFELINES_POLL: Duration = Duration::from_secs(30);
+const REVERT_RETRY: Duration = Duration::from_secs(5);
 
 /// Runs the agent until it is told to stop.
 pub fn run(settings: Settings) -> Result<()> {
@@ -54,52 +55,32 @@ async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut take_off = signal(SignalKind::user_defined1())?;
     let mut supervisor = Supervisor::new();
-    let watcher = Watcher::new()?;
     let mut server = Server::listen(&settings.home, &lock)?;
     let had_terminal = has_terminal();
 
-    let (sender, mut deliveries) = mpsc::channel(1);
     let (visitors, mut visits) = mpsc::channel(1);
-    let mut agent = Agent::start(settings, sender, webhook, visitors)?;
-    let mut debug_log =
-        agent.settings.debug.then(|| DebugLog::new(&mut agent.filter)).transpose()?;
-    let mut next_poll = debug_log.as_ref().map(|_| Instant::now());
-    let [mut seconds, mut bans_poll, mut callers_poll, mut lifelines_poll] =
-        [SECOND, BANS_POLL, CALLERS_POLL, LIFELINES_POLL].map(|period| {
-            let mut poll = interval_at(Instant::now() + period, period);
-            poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            poll
-        });
+    let mut agent = Agent::start(settings, webhook, visitors)?;
+    tokio::spawn(agent.clone().revert_when_due());
     loop {
         supervisor.report(&agent);
         tokio::select! {
             () = reached(supervisor.next_deadline()) => {}
+            reported = agent.writer.reported() => reported?,
+            reported = agent.interfaces.reported() => reported?,
+            reported = agent.monitor.reported() => reported?,
             Some(call) = server.next() => {
-                if let ControlFlow::Break(reply) = agent.answer(call) {
-                    let detached = agent.detach();
+                if let Some(reply) = agent.answer(call) {
+                    let detached = agent.detach().await;
                     // The command that asked may start another agent as soon as it returns.
                     drop((server, lock));
                     return Ok(reply.send(detached).await?);
                 }
             }
-            Some(delivery) = deliveries.recv() => agent.receive(delivery),
-            () = watcher.changed() => agent.follow_interfaces(&agent.interfaces.lapsed()),
-            Some(visit) = visits.recv() => agent.show_page(visit),
-            _ = seconds.tick() => agent.each_second(),
-            wake = agent.fleet.next() => agent.serve_fleet(wake),
-            () = reached(agent.trial.as_ref().map(|trial| trial.deadline)) => agent.revert(),
-            _ = bans_poll.tick(), if agent.active.policy.bans() => agent.save_bans(),
-            _ = callers_poll.tick() => agent.watch_for_proxies(),
-            _ = lifelines_poll.tick(), if agent.active.policy.blocks_by_feed() => agent.spare_lifelines(),
-            () = reached(next_poll) => {
-                let lines = debug_log.iter_mut().flat_map(|log| log.drain(&agent.active.policy));
-                lines.for_each(|line| debug!("{line}"));
-                next_poll = Some(Instant::now() + DEBUG_POLL);
-            }
+            Some(visit) = visits.recv() => drop(tokio::spawn(agent.clone().show_page(visit))),
             _ = hang_up.recv() => agent.hang_up(had_terminal && !has_terminal()),
-            _ = terminate.recv() => return agent.stop(false),
-            _ = take_off.recv() => return agent.detach().map(drop),
-            _ = interrupt.recv() => return agent.stop(true),
+            _ = terminate.recv() => return agent.stop(false).await,
+            _ = take_off.recv() => return agent.detach().await.map(drop),
+            _ = interrupt.recv() => return agent.stop(true).await,
         }
     }
 }
@@ -116,81 +97,155 @@ fn has_terminal() -> bool {
 }
 
 impl Agent {
-    /// Breaks for `detach`, which ends the agent.
-    fn answer(&mut self, Call { request, reply }: Call) -> ControlFlow<Reply> {
+    /// Gives the reply back for `detach`, which ends the agent.
+    fn answer(&self, Call { request, reply }: Call) -> Option<Reply> {
+        let (agent, writer, monitor) = (self.clone(), &self.writer, &self.monitor);
         match request {
-            Request::Status => {
-                self.watch_for_proxies();
-                reply.send(Ok(self.status()))
+            Request::Status => drop(reply.send_later(async move { Ok(agent.status().await) })),
+            Request::Stats => monitor.answer(reply, Monitor::stats),
+            Request::Top => monitor.answer(reply, |it| it.top()),
+            Request::Feeds => monitor.answer(reply, move |_| feeds::list(&agent.publisher)),
+            Request::Why(question) => {
+                let address = question.address;
+                let explain = move |entries: Result<Vec<_>>| {
+                    agent.monitor.answer(reply, move |it| it.why(&question, &entries?));
+                };
+                writer.submit(move |it| it.lists.holding(address), explain);
             }
-            Request::Feeds => reply.send(self.feeds()),
-            Request::Refresh { name, force } => {
-                reply.send_later(self.refresh(name.as_deref(), force))
+            Request::Entries(list) => writer.answer(reply, move |it| listing::whole(it, list)),
+            Request::EntryPages { list, tag } => {
+                tokio::spawn(listing::stream(agent.writer, list, tag, reply));
             }
-            Request::Bans => reply.send(self.bans()),
-            Request::Unban(ranges) => reply.send(self.unban(&ranges)),
-            Request::Stats => reply.send(self.stats()),
-            Request::Top => reply.send(self.top()),
-            Request::Why(question) => reply.send(self.why(&question)),
-            Request::Entries(list) => reply.send(self.entries(list)),
-            Request::Add(addition) => reply.send(self.add(&addition)),
-            Request::Remove(removal) => reply.send(self.remove(&removal)),
-            Request::AddForFleet(addition) => {
-                let change = self.add_for_fleet(&addition);
-                reply.send_later(self.once_shared(change))
+            Request::Refresh { name, force } => writer.submit(
+                move |it| it.fetchers.refresh(&it.lists, name.as_deref(), force),
+                |it| reply.send_later(it),
+            ),
+            Request::Fleet => {
+                writer.submit(|it| it.fleet.status(&it.lists.database), |it| reply.send_later(it));
             }
-            Request::RemoveForFleet(removal) => {
-                let change = self.remove_for_fleet(&removal);
-                reply.send_later(self.once_shared(change))
+            Request::Bans => self.change(reply, |it| it.bans.list(&mut it.lists, &mut it.fleet)),
+            Request::Unban(ranges) => {
+                self.change(reply, move |it| it.bans.lift(&ranges, &mut it.lists, &mut it.fleet));
             }
-            Request::Fleet => reply.send_later(self.fleet_status()),
-            Request::Reload { revert_after, force } => reply.send(self.reload(revert_after, force)),
-            Request::Confirm => reply.send(self.confirm()),
-            Request::Detach => return ControlFlow::Break(reply),
-        };
-        ControlFlow::Continue(())
-    }
-
-    fn each_second(&mut self) {
-        self.follow_traffic();
-        let lapsed = self.interfaces.lapsed();
-        if !lapsed.is_empty() {
-            self.follow_interfaces(&lapsed);
+            Request::Add(addition) => self.change(reply, move |it| it.lists.add(&addition)),
+            Request::Remove(removal) => self.change(reply, move |it| it.lists.remove(&removal)),
+            Request::AddForFleet(addition) => self.share(reply, addition, Member::add),
+            Request::RemoveForFleet(removal) => self.share(reply, removal, Member::remove),
+            Request::Reload { revert_after, force } => {
+                self.change(reply, agent.reload(revert_after, force));
+            }
+            Request::Confirm => drop(reply.send_later(async move {
+                let _first = agent.deciding.lock().await;
+                agent.writer.run(Writer::confirm).wait().await?
+            })),
+            Request::Detach => return Some(reply),
         }
-        self.alert_stale_feeds();
-        self.follow_name_files();
-        self.open_endpoint();
+        None
     }
 
-    fn hang_up(&mut self, terminal_was_lost: bool) {
+    /// Once the client has its answer, `status` shows the change however busy the writer is.
+    fn change<T: Serialize>(&self, reply: Reply, job: impl Job<Writer, Result<T>>) {
+        self.writer.answer(reply, |it| it.counting(job));
+    }
+
+    /// Makes a change for the whole fleet.
+    fn share<T: Send + 'static>(
+        &self,
+        reply: Reply,
+        request: T,
+        change: fn(&mut Member, &T, &mut Lists) -> Result<Change>,
+    ) {
+        let job = move |it: &mut Writer| {
+            let change = it.counting(|it| change(it.fleet.member()?, &request, &mut it.lists));
+            it.fleet.once_shared(change, &it.lists)
+        };
+        self.writer.submit(job, |answer| reply.send_later(answer));
+    }
+
+    /// The writer's job for a reload.
+    fn reload(
+        self,
+        revert_after: Option<Lifetime>,
+        force: bool,
+    ) -> impl Job<Writer, Result<Change>> {
+        move |writer: &mut Writer| {
+            let change = writer.reload((revert_after, force), &self.interfaces, &self.monitor);
+            let failed = change.is_err();
+            self.monitor.run(move |it| it.note_reload(failed));
+            change
+        }
+    }
+
+    fn hang_up(&self, terminal_was_lost: bool) {
         if terminal_was_lost {
             return info!("the terminal is gone; carrying on");
         }
-        match self.reload(None, false) {
+        self.writer.submit(self.clone().reload(None, false), |change| match change {
             Ok(change) => change.notes.iter().for_each(|note| warn!("{note}")),
             Err(error) => error!("the reload changed nothing: {error:#}"),
+        });
+    }
+
+    async fn revert_when_due(self) {
+        let mut states = self.publisher.state.subscribe();
+        loop {
+            let deadline = states.borrow_and_update().trial.as_ref().map(|trial| trial.deadline);
+            tokio::select! {
+                _ = states.changed() => {}
+                () = reached(deadline) => if !self.revert(deadline).await {
+                    sleep(REVERT_RETRY).await;
+                },
+            }
         }
     }
 
-    fn stop(mut self, interrupted: bool) -> Result<()> {
-        // Nothing would undo an unconfirmed policy once the agent is gone.
-        self.revert();
-        self.save_bans();
-        if interrupted && !self.leave_as_found()? {
-            self.alert_detached("the agent was interrupted, and took the filter off");
+    /// It has a thread of its own, so that it waits for no import. Returns false if it failed.
+    async fn revert(&self, due: Option<Instant>) -> bool {
+        let reverted = async {
+            let (_first, publisher) = (self.deciding.lock().await, self.publisher.clone());
+            if spawn_blocking(move || publisher.revert(due)).await?? {
+                self.interfaces.run(Interfaces::follow_policy);
+                self.monitor.run(Monitor::open_endpoint);
+                self.writer.run(Writer::follow_policy);
+            }
+            anyhow::Ok(())
+        };
+        reverted.await.inspect_err(|error| error!("cannot revert the policy: {error:#}")).is_ok()
+    }
+
+    /// Lets the parts finish what they were given, and returns the one that has the last word.
+    async fn stop_workers(self) -> Result<Interfaces> {
+        self.writer.stop().await?.save_bans();
+        self.monitor.stop().await?;
+        self.interfaces.stop().await
+    }
+
+    async fn stop(self, interrupted: bool) -> Result<()> {
+        // Nothing would undo an unconfirmed policy once the agent is gone. The writer may have a
+        // long queue, with another trial in it.
+        self.revert(None).await;
+        self.writer.run(|_| ()).wait().await?;
+        self.revert(None).await;
+        let detach = self.publisher.settings.home.command("detach");
+        let interfaces = self.stop_workers().await?;
+        if interrupted && !interfaces.leave_as_found()? {
+            interfaces.alert_detached("the agent was interrupted, and took the filter off");
         } else {
             let which =
                 if interrupted { "the filter that was on before this agent" } else { "the filter" };
-            info!("stopped; {which} stays on until {}", self.settings.home.command("detach"));
+            info!("stopped; {which} stays on until {detach}");
         }
         Ok(())
     }
 
-    fn detach(mut self) -> Result<Change> {
-        self.save_bans();
-        kernel::detach_all(&self.pins)?;
+    async fn detach(self) -> Result<Change> {
+        let publisher = self.publisher.clone();
+        let interfaces = self.stop_workers().await?;
+        // No revert may publish once the pins are gone.
+        publisher.end_trial();
+        kernel::detach_all(&publisher.pins)?;
         let summary = "took the filter off and stopped the agent; the database is kept".to_owned();
-        self.alert_detached(&summary);
+        interfaces.alert_detached(&summary);
         Ok(Change { changed: true, summary, notes: Vec::new() })
     }
 }

@@ -1,61 +1,59 @@
-//! The answer to `floodwall status`.
+//! The answer to `floodwall status`, put together from the parts' reports.
 
-use anyhow::Result;
+use std::time::Duration;
 
-use super::Agent;
+use tokio::time::timeout;
+
+use super::{Agent, publisher::State, writer::Writer};
 use crate::{
     control::{ListSizes, PolicyStatus, Status},
-    lists::List,
     text::timestamp,
 };
 
-impl Agent {
-    pub(super) fn status(&self) -> Status {
-        let lists = self.list_sizes();
-        let mut problems = self.interfaces.problems();
-        problems.extend(lists.as_ref().err().map(|error| format!("{error:#}")));
-        problems.extend(self.lists_behind.clone());
-        problems.extend(self.fleet_problem());
+/// Once a job of the writer's has taken this long, its last report has to do.
+const LONG_JOB: Duration = Duration::from_millis(25);
 
-        let active = &self.active;
+impl Agent {
+    pub(super) async fn status(&self) -> Status {
+        let is_busy = || self.writer.busy_for() >= LONG_JOB;
+        if !is_busy() {
+            let mut refreshed = self.writer.run(Writer::refresh);
+            while timeout(LONG_JOB / 5, refreshed.wait()).await.is_err() && !is_busy() {}
+        }
+
+        let State { active, trial } = self.publisher.state();
+        let (writer, interfaces) = (self.writer.report(), self.interfaces.report());
         let (missing_feeds, stale_feeds) = active.feed_troubles();
-        problems.extend(missing_feeds);
-        let deadline = self.trial.as_ref().map(|trial| trial.deadline_by_the_wall);
+        let mut problems = interfaces.problems.clone();
+        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.lists_behind);
+        problems.extend(faults.chain(&writer.fleet.problem).cloned().chain(missing_feeds));
         Status {
             in_force: problems.is_empty(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
-            interfaces: self.interfaces.status(),
+            interfaces: interfaces.status.clone(),
             policy: PolicyStatus {
                 source: active.source.name.clone(),
                 digest: active.digest.clone(),
                 mode: active.policy.mode,
                 rules: active.policy.rules.len(),
-                reverts_at: deadline.map(timestamp),
+                reverts_at: trial.map(|trial| timestamp(trial.deadline_by_the_wall)),
             },
-            lists: lists.ok(),
-            fleet: self.fleet_figures(),
+            lists: writer.sizes.as_ref().ok().map(|[allow, block]| ListSizes {
+                allow: allow + active.policy.allow.len(),
+                block: block + active.policy.block.len(),
+                feed_entries: active.feed_entries(),
+            }),
+            fleet: writer.fleet.figures.clone(),
             problems,
-            warnings: (active.instead_of_file.iter().chain(&self.warnings))
-                .chain(&self.saved_bans.failure)
-                .chain(&self.watch.exporter.failure)
+            warnings: (active.instead_of_file.iter().chain(&*self.warnings))
+                .chain(&writer.bans_failure)
+                .chain(&*self.monitor.report())
                 .cloned()
                 .chain(active.name_warnings())
                 .chain(stale_feeds)
-                .chain(self.fleet_warnings())
-                .chain(self.proxy_watch.warnings(&active.policy))
+                .chain(writer.fleet.warnings.iter().chain(&writer.proxy_warnings).cloned())
                 .collect(),
         }
-    }
-
-    fn list_sizes(&self) -> Result<ListSizes> {
-        let size = |list| {
-            anyhow::Ok(self.database.get()?.count(list)? + self.active.policy.list(list).len())
-        };
-        Ok(ListSizes {
-            allow: size(List::Allow)?,
-            block: size(List::Block)?,
-            feed_entries: self.active.feed_entries(),
-        })
     }
 }

@@ -7,12 +7,12 @@ use sd_notify::NotifyState;
 use tokio::time::Instant;
 
 use super::Agent;
-use crate::text::printable;
+use crate::text::{joined, printable};
 
 /// How long the services behind floodwall are held back once the filter has loaded. What the agent
 /// lacks may come only from one of them, such as a tunnel or the resolver.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Work may hold the agent's thread for all but one of these parts of the watchdog's time.
+/// A job that takes longer than one of these parts of the watchdog's time holds back the pings.
 const PINGS_PER_TIMEOUT: u32 = 4;
 
 /// Whether a service manager waits to hear from this process.
@@ -24,19 +24,23 @@ impl Agent {
     /// What stands between the host and its protection, and may yet come by itself. The service
     /// is ready when there is nothing. This runs on every turn of the loop, so it does no I/O.
     fn awaited(&self) -> Vec<String> {
-        let (missing_feeds, _stale) = self.active.feed_troubles();
-        [self.interfaces.problems(), missing_feeds, Vec::from_iter(self.fleet_problem())].concat()
+        let (missing_feeds, _stale) = self.publisher.active().feed_troubles();
+        let fleet = Vec::from_iter(self.writer.report().fleet.problem.clone());
+        [self.interfaces.report().problems.clone(), missing_feeds, fleet].concat()
     }
 
     /// One line for `systemctl status`.
     fn headline(&self, awaited: &[String]) -> String {
-        let faults = self.database.0.as_ref().err().into_iter().chain(&self.lists_behind);
+        let (writer, interfaces) = (self.writer.report(), self.interfaces.report());
+        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.lists_behind);
         let line = if let Some(problem) = awaited.iter().chain(faults).next() {
             format!("NOT in force: {problem}")
         } else {
-            let policy = self.active.instead_of_file.clone();
-            let policy = policy.unwrap_or_else(|| self.active.to_string());
-            format!("filtering {}; {policy}", self.interfaces.filtered_names().join(", "))
+            let active = self.publisher.active();
+            let policy = active.instead_of_file.clone().unwrap_or_else(|| active.to_string());
+            let filtered = interfaces.status.iter().filter(|it| it.mode.is_some());
+            let names: Vec<_> = filtered.map(|it| &it.name).collect();
+            format!("filtering {}; {policy}", joined(&names))
         };
         // A line break would start another message.
         printable(&line.replace('\n', " ")).into_owned()
@@ -47,32 +51,38 @@ impl Agent {
 pub struct Supervisor {
     is_present: bool,
     /// It begins with the first report.
-    dialogue: Option<Dialogue>,
+    notifications: Option<Notifications>,
 }
 
 impl Supervisor {
     pub fn new() -> Self {
-        Self { is_present: is_supervised(), dialogue: None }
+        Self { is_present: is_supervised(), notifications: None }
     }
 
-    /// Sends whatever is new or due. Only the main loop calls it, so a hung loop falls silent.
+    /// Sends whatever is new or due. A hung loop or a hung worker silences the watchdog.
     pub fn report(&mut self, agent: &Agent) {
         if !self.is_present {
             return;
         }
         let now = Instant::now();
-        let dialogue =
-            self.dialogue.get_or_insert_with(|| Dialogue::new(now, sd_notify::watchdog_enabled()));
+        let notifications = self
+            .notifications
+            .get_or_insert_with(|| Notifications::new(now, sd_notify::watchdog_enabled()));
         let awaited = agent.awaited();
         let headline = agent.headline(&awaited);
-        let news = dialogue.news(now, awaited.is_empty(), &headline);
+        let news = notifications.news(now, awaited.is_empty(), &headline);
         if news.ready && !awaited.is_empty() {
             warn!("other services wait no longer, although {}", awaited.join(", and "));
         }
+        let jobs = [agent.writer.busy_for(), agent.interfaces.busy_for(), agent.monitor.busy_for()];
+        let is_hung = notifications
+            .watchdog
+            .as_ref()
+            .is_some_and(|it| jobs.iter().any(|&job| job > it.period));
         let states = [
             news.headline.then_some(NotifyState::Status(&headline)),
             news.ready.then_some(NotifyState::Ready),
-            news.alive.then_some(NotifyState::Watchdog),
+            (news.alive && !is_hung).then_some(NotifyState::Watchdog),
         ];
         let states: Vec<_> = states.into_iter().flatten().collect();
         if !states.is_empty()
@@ -84,12 +94,12 @@ impl Supervisor {
 
     /// When [`Self::report`] has something to send though nothing has happened.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.dialogue.as_ref()?.next_deadline()
+        self.notifications.as_ref()?.next_deadline()
     }
 }
 
 /// What has been said, and when more must be.
-struct Dialogue {
+struct Notifications {
     /// `None` once the service has been called ready.
     ready_by: Option<Instant>,
     watchdog: Option<Watchdog>,
@@ -109,7 +119,7 @@ struct News {
     alive: bool,
 }
 
-impl Dialogue {
+impl Notifications {
     fn new(now: Instant, watchdog: Option<Duration>) -> Self {
         let watchdog = watchdog.filter(|timeout| !timeout.is_zero());
         Self {
@@ -147,23 +157,23 @@ mod tests {
     #[test]
     fn an_unprotected_host_holds_up_the_boot_only_so_long() {
         let start = Instant::now();
-        let mut dialogue = Dialogue::new(start, None);
-        assert!(!dialogue.news(start + PATIENCE - SECOND, false, "").ready);
-        assert_eq!(dialogue.next_deadline(), Some(start + PATIENCE));
-        assert!(dialogue.news(start + PATIENCE, false, "").ready);
-        assert_eq!(dialogue.news(start + PATIENCE, true, ""), News::default());
-        assert_eq!(dialogue.next_deadline(), None);
+        let mut notifications = Notifications::new(start, None);
+        assert!(!notifications.news(start + PATIENCE - SECOND, false, "").ready);
+        assert_eq!(notifications.next_deadline(), Some(start + PATIENCE));
+        assert!(notifications.news(start + PATIENCE, false, "").ready);
+        assert_eq!(notifications.news(start + PATIENCE, true, ""), News::default());
+        assert_eq!(notifications.next_deadline(), None);
     }
 
     #[test]
     fn nothing_is_said_twice_but_the_watchdogs_ping() {
         let start = Instant::now();
-        let mut dialogue = Dialogue::new(start, Some(8 * SECOND));
+        let mut notifications = Notifications::new(start, Some(8 * SECOND));
         let all = News { headline: true, ready: true, alive: true };
-        assert_eq!(dialogue.news(start, true, "filtering"), all);
-        assert_eq!(dialogue.news(start + SECOND, true, "filtering"), News::default());
-        assert_eq!(dialogue.next_deadline(), Some(start + 2 * SECOND));
+        assert_eq!(notifications.news(start, true, "filtering"), all);
+        assert_eq!(notifications.news(start + SECOND, true, "filtering"), News::default());
+        assert_eq!(notifications.next_deadline(), Some(start + 2 * SECOND));
         let ping = News { alive: true, ..News::default() };
-        assert_eq!(dialogue.news(start + 2 * SECOND, true, "filtering"), ping);
+        assert_eq!(notifications.news(start + 2 * SECOND, true, "filtering"), ping);
     }
 }

@@ -34,9 +34,13 @@ pub fn run(home: Home, Run { interfaces, policy, observe, debug, force }: Run) -
     agent::run(agent::Settings { home, interfaces, policy, observe, force: force.force, debug })
 }
 
-/// Without an agent, the error says whether packets are still being dropped.
 pub fn ask<T: DeserializeOwned>(home: &Home, request: &Request) -> Result<T> {
-    match client::call_if_running(home, request)? {
+    send(home, request)?.read()
+}
+
+/// Without an agent, the error says whether packets are still being dropped.
+pub fn send(home: &Home, request: &Request) -> Result<client::Answers> {
+    match client::Answers::to(home, request)? {
         Some(answer) => Ok(answer),
         None if Pins::new(home).linked_interfaces().is_ok_and(|it| !it.is_empty()) => bail!(
             "no agent is running, but the filter is still on; {} takes it over, and {} takes it off",

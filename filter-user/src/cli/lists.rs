@@ -7,19 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     args::{Details, ListCommand, Tagged},
-    ask, bans, input,
+    ask, bans, input, listing,
     output::{self, Output},
     progress::Progress,
-    times,
 };
 use crate::{
-    control::{Addition, Change, Entries, Removal, Request},
+    control::{Addition, Change, Removal, Request},
     home::Home,
     lists::{
-        List, Tag,
+        List,
         reader::{BadLine, Reading, Select},
     },
-    text::{self, counted, quoted},
+    text::{counted, quoted},
 };
 
 /// A [`Change`], or a [`SharedChange`](crate::control::SharedChange).
@@ -73,16 +72,7 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
             }
             show(outcome)
         }
-        ListCommand::List { tag } => {
-            let mut shown: Entries = ask(home, &Request::Entries(list))?;
-            let tag = tag.as_ref().map(Tag::as_str);
-            shown.entries.retain(|entry| tag.is_none() || entry.tag.as_deref() == tag);
-            output.show(&shown, || match tag {
-                _ if !shown.entries.is_empty() => table(&shown),
-                Some(tag) => format!("the {list} list has nothing under the tag {}\n", quoted(tag)),
-                None => format!("the {list} list is empty\n"),
-            })
-        }
+        ListCommand::List { tag } => listing::show(home, list, tag.as_ref(), output),
         ListCommand::Import { file, replace, details, change } => {
             let progress = Progress::new();
             let Reading { ranges, skipped, bad_lines, .. } =
@@ -107,22 +97,4 @@ fn read(list: List, file: &Path, progress: &Progress) -> Result<Reading> {
     let reading = input::list(file, &Select::default(), progress)?;
     reading.check_suits(list).with_context(|| format!("cannot import {}", input::name(file)))?;
     Ok(reading)
-}
-
-fn table(Entries { entries }: &Entries) -> String {
-    let rows = entries.iter().map(|entry| {
-        [
-            entry.address.to_string(),
-            entry.expires_at.as_deref().map_or("never".to_owned(), times::deadline),
-            entry.tag.as_deref().unwrap_or("(policy file)").to_owned(),
-            entry.origin.as_deref().unwrap_or("-").to_owned(),
-            entry.comment.clone().unwrap_or_default(),
-        ]
-    });
-    if entries.iter().any(|entry| entry.origin.is_some()) {
-        let heading = ["ADDRESS", "EXPIRES", "TAG", "SHARED BY", "COMMENT"];
-        return text::table(heading, &rows.collect::<Vec<_>>());
-    }
-    let rows = rows.map(|[address, expires, tag, _, comment]| [address, expires, tag, comment]);
-    text::table(["ADDRESS", "EXPIRES", "TAG", "COMMENT"], &rows.collect::<Vec<_>>())
 }

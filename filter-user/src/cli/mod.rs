@@ -9,6 +9,7 @@ mod doctor;
 mod feeds;
 mod fleet;
 mod input;
+mod listing;
 mod lists;
 mod output;
 mod progress;

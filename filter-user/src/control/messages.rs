@@ -25,6 +25,11 @@ pub enum Request {
     Why(Question),
     /// Answered with [`Entries`].
     Entries(List),
+    /// Answered with a line for each page of [`ShownEntry`]s. The last page is empty.
+    EntryPages {
+        list: List,
+        tag: Option<Tag>,
+    },
     /// Answered with [`Bans`].
     Bans,
     /// Answered with [`Feeds`].
@@ -87,7 +92,7 @@ pub struct SharedChange {
     pub shared: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FleetFigures {
     pub name: String,
     /// Whether the host reaches the bucket and has caught up with it.
@@ -183,7 +188,7 @@ pub struct Status {
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InterfaceStatus {
     pub name: String,
     /// `None` while it is not filtered.

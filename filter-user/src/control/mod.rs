@@ -1,4 +1,5 @@
 //! The control socket. A command sends one line of JSON, and reads one answer until the end.
+//! A list comes as a line for each page.
 
 pub mod client;
 mod messages;

@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
     sync::mpsc,
-    task::JoinHandle,
+    task::{JoinHandle, spawn_blocking},
     time::{sleep, timeout},
 };
 
@@ -83,6 +83,13 @@ impl Reply {
             }
         })
     }
+
+    /// Sends one line of a longer answer. The client may be a pager, so it can take its time.
+    pub(crate) async fn send_page<T: Serialize>(&mut self, page: Result<T>) -> Result<()> {
+        let mut line = serde_json::to_vec(&page.map_err(|error| format!("{error:#}")))?;
+        line.push(b'\n');
+        Ok(self.0.write_all(&line).await?)
+    }
 }
 
 pub struct Server {
@@ -150,7 +157,10 @@ async fn read_request(stream: &mut UnixStream) -> Result<Request> {
         ensure!(matches!(line[0], b'{' | b'"'), "the request is not JSON");
         ensure!(line.len() as u64 <= MAX_FILE_BYTES, "the request is too large");
     }
-    serde_json::from_slice(&line).context(
+    // An import takes a second to parse.
+    let is_large = line.len() > CHUNK;
+    let parse = move || serde_json::from_slice(&line);
+    if is_large { spawn_blocking(parse).await? } else { parse() }.context(
         "the agent does not understand the request; restart it, so that both are one version",
     )
 }

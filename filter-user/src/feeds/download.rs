@@ -10,7 +10,7 @@ use reqwest::{
 use tokio::task::spawn_blocking;
 use url::Url;
 
-use super::{Edition, Version};
+use super::{FeedCopy, Version};
 use crate::{
     lists::reader::MAX_FILE_BYTES,
     policy::Feed,
@@ -22,7 +22,7 @@ use crate::{
 const WHOLE: Duration = Duration::from_secs(100);
 
 /// Returns `None` if the server still has the `known` version.
-pub async fn download(feed: Feed, url: &Url, known: &Version) -> Result<Option<Edition>> {
+pub async fn download(feed: Feed, url: &Url, known: &Version) -> Result<Option<FeedCopy>> {
     let context = format!("cannot use {}", feed.origin);
     let Some((body, version)) = get(url, known).await.context(context.clone())? else {
         return Ok(None);
@@ -30,7 +30,7 @@ pub async fn download(feed: Feed, url: &Url, known: &Version) -> Result<Option<E
     let parse = move || {
         let text = text::decode(&body);
         drop(body);
-        Edition::parse(&feed, text, version)
+        FeedCopy::parse(&feed, text, version)
     };
     spawn_blocking(parse).await?.context(context).map(Some)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Edition, Version};
+use super::{FeedCopy, Version};
 use crate::{
     lists::reader::MAX_FILE_BYTES,
     policy::{Feed, Origin},
@@ -16,11 +16,11 @@ use crate::{
 };
 
 /// The feed's origin must be a file.
-pub fn read_file(feed: &Feed) -> Result<Edition> {
+pub fn read_file(feed: &Feed) -> Result<FeedCopy> {
     let Origin::File(path) = &feed.origin else { bail!("it has no file") };
     read_regular(path, MAX_FILE_BYTES)
         .and_then(|(text, tag)| {
-            Edition::parse(feed, text, Version { tag: Some(tag), last_modified: None })
+            FeedCopy::parse(feed, text, Version { tag: Some(tag), last_modified: None })
         })
         .with_context(|| format!("cannot read {}", path.display()))
 }

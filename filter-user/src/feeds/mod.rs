@@ -1,7 +1,7 @@
 //! Gets a feed's addresses from its file or its URL, and decides whether they can be trusted.
 
-mod courier;
 mod download;
+mod fetcher;
 mod file;
 mod names;
 mod vet;
@@ -12,7 +12,7 @@ use std::{sync::Arc, time::SystemTime};
 use anyhow::{Context, Result, ensure};
 
 pub use self::{
-    courier::{Courier, Delivery},
+    fetcher::{FetchResult, Fetcher},
     file::{read_file, signature},
     names::{Names, load_names},
     vet::{private_ranges, vet},
@@ -24,15 +24,24 @@ use crate::{
     text::{counted, quoted},
 };
 
+#[deprecated = "renamed to `Fetcher`"]
+pub type Courier = Fetcher;
+#[deprecated = "renamed to `FetchResult`"]
+pub type Delivery = FetchResult;
+#[deprecated = "renamed to `FeedCopy`"]
+pub type Edition = FeedCopy;
+#[deprecated = "renamed to `FeedMetadata`"]
+pub type Facts = FeedMetadata;
+
 /// One version of a feed.
 #[derive(Clone, Debug)]
-pub struct Edition {
+pub struct FeedCopy {
     pub contents: Arc<Contents>,
-    pub facts: Facts,
+    pub facts: FeedMetadata,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Facts {
+pub struct FeedMetadata {
     pub entries: u32,
     pub skipped: u32,
     /// When the origin last had this version.
@@ -48,7 +57,7 @@ pub struct Version {
     pub last_modified: Option<String>,
 }
 
-impl Edition {
+impl FeedCopy {
     fn parse(feed: &Feed, text: String, version: Version) -> Result<Self> {
         let reading = reader::read(&text, &feed.select)?;
         drop(text);
@@ -66,7 +75,7 @@ impl Edition {
         let (entries, skipped) = (reading.ranges.len() as u32, reading.skipped as u32);
         Ok(Self {
             contents: Arc::new(Contents::new(&reading.ranges)),
-            facts: Facts { entries, skipped, checked_at: SystemTime::now(), version },
+            facts: FeedMetadata { entries, skipped, checked_at: SystemTime::now(), version },
         })
     }
 }
@@ -76,9 +85,9 @@ impl Edition {
 pub fn load_files(policy: &mut Policy) -> Vec<String> {
     let files = policy.feeds.iter_mut().filter(|feed| matches!(feed.origin, Origin::File(_)));
     let load = |feed: &mut Feed| {
-        let edition = read_file(feed)?;
-        vet(feed, &edition.contents, None)?;
-        feed.contents = edition.contents;
+        let copy = read_file(feed)?;
+        vet(feed, &copy.contents, None)?;
+        feed.contents = copy.contents;
         anyhow::Ok(())
     };
     let failures = files.filter_map(|feed| {

@@ -9,7 +9,7 @@ use crate::{lists::List, policy::PrefixLengths, range::Span};
 
 /// An address that the host must keep hearing from, and what it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lifeline {
+pub struct EssentialPeer {
     pub address: IpAddr,
     pub role: &'static str,
 }
@@ -18,10 +18,10 @@ pub struct Lifeline {
 pub struct Admission {
     pub accept_allows: bool,
     pub widest_prefix: PrefixLengths,
-    /// The lifelines that a block would cut off.
-    pub exposed: Vec<Lifeline>,
+    /// The essential peers that a block would cut off.
+    pub exposed: Vec<EssentialPeer>,
     /// Those that would be cut off without a shared allow.
-    pub dependent: Vec<Lifeline>,
+    pub dependent: Vec<EssentialPeer>,
 }
 
 impl Admission {
@@ -40,19 +40,19 @@ impl Admission {
     /// Why an entry is not put in force, if it is not.
     pub fn refuses(&self, key: &EntryKey) -> Option<String> {
         self.forbids(key).or_else(|| {
-            let Lifeline { address, role } = covered(&self.exposed, List::Block, key)?;
+            let EssentialPeer { address, role } = covered(&self.exposed, List::Block, key)?;
             Some(format!("it covers {address}, {role}"))
         })
     }
 
     /// Why an entry stays in force after its removal, if it does.
     pub fn keeps(&self, key: &EntryKey) -> Option<String> {
-        let Lifeline { address, role } = covered(&self.dependent, List::Allow, key)?;
+        let EssentialPeer { address, role } = covered(&self.dependent, List::Allow, key)?;
         let is_accepted = self.forbids(key).is_none();
         is_accepted.then(|| format!("without it {address}, {role}, would be cut off"))
     }
 }
 
-fn covered(lifelines: &[Lifeline], list: List, key: &EntryKey) -> Option<Lifeline> {
-    lifelines.iter().copied().find(|it| key.list == list && key.range.contains(it.address))
+fn covered(peers: &[EssentialPeer], list: List, key: &EntryKey) -> Option<EssentialPeer> {
+    peers.iter().copied().find(|it| key.list == list && key.range.contains(it.address))
 }

@@ -13,13 +13,16 @@ mod record;
 mod report;
 
 pub use self::{
-    admission::{Admission, Lifeline},
+    admission::{Admission, EssentialPeer},
     clock::{Clock, Millis, uptime},
     credentials::Credentials,
     cursor::{Batch, Cursor, Position},
     record::{Author, Edit, EntryKey, Record, Stored},
     report::{Report, ReportedHost},
 };
+
+#[deprecated = "renamed to `EssentialPeer`"]
+pub type Lifeline = EssentialPeer;
 
 /// The most entries and remembered removals in a fleet. The bucket holds twice as many records,
 /// so that removals still fit once additions are refused.

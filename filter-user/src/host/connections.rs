@@ -3,10 +3,9 @@
 use std::{
     collections::HashSet,
     net::{IpAddr, SocketAddr},
-    thread,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use filter_common::protocol::{TCP, UDP};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_netfilter::{
@@ -19,7 +18,7 @@ use procfs::{
     net::{self, TcpNetEntry, TcpState, UdpNetEntry, UdpState},
 };
 
-use super::netlink::Netlink;
+use super::{netlink::Netlink, sock_diag::find_tcp};
 
 /// A flow with the addresses that it has on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +47,7 @@ fn both_families<T>(v4: ProcResult<Vec<T>>, v6: ProcResult<Vec<T>>) -> Result<Ve
 }
 
 pub(super) fn tcp_sockets() -> Result<Vec<TcpNetEntry>> {
-    // Each walks the kernel's whole table, which takes longer than the rest of a `block add`.
-    thread::scope(|scope| {
-        let v6 = scope.spawn(net::tcp6);
-        both_families(net::tcp(), v6.join().map_err(|_| anyhow!("cannot read the TCP sockets"))?)
-    })
+    both_families(net::tcp(), net::tcp6())
 }
 
 fn udp_sockets() -> Result<Vec<UdpNetEntry>> {
@@ -94,8 +89,7 @@ pub fn connected_sockets() -> Result<Vec<Connection>> {
 
 /// The TCP connections of this host's own sockets that are open, whoever began them.
 pub fn established() -> Result<Vec<Connection>> {
-    let open = tcp_sockets()?.into_iter().filter(|socket| socket.state == TcpState::Established);
-    Ok(open.map(|it| Connection::new(TCP, it.local_address, it.remote_address)).collect())
+    Ok(find_tcp(&TcpState::Established, None)?.into_iter().map(|it| it.0).collect())
 }
 
 /// The peers of the TCP connections that are open, containers' included.

@@ -2,15 +2,16 @@
 
 mod connections;
 mod drivers;
+mod essential_peers;
 mod generic_netlink;
 pub(crate) mod heap;
 mod interfaces;
-mod lifelines;
 mod mounts;
 pub(crate) mod netlink;
 mod privileges;
 mod qdiscs;
 mod routes;
+mod sock_diag;
 mod version;
 
 pub use self::{
@@ -19,10 +20,10 @@ pub use self::{
         tracked_connections,
     },
     drivers::{Driver, Queues, SINGLE_BUFFER_MTU, XdpFeatures},
+    essential_peers::{resolvers, ssh_sessions},
     interfaces::{
         Framing, Interface, Watcher, Xdp, XdpMode, interface, interfaces, with_upper_devices,
     },
-    lifelines::{resolvers, ssh_sessions},
     mounts::mount_ends_with_process,
     privileges::Privileges,
     qdiscs::remove_clsact_if_empty,

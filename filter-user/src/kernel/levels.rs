@@ -61,7 +61,7 @@ impl Filter {
 
     /// What the policy and its feeds say of an address, without the entries that commands made.
     pub fn ground_at(&self, address: IpAddr) -> Result<Class> {
-        Ok(self.published()?.ground.at(address))
+        Ok(self.published()?.classes.at(address))
     }
 
     fn published(&self) -> Result<&super::Published> {

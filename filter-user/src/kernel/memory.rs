@@ -7,14 +7,15 @@ use std::{
     ops::{Deref, DerefMut},
     os::fd::AsFd,
     path::PathBuf,
+    slice,
     sync::atomic::{AtomicU32, Ordering},
 };
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, IterableMap, MapData};
 use bytemuck::Pod;
-use filter_common::{BPF_F_MMAPABLE, lists::Link};
-use memmap2::{MmapMut, MmapOptions};
+use filter_common::BPF_F_MMAPABLE;
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
 /// Lets aya move any plain type.
 #[derive(Clone, Copy)]
@@ -77,8 +78,78 @@ impl<T: Pod> DerefMut for Mapped<T> {
     }
 }
 
-/// Changes a link that packets are following, after all that was written before is visible.
-pub fn switch(place: &mut Link, link: Link) {
-    // SAFETY: the pointer comes from a unique reference to a `u32`, so it is valid and aligned.
-    unsafe { AtomicU32::from_ptr(&raw mut place.0) }.store(link.0, Ordering::Release);
+/// A new array that is being filled. Nothing else has its descriptor, so no program can see it.
+pub struct PrivateArray<T> {
+    map: MapData,
+    memory: MmapMut,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> PrivateArray<T> {
+    pub fn new(length: usize, flags: usize) -> Result<Self> {
+        let map = create_array::<T>(length, flags)?;
+        // SAFETY: an array never changes size, and `map` leaves this type only when the mapping
+        // ends, so nothing else reaches the memory.
+        let memory =
+            unsafe { MmapOptions::new().len(length * size_of::<T>()).map_mut(&map.fd().as_fd()) };
+        Ok(Self { memory: memory.context("cannot map a kernel table")?, map, element: PhantomData })
+    }
+
+    pub fn values(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.memory)
+    }
+
+    pub fn share(self) -> SharedArray<T> {
+        SharedArray { map: self.map, bytes: self.memory.len(), element: PhantomData }
+    }
+}
+
+/// An array that packets may be reading, and that only its owner writes.
+pub struct SharedArray<T> {
+    map: MapData,
+    bytes: usize,
+    element: PhantomData<T>,
+}
+
+impl<T> SharedArray<T> {
+    /// Its pages count as resident while it is mapped, so keep the view only briefly.
+    pub fn view(&mut self) -> Result<View<'_, T>> {
+        let memory = MmapOptions::new().len(self.bytes).map_raw(&self.map.fd().as_fd());
+        Ok(View { memory: memory.context("cannot map a kernel table")?, array: PhantomData })
+    }
+}
+
+impl<T> Deref for SharedArray<T> {
+    type Target = MapData;
+
+    fn deref(&self) -> &MapData {
+        &self.map
+    }
+}
+
+/// A [`SharedArray`], mapped. It borrows the array, so no other write can happen meanwhile.
+pub struct View<'a, T> {
+    memory: MmapRaw,
+    array: PhantomData<&'a mut T>,
+}
+
+impl<T: Pod> View<'_, T> {
+    pub fn values(&self) -> &[T] {
+        // SAFETY: the mapping lives as long as `self`. The kernel programs only read it, and
+        // `store` cannot run while `self` is borrowed.
+        let bytes = unsafe { slice::from_raw_parts(self.memory.as_ptr(), self.memory.len()) };
+        bytemuck::cast_slice(bytes)
+    }
+
+    /// Writes a value at an offset in bytes, 32 bits at a time. A packet that sees one of those
+    /// words also sees all that was stored before it.
+    pub fn store(&mut self, offset: usize, value: &[impl Pod]) {
+        let (first, length) = (self.memory.as_mut_ptr().cast(), self.memory.len() / 4);
+        // SAFETY: a mapping starts on a page, so the words are aligned. `&mut self` rules out any
+        // reference from `values`.
+        let words: &[AtomicU32] = unsafe { slice::from_raw_parts(first, length) };
+        for (word, &new) in words[offset / 4..].iter().zip(bytemuck::cast_slice(value)) {
+            word.store(new, Ordering::Release);
+        }
+    }
 }

@@ -32,6 +32,7 @@ use aya::{
 use filter_common::{bucket, flow, generation::Probe, lists::FOREVER};
 use nix::time::{ClockId, clock_getres};
 
+pub(crate) use self::publish::{Draft, ListCells, Published};
 pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
     clock::ManualClock,
@@ -44,7 +45,7 @@ pub use self::{
     publish::EntrySource,
     samples::Cursor,
 };
-use self::{counters::Counters, ledger::Ledger, publish::Published};
+use self::{counters::Counters, ledger::Ledger};
 use crate::{
     host::heap,
     lists::Listed,

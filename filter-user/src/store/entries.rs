@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rusqlite::Transaction;
 
 use super::{
-    Store,
+    COUNT_ENTRIES, Store,
     columns::{LISTED_COLUMNS, key, listed, millis, now, width},
 };
 use crate::{
@@ -52,7 +52,12 @@ impl Store {
         ranges.chunk_by_mut(is_tie).for_each(<[_]>::sort_unstable);
         ranges.dedup();
 
+        // Counting takes a scan, which pays only for an import.
+        let is_import = ranges.len() >= 1000;
         self.write(|db| {
+            if is_import {
+                db.execute_batch("DROP TRIGGER count_added; DROP TRIGGER count_removed")?;
+            }
             remove_expired(db)?;
             let mut changed = Vec::new();
             if replace {
@@ -76,12 +81,11 @@ impl Store {
                 (_, false) => changed.extend(&ranges),
                 (_, true) => changed = AddressRange::EVERYWHERE.into(),
             }
-            // Counting takes a scan, which would make a single addition slow.
-            if ranges.len() < 1000 {
+            if !is_import {
                 return Ok(Added { changed, fills_tag: false });
             }
-            let query =
-                "SELECT count(*), count(*) FILTER (WHERE list = ? AND tag = ?) FROM entries";
+            db.execute_batch(COUNT_ENTRIES)?;
+            let query = "SELECT total, (SELECT count(*) FROM entries WHERE list = ? AND tag = ?) FROM sizes";
             let (total, in_tag): (u32, u32) =
                 db.query_row(query, (new.list.name(), new.tag.as_str()), |row| row.try_into())?;
             ensure!(

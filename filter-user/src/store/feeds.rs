@@ -9,12 +9,12 @@ use super::{
     columns::{millis, time},
 };
 use crate::{
-    feeds::{Edition, Facts, Version},
+    feeds::{FeedCopy, FeedMetadata, Version},
     lists::Contents,
 };
 
 impl Store {
-    pub fn feed(&self, key: &str) -> Result<Option<Edition>> {
+    pub fn feed(&self, key: &str) -> Result<Option<FeedCopy>> {
         self.read(|db| {
             let mut query = db.prepare(
                 "SELECT entries, skipped, checked_at, tag, last_modified, ipv4, ipv6
@@ -22,7 +22,7 @@ impl Store {
             )?;
             let mut rows = query.query([key])?;
             let Some(row) = rows.next()? else { return Ok(None) };
-            let facts = Facts {
+            let facts = FeedMetadata {
                 entries: row.get(0)?,
                 skipped: row.get(1)?,
                 checked_at: time(row.get(2)?),
@@ -30,7 +30,7 @@ impl Store {
             };
             let contents =
                 Contents::from_bytes(row.get_ref(5)?.as_blob()?, row.get_ref(6)?.as_blob()?)?;
-            Ok(Some(Edition { contents: Arc::new(contents), facts }))
+            Ok(Some(FeedCopy { contents: Arc::new(contents), facts }))
         })
     }
 
@@ -38,10 +38,11 @@ impl Store {
     pub fn save_feed(
         &mut self,
         key: &str,
-        facts: &Facts,
+        facts: &FeedMetadata,
         contents: Option<&Contents>,
     ) -> Result<()> {
-        let Facts { entries, skipped, checked_at, version: Version { tag, last_modified } } = facts;
+        let FeedMetadata { entries, skipped, checked_at, version: Version { tag, last_modified } } =
+            facts;
         self.write(|db| {
             let row = (key, entries, skipped, millis(*checked_at), tag, last_modified);
             db.execute("REPLACE INTO feeds VALUES (?, ?, ?, ?, ?, ?)", row)?;

@@ -12,10 +12,10 @@ use crate::{
     range::{AddressRange, Span},
 };
 
-const LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
+pub(super) const LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 
 /// Whose entries to look at.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Table {
     Own,
     Shared,
@@ -23,7 +23,7 @@ pub(super) enum Table {
 
 impl Table {
     /// Its name, and what else than [`LIVE`] an entry in force must meet.
-    fn sql(self) -> (&'static str, &'static str) {
+    pub fn sql(self) -> (&'static str, &'static str) {
         match self {
             Self::Own => ("entries", "TRUE"),
             Self::Shared => ("shared_entries", "in_force"),
@@ -33,10 +33,12 @@ impl Table {
 
 impl Store {
     pub fn count(&self, list: List) -> Result<usize> {
-        let [own, shared] = [Table::Own, Table::Shared].map(Table::sql).map(|(table, in_force)| {
-            format!("SELECT count(*) FROM {table} WHERE {LIVE} AND {in_force} AND list = ?2")
-        });
-        let query = format!("SELECT ({own}) + ({shared})");
+        let query = format!(
+            "SELECT iif(?2 = 'allow', allows, total - allows)
+                 - (SELECT count(*) FROM entries WHERE expires_at <= ?1 AND list = ?2)
+                 + (SELECT count(*) FROM shared_entries WHERE {LIVE} AND in_force AND list = ?2)
+             FROM sizes"
+        );
         self.read(|db| {
             Ok(db.query_row(&query, (now(), list.name()), |row| row.get::<_, u32>(0))? as usize)
         })
@@ -56,15 +58,7 @@ impl Store {
         let mut found = Vec::new();
         self.read(|db| {
             scan(db, table, ", tag, comment, origin", range, None, |row| {
-                let listed = listed(row)?;
-                if listed.list == list {
-                    found.push(Entry {
-                        listed,
-                        tag: row.get(4)?,
-                        comment: row.get(5)?,
-                        origin: row.get(6)?,
-                    });
-                }
+                found.extend(Some(entry(row)?).filter(|it| it.listed.list == list));
                 Ok(())
             })
         })?;
@@ -88,6 +82,11 @@ impl Store {
             scan(db, Table::Shared, "", range, None, |row| listed(row).map(&mut visit))
         })
     }
+}
+
+/// Reads [`LISTED_COLUMNS`], a tag, a comment and an origin.
+pub(super) fn entry(row: &Row) -> Result<Entry> {
+    Ok(Entry { listed: listed(row)?, tag: row.get(4)?, comment: row.get(5)?, origin: row.get(6)? })
 }
 
 /// Visits the live entries that overlap a range, but for those with the list and tag of `except`.
@@ -170,6 +169,10 @@ mod tests {
             let ranges = Vec::from_iter(ranges);
             let tag = "t".parse().unwrap();
             store.add(&NewEntries { list: List::Block, ranges: &ranges, tag: &tag, comment: None, expires_at: None }, false).unwrap();
+
+            let mut cursor = crate::store::Cursor::new(&store, List::Block, None).unwrap();
+            let listed = std::iter::from_fn(|| cursor.next(&store).unwrap());
+            prop_assert_eq!(listed.map(|it| it.listed.range).collect::<Vec<_>>(), &ranges[..]);
 
             let ends = ranges.iter().map(|range| range.last().into());
             for probe in probes.into_iter().chain(ends) {

@@ -9,6 +9,7 @@ mod columns;
 mod entries;
 mod feeds;
 mod fleet;
+mod listing;
 mod lookup;
 mod names;
 mod policies;
@@ -23,6 +24,7 @@ use std::{
 use anyhow::{Context, Error, Result, anyhow, bail};
 use rusqlite::{Connection, ErrorCode, Transaction};
 
+pub(crate) use self::listing::Cursor;
 pub use self::{
     entries::{Added, NewEntries},
     fleet::{Backlog, Changed, Edited, Membership, Objection, View},
@@ -39,6 +41,7 @@ const MIGRATIONS: [&str; 5] = [
     include_str!("schema/4-fleet.sql"),
     include_str!("schema/5-names.sql"),
 ];
+const COUNT_ENTRIES: &str = include_str!("schema/sizes.sql");
 
 pub struct Store {
     connection: Connection,
@@ -86,7 +89,8 @@ impl Store {
             transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
             transaction.commit()?;
         }
-        Ok(())
+        db.pragma_update(None, "temp_store", "MEMORY")?;
+        Ok(db.execute_batch(COUNT_ENTRIES)?)
     }
 
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {

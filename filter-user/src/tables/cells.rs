@@ -11,7 +11,7 @@ use filter_common::lists::{Cell, Class, Link, Runs};
 pub struct Cells<'a> {
     near: &'a mut [Cell],
     far: &'a mut [Cell],
-    used: usize,
+    pub(super) used: usize,
 }
 
 impl<'a> Cells<'a> {
@@ -65,15 +65,15 @@ pub struct NewCells {
 
 impl NewCells {
     pub fn for_empty_array() -> Self {
-        let mut cells = Self::after(&Cells::new(&mut [], &mut [], 0));
+        let mut cells = Self::starting_at(0);
         // Its index is that of `Link::UNLISTED`.
         cells.push(Cell::default());
         cells
     }
 
-    pub fn after(cells: &Cells) -> Self {
+    pub fn starting_at(start: usize) -> Self {
         Self {
-            start: cells.used,
+            start,
             cells: Vec::new(),
             classes: HashMap::new(),
             last_class: (Class::default(), Link::UNLISTED),
@@ -104,8 +104,8 @@ impl NewCells {
     }
 
     /// Takes on a class that has a cell already. Returns the one link that stands for it from now.
-    pub fn adopt(&mut self, cells: &Cells, class: Link) -> Link {
-        *self.classes.entry(*Class::in_cell(&cells[class.cell()])).or_insert(class)
+    pub fn adopt(&mut self, cell: &Cell, class: Link) -> Link {
+        *self.classes.entry(*Class::in_cell(cell)).or_insert(class)
     }
 
     pub fn pack(&mut self, runs: Runs) -> Link {

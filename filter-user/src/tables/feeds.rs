@@ -20,7 +20,7 @@ const PRIVATE: usize = MAX_FEEDS;
 const SPARED: usize = MAX_FEEDS + 1;
 const _: () = assert!(SPARED < u64::BITS as usize);
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Layers {
     contents: Vec<(usize, Arc<Contents>)>,
     allowing: u64,
@@ -51,7 +51,8 @@ impl Layers {
             blocking: mask(&|feed| feed.action == FeedAction::Block),
             observing: mask(&Feed::observes),
             leaving_private_out: mask(&Feed::leaves_private_out),
-            first_slot: first_slot(policy),
+            // Unless it matters, a new rule must not make the layers differ.
+            first_slot: if policy.blocks_by_feed() { first_slot(policy) } else { NO_RULE },
         }
     }
 

@@ -50,7 +50,7 @@ pub fn cut(span: Span, window: Span) -> Span {
 
 /// Lays `entries` over adjoining spans. Where entries overlap, the latest expiry counts.
 pub fn overlay<T: PartialEq>(
-    ground: impl Iterator<Item = (Span, Class)>,
+    base: impl Iterator<Item = (Span, Class)>,
     mut entries: Vec<Timed>,
     mut value: impl FnMut(Class) -> T,
 ) -> Steps<T> {
@@ -67,7 +67,7 @@ pub fn overlay<T: PartialEq>(
     let mut open = [BinaryHeap::new(), BinaryHeap::new()];
     let mut steps = Steps::new();
 
-    for (span, below) in ground {
+    for (span, below) in base {
         let mut at = span.first;
         loop {
             while let Some(entry) = entries.next_if(|entry| entry.span.first <= at) {

@@ -29,12 +29,17 @@ pub use self::{
     flatten::{Steps, Timed},
     hostnames::{compile_names, readers as hello_readers},
     limits::limit_for,
-    patch::{Patch, Place},
+    patch::{LinkPosition, Patch},
 };
 use crate::{
     policy::Policy,
     range::{AddressRange, Span},
 };
+
+#[deprecated = "renamed to `PolicyClasses`"]
+pub type Ground = PolicyClasses;
+#[deprecated = "renamed to `LinkPosition`"]
+pub type Place = LinkPosition;
 
 /// Names a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,14 +60,14 @@ pub enum Owner<'a> {
 }
 
 /// What the policy and its feeds say of every address. List entries are laid over it.
-#[derive(Debug)]
-pub struct Ground {
+#[derive(Debug, PartialEq, Eq)]
+pub struct PolicyClasses {
     /// By family.
     steps: [Steps<Class>; 2],
     feeds: feeds::Layers,
 }
 
-impl Ground {
+impl PolicyClasses {
     pub fn at(&self, address: IpAddr) -> Class {
         let range = AddressRange::from(address);
         self.within(range.family(), range.span()).next().map(|it| it.1).unwrap_or_default()
@@ -85,7 +90,7 @@ pub fn compile_policy(
     policy: &Policy,
     secret: u64,
     mut counter: impl FnMut(CounterName) -> Result<u16>,
-) -> Result<Ground> {
+) -> Result<PolicyClasses> {
     let outcome = |name: CounterName| Ok(Outcome::new(counter(name)?, name.reason, name.verdict));
     rules::fill(generation, policy, secret, outcome)?;
     let rows = matcher::fill(&mut generation.matcher, policy)?;
@@ -98,7 +103,7 @@ pub fn compile_policy(
             |class| class,
         )
     });
-    Ok(Ground { steps, feeds: feeds::Layers::new(policy) })
+    Ok(PolicyClasses { steps, feeds: feeds::Layers::new(policy) })
 }
 
 /// Fails if the policy does not fit the kernel's tables.
@@ -122,14 +127,15 @@ pub fn check_fit(policy: &Policy) -> Result<()> {
 /// `entries` gives those that overlap a range.
 pub fn compile_lists(
     generation: &mut Generation,
-    ground: &Ground,
+    classes: &PolicyClasses,
     mut entries: impl FnMut(AddressRange) -> Result<Vec<Timed>>,
 ) -> Result<Vec<Cell>> {
     let mut cells = NewCells::for_empty_array();
     for family in Family::ALL {
         let entries = entries(AddressRange::all(family))?;
-        let steps =
-            flatten::overlay(ground.within(family, Span::ALL), entries, |class| cells.class(class));
+        let steps = flatten::overlay(classes.within(family, Span::ALL), entries, |class| {
+            cells.class(class)
+        });
         let directory = &mut generation.lists[family as usize];
         sieve::fill(directory, family, &steps);
         tree::fill(directory, family, &steps, &mut cells);
@@ -142,21 +148,35 @@ pub fn compile_lists(
 pub fn patch_lists(
     directory: &mut Directory,
     cells: &Cells,
-    ground: &Ground,
+    classes: &PolicyClasses,
+    changed: AddressRange,
+    entries: impl FnOnce(AddressRange) -> Result<Vec<Timed>>,
+) -> Result<Option<Patch>> {
+    let patch = plan_patch(directory, (&|it| cells[it], cells.used), classes, changed, entries)?;
+    for &(word, bit) in patch.iter().flat_map(|it| &it.sieve_bits) {
+        directory.bitmap[word] |= 1 << bit;
+    }
+    Ok(patch)
+}
+
+/// [`patch_lists`] for tables that packets are reading: it leaves even the sieve to the caller.
+pub(crate) fn plan_patch(
+    directory: &Directory,
+    (cell, cells_used): (&dyn Fn(u32) -> Cell, usize),
+    classes: &PolicyClasses,
     changed: AddressRange,
     entries: impl FnOnce(AddressRange) -> Result<Vec<Timed>>,
 ) -> Result<Option<Patch>> {
     let (family, span) = (changed.family(), changed.span());
-    let mut new_cells = NewCells::after(cells);
-    let Some(targets) = patch::Targets::find(directory, cells, changed, &mut new_cells) else {
+    let mut new_cells = NewCells::starting_at(cells_used);
+    let targets = patch::Targets::find(directory, cell, changed, &mut new_cells);
+    let Some((targets, bits)) = targets.zip(sieve::bits_to_admit(directory.sieve, family, span))
+    else {
         return Ok(None);
     };
-    if !sieve::admit(directory, family, span) {
-        return Ok(None);
-    }
     let steps =
-        flatten::overlay(ground.within(family, span), entries(changed)?, |it| new_cells.class(it));
-    Ok(targets.rebuild(&steps, new_cells))
+        flatten::overlay(classes.within(family, span), entries(changed)?, |it| new_cells.class(it));
+    Ok(targets.rebuild(&steps, new_cells, bits))
 }
 
 #[cfg(test)]

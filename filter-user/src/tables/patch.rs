@@ -24,12 +24,12 @@ const MAX_SLOTS: u64 = 256;
 
 /// Where a link is stored.
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum LinkPosition {
     Index { slot: usize },
     Child { cell: u32, child: usize },
 }
 
-impl Place {
+impl LinkPosition {
     pub fn link<'a>(self, directory: &'a mut Directory, cells: &'a mut Cells) -> &'a mut Link {
         match self {
             Self::Index { slot } => &mut directory.index[slot],
@@ -43,12 +43,14 @@ impl Place {
 #[derive(Debug)]
 pub struct Patch {
     pub cells: Vec<Cell>,
-    pub switches: Vec<(Place, Link)>,
+    pub switches: Vec<(LinkPosition, Link)>,
+    /// The word and the bit of each that must be set in the sieve.
+    pub(crate) sieve_bits: Vec<(usize, u64)>,
 }
 
 /// A subtree that must be rebuilt.
 struct Target {
-    place: Place,
+    position: LinkPosition,
     depth: usize,
     bounds: Span,
     /// The addresses within the bounds that have changed.
@@ -59,7 +61,7 @@ struct Target {
 
 pub struct Targets<'a> {
     family: Family,
-    cells: &'a Cells<'a>,
+    cell: &'a dyn Fn(u32) -> Cell,
     found: Vec<Target>,
 }
 
@@ -67,45 +69,56 @@ impl<'a> Targets<'a> {
     /// Returns `None` for a change too wide to make in place.
     pub fn find(
         directory: &Directory,
-        cells: &'a Cells<'a>,
+        cell: &'a dyn Fn(u32) -> Cell,
         changed: AddressRange,
         new_cells: &mut NewCells,
     ) -> Option<Self> {
         let family = changed.family();
         let slots = Slots::new(directory, family);
         let count = Some(slots.pieces(changed.span())).filter(|&count| count <= MAX_SLOTS)?;
-        let (mut targets, mut seen) = (Self { family, cells, found: Vec::new() }, HashSet::new());
+        let (mut targets, mut seen) = (Self { family, cell, found: Vec::new() }, HashSet::new());
         for piece in (0..count).map(|nth| slots.piece(changed.span(), nth)) {
             // A second version of one tree would undo the first.
             let slot = Some(slots.of(piece)).filter(|&slot| seen.insert(slot))?;
             let root = (slots.bounds(piece), directory.index[slot]);
-            targets.descend(Place::Index { slot }, root, piece, 0);
+            targets.descend(LinkPosition::Index { slot }, root, piece, 0);
         }
         for (_, class) in targets.found.iter_mut().flat_map(|it| &mut it.kept) {
-            *class = new_cells.adopt(cells, *class);
+            *class = new_cells.adopt(&cell(class.cell()), *class);
         }
         Some(targets)
     }
 
-    fn descend(&mut self, place: Place, (bounds, link): Part, changed: Span, depth: usize) {
+    fn descend(
+        &mut self,
+        position: LinkPosition,
+        (bounds, link): Part,
+        changed: Span,
+        depth: usize,
+    ) {
         let mut listed = Vec::new();
         if changed.covers(bounds) || self.gather((bounds, link), &mut listed) {
             let outside = |&(span, class): &Part| without(span, changed).map(move |it| (it, class));
             let kept = listed.iter().flat_map(outside).collect();
             let changed = cut(changed, bounds);
-            return self.found.push(Target { place, depth, bounds, changed, kept });
+            return self.found.push(Target { position, depth, bounds, changed, kept });
         }
-        let children = tree::children(self.family, self.cells[link.cell()], bounds);
+        let children = tree::children(self.family, (self.cell)(link.cell()), bounds);
         for (child, part) in children.into_iter().enumerate() {
             if part.0.overlaps(changed) {
-                self.descend(Place::Child { cell: link.cell(), child }, part, changed, depth + 1);
+                self.descend(
+                    LinkPosition::Child { cell: link.cell(), child },
+                    part,
+                    changed,
+                    depth + 1,
+                );
             }
         }
     }
 
     /// Adds what a subtree lists. Gives up and returns false once it is not small.
     fn gather(&self, (bounds, link): Part, listed: &mut Vec<Part>) -> bool {
-        let cell = self.cells[link.cell()];
+        let cell = (self.cell)(link.cell());
         if link.is_node() {
             let children = tree::children(self.family, cell, bounds);
             return children.into_iter().all(|part| self.gather(part, listed));
@@ -119,9 +132,14 @@ impl<'a> Targets<'a> {
 
     /// `steps` hold for the changed range. Returns `None` if a tree would become deeper than the
     /// kernel searches.
-    pub fn rebuild(self, steps: &[(u128, Link)], mut cells: NewCells) -> Option<Patch> {
+    pub fn rebuild(
+        self,
+        steps: &[(u128, Link)],
+        mut cells: NewCells,
+        sieve_bits: Vec<(usize, u64)>,
+    ) -> Option<Patch> {
         let mut switches = Vec::new();
-        for Target { place, depth, bounds, changed, kept: mut listed } in self.found {
+        for Target { position, depth, bounds, changed, kept: mut listed } in self.found {
             listed.extend(spans_within(steps, changed).filter(|it| it.1 != Link::UNLISTED));
             listed.sort_unstable_by_key(|it| it.0);
             listed.dedup_by(|next, joined| {
@@ -134,9 +152,9 @@ impl<'a> Targets<'a> {
             if depth + tree::height(self.family, listed.len()) > MAX_DEPTH {
                 return None;
             }
-            switches.push((place, tree::build(&mut cells, self.family, bounds, &listed)));
+            switches.push((position, tree::build(&mut cells, self.family, bounds, &listed)));
         }
-        Some(Patch { cells: cells.into_vec(), switches })
+        Some(Patch { cells: cells.into_vec(), switches, sieve_bits })
     }
 }
 

@@ -38,16 +38,16 @@ pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
         }
     };
     directory.sieve = Sieve { prefix_mask: Address::mask(length).high, shift: (64 - bits).into() };
-    listed.for_each(|span| set_bits(directory, family, span));
+    let sieve = directory.sieve;
+    for span in listed {
+        bits_of(sieve, family, span).for_each(|(word, bit)| directory.bitmap[word] |= 1 << bit);
+    }
 }
 
-/// Sets the bits of a range, unless there are too many. Bits are cleared only by a rebuild.
-pub fn admit(directory: &mut Directory, family: Family, span: Span) -> bool {
-    let fits = prefix_count(span, directory.sieve.prefix_mask.count_ones()) <= MAX_ADMITTED;
-    if fits {
-        set_bits(directory, family, span);
-    }
-    fits
+/// The bits to set for a range, unless there are too many. Bits are cleared only by a rebuild.
+pub fn bits_to_admit(sieve: Sieve, family: Family, span: Span) -> Option<Vec<(usize, u64)>> {
+    let fits = prefix_count(span, sieve.prefix_mask.count_ones()) <= MAX_ADMITTED;
+    fits.then(|| bits_of(sieve, family, span).collect())
 }
 
 /// How many prefixes of `length` bits a span touches.
@@ -55,10 +55,8 @@ pub fn prefix_count(span: Span, length: u32) -> u64 {
     ((span.last >> (128 - length)) - (span.first >> (128 - length))) as u64 + 1
 }
 
-fn set_bits(directory: &mut Directory, family: Family, span: Span) {
-    let length = directory.sieve.prefix_mask.count_ones();
-    for prefix in (span.first >> (128 - length)) as u64..=(span.last >> (128 - length)) as u64 {
-        let (word, bit) = directory.sieve.place(family, prefix << (64 - length));
-        directory.bitmap[word] |= 1 << bit;
-    }
+fn bits_of(sieve: Sieve, family: Family, span: Span) -> impl Iterator<Item = (usize, u64)> {
+    let length = sieve.prefix_mask.count_ones();
+    let prefixes = (span.first >> (128 - length)) as u64..=(span.last >> (128 - length)) as u64;
+    prefixes.map(move |prefix| sieve.place(family, prefix << (64 - length)))
 }

@@ -13,7 +13,7 @@ use crate::{lists::List, policy::Source};
 
 struct Lists {
     generation: Box<Generation>,
-    ground: Ground,
+    classes: PolicyClasses,
     cells: Vec<Cell>,
     entries: Vec<(Family, Timed)>,
     rebuilds: usize,
@@ -30,11 +30,11 @@ impl Lists {
         let source = Source { name: String::new(), text: String::new() };
         let policy = Policy::parse(&source, Duration::from_millis(4)).unwrap().policy;
         let mut generation = bytemuck::zeroed_box();
-        let ground = compile_policy(&mut generation, &policy, 0, |_| Ok(0)).unwrap();
+        let classes = compile_policy(&mut generation, &policy, 0, |_| Ok(0)).unwrap();
         let cells =
-            compile_lists(&mut generation, &ground, |range| Ok(overlapping(&entries, range)))
+            compile_lists(&mut generation, &classes, |range| Ok(overlapping(&entries, range)))
                 .unwrap();
-        Self { generation, ground, cells, entries, rebuilds: 0 }
+        Self { generation, classes, cells, entries, rebuilds: 0 }
     }
 
     fn update(&mut self, (family, changed): (Family, Timed)) {
@@ -45,15 +45,15 @@ impl Lists {
         // Half are near and half are far, whatever their number.
         let (near, far) = self.cells.split_at_mut(used / 2);
         let patch =
-            patch_lists(directory, &Cells::new(near, far, used), &self.ground, changed, entries);
+            patch_lists(directory, &Cells::new(near, far, used), &self.classes, changed, entries);
         let Some(patch) = patch.unwrap() else {
             *self = Self { rebuilds: self.rebuilds + 1, ..Self::new(self.entries.clone()) };
             return;
         };
         self.cells.extend(patch.cells);
         let (near, far) = self.cells.split_at_mut(used / 2);
-        for (place, link) in patch.switches {
-            *place.link(directory, &mut Cells::new(near, far, used)) = link;
+        for (position, link) in patch.switches {
+            *position.link(directory, &mut Cells::new(near, far, used)) = link;
         }
     }
 

@@ -2,56 +2,51 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Held;
+use super::{FeedState, Fetchers};
 use crate::{
-    agent::Agent,
+    agent::{lists::Lists, publisher::Publisher},
     control::{Change, FeedStatus, Feeds},
     policy::Feed,
     text::quoted,
 };
 
-impl Agent {
-    pub(in crate::agent) fn feeds(&self) -> Result<Feeds> {
-        let stats = self.filter.stats(&self.active.policy)?;
-        let status = |(feed, held): (&Feed, &Held)| {
-            let counted =
-                stats.feeds.iter().find(|it| it.name == feed.name).map(|it| it.tally.total);
-            FeedStatus {
-                name: feed.name.clone(),
-                action: feed.action,
-                mode: feed.mode.unwrap_or_default(),
-                origin: feed.origin.to_string(),
-                in_force: held.facts.is_some(),
-                entries: held.entries(),
-                skipped: held.skipped(),
-                ipv4_addresses: feed.contents.ipv4_addresses(),
-                ipv6_addresses: feed.contents.ipv6_addresses(),
-                age_seconds: held.age_seconds(),
-                error: held.error.clone(),
-                notes: self.active.notes_on(feed, held),
-                dropped: counted.unwrap_or_default().dropped,
-                would_drop: counted.unwrap_or_default().would_drop,
-            }
-        };
-        Ok(Feeds { feeds: self.active.feeds().map(status).collect() })
-    }
+pub fn list(publisher: &Publisher) -> Result<Feeds> {
+    let (filter, active) = publisher.lock();
+    let stats = filter.stats(&active.policy)?;
+    let status = |(feed, state): (&Feed, &FeedState)| {
+        let counted = stats.feeds.iter().find(|it| it.name == feed.name).map(|it| it.tally.total);
+        FeedStatus {
+            name: feed.name.clone(),
+            action: feed.action,
+            mode: feed.mode.unwrap_or_default(),
+            origin: feed.origin.to_string(),
+            in_force: state.facts.is_some(),
+            entries: state.entries(),
+            skipped: state.skipped(),
+            ipv4_addresses: feed.contents.ipv4_addresses(),
+            ipv6_addresses: feed.contents.ipv6_addresses(),
+            age_seconds: state.age_seconds(),
+            error: state.error.clone(),
+            notes: active.notes_on(feed, state),
+            dropped: counted.unwrap_or_default().dropped,
+            would_drop: counted.unwrap_or_default().would_drop,
+        }
+    };
+    Ok(Feeds { feeds: active.feeds().map(status).collect() })
+}
 
+impl Fetchers {
     /// The agent goes on answering while the result is awaited.
-    pub(in crate::agent) fn refresh(
+    pub fn refresh(
         &self,
+        lists: &Lists,
         name: Option<&str>,
         force: bool,
     ) -> impl Future<Output = Result<Change>> + use<> {
-        let chosen = self
-            .active
-            .policy
-            .feeds
-            .iter()
-            .zip(&self.couriers)
-            .filter(|it| name.is_none_or(|name| name == it.0.name));
+        let chosen = self.running.iter().filter(|it| name.is_none_or(|name| name == it.0));
         let asked: Vec<_> =
-            chosen.map(|(feed, courier)| (quoted(&feed.name), courier.ask(force))).collect();
-        let (name, list) = (name.map(quoted), self.settings.home.command("feed list"));
+            chosen.map(|(name, fetcher)| (quoted(name), fetcher.ask(force))).collect();
+        let (name, list) = (name.map(quoted), lists.publisher.settings.home.command("feed list"));
         async move {
             if let Some(name) = name {
                 ensure!(

@@ -1,116 +1,120 @@
 //! Puts new versions of feeds in force, and stores them.
 
 mod commands;
-mod held;
+mod state;
 
-use anyhow::Result;
 use log::{debug, info, warn};
+use tokio::sync::mpsc;
 
-pub use self::held::Held;
-use super::{Agent, guard, policies::Active};
+pub use self::{commands::list, state::FeedState};
+use super::{guard, lists::Lists};
 use crate::{
-    feeds::{Courier, Delivery, Edition},
+    feeds::{FetchResult, Fetcher},
     host::heap,
     policy::Feed,
     text::{counted, quoted},
 };
 
-impl Agent {
+pub struct Fetchers {
+    /// One for each of the policy's feeds, with its name.
+    running: Vec<(String, Fetcher)>,
+    results: (mpsc::Sender<FetchResult>, mpsc::Receiver<FetchResult>),
+}
+
+impl Fetchers {
+    pub fn new() -> Self {
+        Self { running: Vec::new(), results: mpsc::channel(1) }
+    }
+
     /// Sets the feeds of the policy in force going.
-    pub(super) fn start_feeds(&mut self) {
-        let start = |(feed, held): (&Feed, &Held)| {
-            Courier::start(feed, held.facts.as_ref(), self.deliveries.clone())
+    pub fn start(&mut self, lists: &mut Lists) {
+        let start = |(feed, state): (&Feed, &FeedState)| {
+            (feed.name.clone(), Fetcher::start(feed, state.facts.as_ref(), self.results.0.clone()))
         };
-        self.couriers = self.active.feeds().map(start).collect();
-        self.store_feeds();
+        self.running = lists.active().feeds().map(start).collect();
+        store(lists);
     }
 
-    pub(super) fn receive(&mut self, Delivery { key, fetched, force, receipt }: Delivery) {
-        let Some(index) = self.active.policy.feeds.iter().position(|feed| feed.key() == key) else {
-            return;
-        };
-        let taken = fetched.and_then(|edition| self.take_edition(index, edition, force));
-        let taken = taken.map_err(|error| format!("{error:#}"));
-
-        let earlier = std::mem::replace(&mut self.active.held[index].error, taken.clone().err());
-        let (feed, held) = (&self.active.policy.feeds[index], &self.active.held[index]);
-        if let Some(trouble) = held.trouble(feed).filter(|_| held.error != earlier) {
-            warn!("{trouble}");
-        }
-        if let (Ok(true), Some(facts)) = (&taken, &held.facts) {
-            info!(
-                "feed {} is in force: {}",
-                quoted(&feed.name),
-                counted(facts.entries as usize, "entry", "entries")
-            );
-            self.active.notes_on(feed, held).iter().for_each(|note| warn!("{note}"));
-        }
-        // A reload may have ended the courier.
-        let _ = receipt.send(taken);
-        self.store_feeds();
-        heap::release_unused();
+    pub async fn next(&mut self) -> Option<FetchResult> {
+        self.results.1.recv().await
     }
+}
 
-    fn take_edition(
-        &mut self,
-        index: usize,
-        edition: Option<Edition>,
-        force: bool,
-    ) -> Result<bool> {
-        let Active { policy, held, .. } = &mut self.active;
-        let before = (policy.feeds[index].contents.clone(), held[index].clone());
-        let Some(edition) = edition else {
-            held[index]
-                .facts
-                .iter_mut()
-                .for_each(|facts| facts.checked_at = std::time::SystemTime::now());
-            held[index].facts_are_stored = false;
-            return Ok(false);
-        };
-        let changed = held[index].take(&mut policy.feeds[index], edition, force)?;
-        if changed && let Err(error) = self.filter.publish(policy, &self.database) {
-            (policy.feeds[index].contents, held[index]) = before;
-            return Err(error);
-        }
-        Ok(changed)
+pub fn receive(lists: &mut Lists, FetchResult { key, fetched, force, receipt }: FetchResult) {
+    let seen = lists.active();
+    let Some(index) = seen.policy.feeds.iter().position(|feed| feed.key() == key) else { return };
+    let taken = lists.amend(&seen, |active| {
+        let (feed, state) = (&mut active.policy.feeds[index], &mut active.feed_states[index]);
+        state.error = None;
+        state.take(feed, fetched?, force)
+    });
+    let taken = taken.map_err(|error| format!("{error:#}"));
+    if let Err(error) = &taken
+        && seen.feed_states[index].error.as_ref() != Some(error)
+    {
+        // After a revert there is nobody to tell.
+        let _ = lists.amend(&seen, |active| {
+            let state = &mut active.feed_states[index];
+            state.error = Some(error.clone());
+            state.trouble(&active.policy.feeds[index]).inspect(|trouble| warn!("{trouble}"));
+            Ok(false)
+        });
     }
+    drop(seen);
+    let active = lists.active();
+    if let (Ok(true), Some((feed, state))) = (&taken, active.feeds().find(|it| it.0.key() == key)) {
+        let entries = counted(state.entries() as usize, "entry", "entries");
+        info!("feed {} is in force: {entries}", quoted(&feed.name));
+        active.notes_on(feed, state).iter().for_each(|note| warn!("{note}"));
+    }
+    // A reload may have ended the fetcher.
+    let _ = receipt.send(taken);
+    store(lists);
+    heap::release_unused();
+}
 
-    fn store_feeds(&mut self) {
-        for (feed, held) in self.active.policy.feeds.iter().zip(&mut self.active.held) {
-            let Some(facts) = held.facts.as_ref().filter(|_| !held.facts_are_stored) else {
-                continue;
-            };
-            let contents = (!held.contents_are_stored).then_some(&*feed.contents);
-            match self
-                .database
-                .get_mut()
-                .and_then(|store| store.save_feed(&feed.key(), facts, contents))
-            {
-                Ok(()) => (held.facts_are_stored, held.contents_are_stored) = (true, true),
-                Err(error) => {
-                    warn!("feed {} applies, but is not cached: {error:#}", quoted(&feed.name));
-                }
+fn store(lists: &mut Lists) {
+    let (seen, mut stored) = (lists.active(), Vec::new());
+    for (index, (feed, state)) in seen.feeds().enumerate() {
+        let Some(facts) = state.facts.as_ref().filter(|_| !state.metadata_is_stored) else {
+            continue;
+        };
+        let contents = (!state.contents_are_stored).then_some(&*feed.contents);
+        match lists.database.get_mut().and_then(|it| it.save_feed(&feed.key(), facts, contents)) {
+            Ok(()) => stored.push(index),
+            Err(error) => {
+                warn!("feed {} applies, but is not cached: {error:#}", quoted(&feed.name));
             }
         }
     }
+    if !stored.is_empty() {
+        // After a revert they are only stored once more.
+        let _ = lists.amend(&seen, |active| {
+            for index in stored {
+                let state = &mut active.feed_states[index];
+                (state.metadata_is_stored, state.contents_are_stored) = (true, true);
+            }
+            Ok(false)
+        });
+    }
+}
 
-    /// Follows changes to the gateways, resolvers and SSH clients that feeds must not block.
-    pub(super) fn spare_lifelines(&mut self) {
-        let policy = &mut self.active.policy;
-        let spared = match guard::lifeline_addresses() {
-            Ok(spared) => spared,
-            Err(error) => return debug!("cannot list the gateways: {error:#}"),
-        };
-        let before = std::mem::replace(&mut policy.spared, spared);
-        let mut changed = before
-            .iter()
-            .chain(&policy.spared)
-            .filter(|it| before.contains(it) != policy.spared.contains(it));
-        if changed.any(|&it| policy.feeds.iter().any(|feed| feed.contents.overlaps(it)))
-            && let Err(error) = self.filter.publish(policy, &self.database)
-        {
-            warn!("a feed may be blocking a gateway, a resolver or an SSH client: {error:#}");
-            policy.spared = before;
-        }
+/// Follows changes to the gateways, resolvers and SSH clients that feeds must not block.
+pub fn spare_essential_peers(lists: &Lists) {
+    let seen = lists.active();
+    let before = &seen.policy.spared;
+    let spared = match seen.policy.blocks_by_feed().then(guard::essential_addresses) {
+        Some(Ok(spared)) if spared != *before => spared,
+        Some(Err(error)) => return debug!("cannot list the gateways: {error:#}"),
+        _ => return,
+    };
+    let amended = lists.amend(&seen, |active| {
+        active.policy.spared.clone_from(&spared);
+        let mut changed =
+            before.iter().chain(&spared).filter(|it| before.contains(it) != spared.contains(it));
+        Ok(changed.any(|&it| seen.policy.feeds.iter().any(|feed| feed.contents.overlaps(it))))
+    });
+    if let Err(error) = amended {
+        warn!("a feed may be blocking a gateway, a resolver or an SSH client: {error:#}");
     }
 }

@@ -8,13 +8,14 @@ use std::{
 use anyhow::{Context, Result, bail};
 use tokio::time::timeout;
 
-use super::{Agent, Progress};
+use super::{Fleet, Lists, Member, Progress, SavedBans};
 use crate::{
     agent::lists::{addition_summary, logged, named},
     bans::Ban,
     control::{Addition, Change, Removal, SharedChange},
     fleet::{Admission, Edit, EntryKey, MAX_RECORDS, Millis},
     lists::{Comment, List, Tag},
+    policy::Policy,
     range::{AddressRange, AddressSet},
     text::{counted, quoted},
 };
@@ -33,12 +34,13 @@ fn keys(list: List, ranges: &[AddressRange], tag: &Tag) -> impl Iterator<Item = 
     ranges.into_iter().map(move |range| EntryKey { list, range, tag: tag.clone() })
 }
 
-impl Agent {
-    pub(in crate::agent) fn add_for_fleet(&mut self, request: &Addition) -> Result<Change> {
+impl Member {
+    pub fn add(&mut self, request: &Addition, lists: &mut Lists) -> Result<Change> {
         let &Addition { list, ref ranges, ref tag, ref comment, lifetime, replace, force } =
             request;
-        let admission = self.admission_for(ranges)?;
-        let mut notes = if list == List::Block { self.notes_on_block(ranges)? } else { Vec::new() };
+        let admission = self.admission_for(lists, ranges)?;
+        let mut notes =
+            if list == List::Block { lists.notes_on_block(ranges)? } else { Vec::new() };
         let mut refused = 0;
         for key in keys(list, ranges, tag) {
             let range = key.range;
@@ -65,29 +67,30 @@ impl Agent {
         let mut gone = Vec::new();
         if replace {
             let kept: HashSet<_> = ranges.iter().collect();
-            gone = self.database.get()?.shared_under(list, tag.as_str())?;
+            gone = lists.database.get()?.shared_under(list, tag.as_str())?;
             gone.retain(|range| !kept.contains(range));
             notes.extend(check_removal(&admission, keys(list, &gone, tag), force)?);
         }
-        let now = self.fleet.member()?.clock.now();
+        let now = self.clock.now();
         let expires_at = lifetime.map(|it| now + it.get().as_millis() as Millis);
         let add = Edit::Add { comment: comment.as_ref(), expires_at, if_different: replace };
         let additions = keys(list, ranges, tag).map(|key| (key, add));
-        let changed =
-            self.edit(additions.chain(keys(list, &gone, tag).map(|key| (key, Edit::Remove))))? > 0;
+        let changed = self
+            .edit(lists, additions.chain(keys(list, &gone, tag).map(|key| (key, Edit::Remove))))?
+            > 0;
         let summary = addition_summary(request, changed);
         Ok(logged(Change { changed, summary, notes }))
     }
 
     /// This host's own entries of that tag go too, but those of other hosts stay.
-    pub(in crate::agent) fn remove_for_fleet(&mut self, request: &Removal) -> Result<Change> {
+    pub fn remove(&mut self, request: &Removal, lists: &mut Lists) -> Result<Change> {
         let &Removal { list, ref ranges, ref tag, force } = request;
-        let admission = self.admission_for(ranges)?;
+        let admission = self.admission_for(lists, ranges)?;
         let mut notes = Vec::from_iter(check_removal(&admission, keys(list, ranges, tag), force)?);
-        self.guard_removal(request)?;
-        let shared = self.edit(keys(list, ranges, tag).map(|key| (key, Edit::Remove)))?;
-        let own = self.database.get_mut()?.remove(list, ranges, tag)?;
-        self.put_in_force(&own, None)?;
+        lists.guard_removal(request)?;
+        let shared = self.edit(lists, keys(list, ranges, tag).map(|key| (key, Edit::Remove)))?;
+        let own = lists.database.get_mut()?.remove(list, ranges, tag)?;
+        lists.put_in_force(&own, None)?;
 
         let changed = shared > 0 || !own.is_empty();
         let summary = if changed {
@@ -99,17 +102,109 @@ impl Agent {
                 named(ranges)
             )
         };
-        notes.extend(self.still_covered(list, ranges)?);
+        notes.extend(lists.still_covered(list, ranges)?);
         Ok(logged(Change { changed, summary, notes }))
     }
 
+    /// Turns the new bans of rules that share theirs into blocks that end with them.
+    pub fn share_bans(&mut self, bans: &[&Ban], lists: &mut Lists) -> Result<()> {
+        let rules = rules_that_share(&lists.active().policy);
+        let (now, wall, mut blocks) = (self.clock.now(), SystemTime::now(), Vec::new());
+        for ban in bans.iter().filter(|ban| rules.contains(&ban.rule)) {
+            let Ok(left) = ban.until.duration_since(wall) else { continue };
+            let key = EntryKey { list: List::Block, range: ban.source, tag: ban_tag()? };
+            let end = now + left.as_millis() as Millis;
+            // Another host may have banned the source for longer.
+            let known = lists.database.get()?.fleet_record(&key, now)?;
+            if !known.is_some_and(|it| it.is_live(end)) {
+                let comment = format!("banned by rule {}", ban.rule).parse::<Comment>().ok();
+                blocks.push((key, comment, end));
+            }
+        }
+        if !blocks.is_empty() {
+            self.judge_anew(lists)?;
+            let edits = blocks.iter().map(|(key, comment, end)| {
+                let (comment, expires_at) = (comment.as_ref(), Some(*end));
+                (key.clone(), Edit::Add { comment, expires_at, if_different: false })
+            });
+            self.edit(lists, edits)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the shared bans that overlap these ranges from the fleet, and returns them.
+    pub fn unshare_bans(
+        &mut self,
+        chosen: &AddressSet,
+        lists: &mut Lists,
+    ) -> Result<Vec<AddressRange>> {
+        let mut banned = lists.database.get()?.shared_under(List::Block, BAN_TAG)?;
+        banned.retain(|&range| chosen.overlaps(range));
+        self.edit(lists, keys(List::Block, &banned, &ban_tag()?).map(|key| (key, Edit::Remove)))?;
+        Ok(banned)
+    }
+
+    pub(super) fn lift_shared_bans(
+        &mut self,
+        lists: &mut Lists,
+        bans: &mut SavedBans,
+        lifted: &AddressSet,
+    ) -> Result<()> {
+        let rules = rules_that_share(&lists.active().policy);
+        if !rules.is_empty() {
+            // A ban that the kernel has only just imposed is newer than the removal.
+            bans.save(lists, Some(self));
+            let (now, store) = (self.clock.now(), lists.database.get()?);
+            let tag = ban_tag()?;
+            let is_removed = |range| {
+                let key = EntryKey { list: List::Block, range, tag: tag.clone() };
+                store.fleet_record(&key, now).is_ok_and(|it| it.is_some_and(|it| it.removed))
+            };
+            let goes = |ban: &Ban| {
+                rules.contains(&ban.rule) && lifted.covers(ban.source) && is_removed(ban.source)
+            };
+            lists.publisher.with_filter(|filter, policy| filter.remove_bans(policy, goes))?;
+            bans.save_lifted(lists, Some(self));
+        }
+        Ok(())
+    }
+
+    fn admission_for(&mut self, lists: &mut Lists, ranges: &[AddressRange]) -> Result<Admission> {
+        if ranges.len() > MAX_RECORDS {
+            bail!(
+                "a fleet holds at most {MAX_RECORDS} entries, and this has {}; use a feed for large lists",
+                counted(ranges.len(), "entry", "entries")
+            );
+        }
+        self.judge_anew(lists)?;
+        self.admission.clone().context("the essential peers are unknown")
+    }
+
+    /// Returns how many entries it changed.
+    fn edit<'a>(
+        &mut self,
+        lists: &mut Lists,
+        edits: impl Iterator<Item = (EntryKey, Edit<'a>)>,
+    ) -> Result<usize> {
+        let effective = self.change(lists, |store, author, view| {
+            let edited = store.edit_fleet(edits, author, view)?;
+            Ok((edited.effective, edited.changed))
+        });
+        // The changes may be stored even if the kernel refused them.
+        self.link.wake();
+        effective
+    }
+}
+
+impl Fleet {
     /// Waits a little for the bucket to take a change, to say whether it has.
-    pub(in crate::agent) fn once_shared(
+    pub fn once_shared(
         &self,
         change: Result<Change>,
+        lists: &Lists,
     ) -> impl Future<Output = Result<SharedChange>> + use<> {
-        let progress = self.fleet.member.as_ref().map(|member| member.progress.subscribe());
-        let status = self.settings.home.command("fleet status");
+        let progress = self.member.as_ref().map(|member| member.progress.subscribe());
+        let status = lists.publisher.settings.home.command("fleet status");
         async move {
             let (mut change, mut progress) =
                 (change?, progress.context("this host is in no fleet")?);
@@ -134,104 +229,14 @@ impl Agent {
             Ok(SharedChange { change, shared })
         }
     }
+}
 
-    /// Turns the new bans of rules that share theirs into blocks that end with them.
-    pub(in crate::agent) fn share_bans(&mut self, bans: &[&Ban]) -> Result<()> {
-        let rules = self.rules_that_share();
-        let Some(member) = self.fleet.member.as_ref().filter(|_| !rules.is_empty()) else {
-            return Ok(());
-        };
-        let (now, wall, mut blocks) = (member.clock.now(), SystemTime::now(), Vec::new());
-        for ban in bans.iter().filter(|ban| rules.contains(&ban.rule)) {
-            let Ok(left) = ban.until.duration_since(wall) else { continue };
-            let key = EntryKey { list: List::Block, range: ban.source, tag: ban_tag()? };
-            let end = now + left.as_millis() as Millis;
-            // Another host may have banned the source for longer.
-            let known = self.database.get()?.fleet_record(&key, now)?;
-            if !known.is_some_and(|it| it.is_live(end)) {
-                let comment = format!("banned by rule {}", ban.rule).parse::<Comment>().ok();
-                blocks.push((key, comment, end));
-            }
-        }
-        if !blocks.is_empty() {
-            self.judge_anew()?;
-            self.edit(blocks.iter().map(|(key, comment, end)| {
-                (
-                    key.clone(),
-                    Edit::Add {
-                        comment: comment.as_ref(),
-                        expires_at: Some(*end),
-                        if_different: false,
-                    },
-                )
-            }))?;
-        }
-        Ok(())
-    }
-
-    /// Removes the shared bans that overlap these ranges from the fleet, and returns them.
-    pub(in crate::agent) fn unshare_bans(
-        &mut self,
-        chosen: &AddressSet,
-    ) -> Result<Vec<AddressRange>> {
-        if self.fleet.member.is_none() {
-            return Ok(Vec::new());
-        }
-        let mut banned = self.database.get()?.shared_under(List::Block, BAN_TAG)?;
-        banned.retain(|&range| chosen.overlaps(range));
-        self.edit(keys(List::Block, &banned, &ban_tag()?).map(|key| (key, Edit::Remove)))?;
-        Ok(banned)
-    }
-
-    pub(super) fn lift_shared_bans(&mut self, lifted: &AddressSet) -> Result<()> {
-        let rules = self.rules_that_share();
-        if !rules.is_empty() {
-            // A ban that the kernel has only just imposed is newer than the removal.
-            self.save_bans();
-            let (now, store) = (self.fleet.member()?.clock.now(), self.database.get()?);
-            let tag = ban_tag()?;
-            let is_removed = |range| {
-                let key = EntryKey { list: List::Block, range, tag: tag.clone() };
-                store.fleet_record(&key, now).is_ok_and(|it| it.is_some_and(|it| it.removed))
-            };
-            self.filter.remove_bans(&self.active.policy, |ban| {
-                rules.contains(&ban.rule) && lifted.covers(ban.source) && is_removed(ban.source)
-            })?;
-            self.save_lifted_bans();
-        }
-        Ok(())
-    }
-
-    /// A rule that only observes has banned nobody.
-    fn rules_that_share(&self) -> HashSet<String> {
-        let policy = &self.active.policy;
-        let sharing = policy.defences().filter(|(rule, limiting)| {
-            limiting.ban.as_ref().is_some_and(|it| it.share) && policy.enforces(Some(rule))
-        });
-        sharing.map(|(rule, _)| rule.name.clone()).collect()
-    }
-
-    fn admission_for(&mut self, ranges: &[AddressRange]) -> Result<Admission> {
-        if ranges.len() > MAX_RECORDS {
-            bail!(
-                "a fleet holds at most {MAX_RECORDS} entries, and this has {}; use a feed for large lists",
-                counted(ranges.len(), "entry", "entries")
-            );
-        }
-        self.judge_anew()?;
-        self.fleet.member()?.admission.clone().context("the lifelines are unknown")
-    }
-
-    /// Returns how many entries it changed.
-    fn edit<'a>(&mut self, edits: impl Iterator<Item = (EntryKey, Edit<'a>)>) -> Result<usize> {
-        let effective = self.change_fleet(|store, author, view| {
-            let edited = store.edit_fleet(edits, author, view)?;
-            Ok((edited.effective, edited.changed))
-        });
-        // The changes may be stored even if the kernel refused them.
-        self.fleet.member()?.link.wake();
-        effective
-    }
+/// A rule that only observes has banned nobody.
+fn rules_that_share(policy: &Policy) -> HashSet<String> {
+    let sharing = policy.defences().filter(|(rule, limiting)| {
+        limiting.ban.as_ref().is_some_and(|it| it.share) && policy.enforces(Some(rule))
+    });
+    sharing.map(|(rule, _)| rule.name.clone()).collect()
 }
 
 fn ban_tag() -> Result<Tag> {

@@ -13,8 +13,9 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+pub use self::status::FleetReport;
 use self::status::{Meter, Skipped};
-use super::{Agent, guard};
+use super::{bans::SavedBans, guard, lists::Lists};
 use crate::{
     fleet::{
         Admission, Author, Clock, Millis,
@@ -26,7 +27,7 @@ use crate::{
     text::{counted, quoted},
 };
 
-/// How often the lifelines and the wall clock are looked at when nothing else happens.
+/// How often the essential peers and the wall clock are looked at when nothing else happens.
 const REVIEW: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -36,7 +37,7 @@ pub struct Fleet {
     failure: Option<String>,
 }
 
-struct Member {
+pub struct Member {
     settings: policy::Fleet,
     link: Link,
     author: Author,
@@ -54,6 +55,8 @@ struct Member {
     /// Why the bucket refuses its writes.
     refusals: BTreeMap<Writes, String>,
     skipped: Skipped,
+    /// Where this host differed from the fleet, when that was last read.
+    objections: Vec<String>,
     meter: Meter,
 }
 
@@ -80,12 +83,56 @@ impl Fleet {
         }
     }
 
-    fn member(&mut self) -> Result<&mut Member> {
+    pub fn member(&mut self) -> Result<&mut Member> {
         let why = self.failure.as_deref();
         self.member.as_deref_mut().with_context(|| {
             why.unwrap_or("this host is in no fleet; add [fleet] to its policy, and reload")
                 .to_owned()
         })
+    }
+
+    /// Joins, leaves or changes fleet, as the policy in force says. Returns what to tell the user.
+    pub fn follow_policy(&mut self, lists: &mut Lists) -> Vec<String> {
+        let mut notes = Vec::new();
+        let failure = self.try_to_follow(lists, &mut notes).err();
+        self.failure =
+            failure.map(|error| format!("cannot follow [fleet]: {error:#}; then reload"));
+        notes.extend(self.failure.clone());
+        notes
+    }
+
+    fn try_to_follow(&mut self, lists: &mut Lists, notes: &mut Vec<String>) -> Result<()> {
+        let settings = lists.active().policy.fleet.clone();
+        self.member.take_if(|it| Some(&it.settings) != settings.as_ref());
+        let Some(settings) = settings else {
+            if let Ok(store) = lists.database.get_mut()
+                && store.leave_fleet()?
+            {
+                notes.push(
+                    "the policy has no [fleet], so the fleet's entries no longer apply".to_owned(),
+                );
+                lists.put_in_force(&AddressRange::EVERYWHERE, None)?;
+            }
+            return Ok(());
+        };
+        if self.member.is_none() {
+            let member = Member::start(settings, lists.database.get_mut()?, notes)?;
+            if !self.member.insert(Box::new(member)).joined {
+                // The entries of the fleet before are gone.
+                lists.put_in_force(&AddressRange::EVERYWHERE, None)?;
+            }
+        }
+        self.member()?.review(lists)
+    }
+
+    pub fn serve(&mut self, wake: Wake, lists: &mut Lists, bans: &mut SavedBans) {
+        let served = self.member().and_then(|member| match wake {
+            Wake::Call(call) => member.answer_link(call, lists, bans),
+            Wake::Timer => member.mind_the_time(lists),
+        });
+        if let Err(error) = served {
+            warn!("the fleet's entries may be out of date: {error:#}");
+        }
     }
 }
 
@@ -119,6 +166,7 @@ impl Member {
             lost: None,
             refusals: BTreeMap::new(),
             skipped: Skipped::default(),
+            objections: Vec::new(),
             meter: Meter::default(),
             settings,
         })
@@ -140,86 +188,30 @@ impl Member {
             *progress != before
         });
     }
-}
 
-impl Agent {
-    /// Whether this is a new host that is still waiting for its fleet's state.
-    fn awaits_fleet(&self) -> bool {
-        self.fleet.member.as_ref().is_some_and(|member| member.waits_until.is_some())
-    }
-
-    /// Joins, leaves or changes fleet, as the policy in force says. Returns what to tell the user.
-    pub(super) fn follow_fleet(&mut self) -> Vec<String> {
-        let mut notes = Vec::new();
-        let failure = self.try_to_follow_fleet(&mut notes).err();
-        self.fleet.failure =
-            failure.map(|error| format!("cannot follow [fleet]: {error:#}; then reload"));
-        notes.extend(self.fleet.failure.clone());
-        notes
-    }
-
-    fn try_to_follow_fleet(&mut self, notes: &mut Vec<String>) -> Result<()> {
-        let current = self.fleet.member.take();
-        let Some(settings) = self.active.policy.fleet.clone() else {
-            if let Ok(store) = self.database.get_mut()
-                && store.leave_fleet()?
-            {
-                notes.push(
-                    "the policy has no [fleet], so the fleet's entries no longer apply".to_owned(),
-                );
-                self.put_in_force(&AddressRange::EVERYWHERE, None)?;
-            }
-            return Ok(());
-        };
-        if current.as_ref().is_some_and(|it| it.settings == settings) {
-            self.fleet.member = current;
-        } else {
-            let member = Member::start(settings, self.database.get_mut()?, notes)?;
-            let is_new = !member.joined;
-            self.fleet.member = Some(Box::new(member));
-            if is_new {
-                // The entries of the fleet before are gone.
-                self.put_in_force(&AddressRange::EVERYWHERE, None)?;
-            }
-        }
-        self.review_fleet()
-    }
-
-    pub(super) fn serve_fleet(&mut self, wake: Wake) {
-        let served = match wake {
-            Wake::Call(call) => self.answer_link(call),
-            Wake::Timer => self.mind_the_time(),
-        };
-        if let Err(error) = served {
-            warn!("the fleet's entries may be out of date: {error:#}");
-        }
-    }
-
-    fn mind_the_time(&mut self) -> Result<()> {
-        let member = self.fleet.member()?;
-        if member.waits_until.take_if(|it| *it <= Instant::now()).is_some() {
-            let waited = member.settings.join_timeout;
+    fn mind_the_time(&mut self, lists: &mut Lists) -> Result<()> {
+        if self.waits_until.take_if(|it| *it <= Instant::now()).is_some() {
+            let waited = self.settings.join_timeout;
             warn!("the fleet's state has not come within {waited}; carrying on without it");
         }
-        member.next_review = Instant::now() + REVIEW;
-        self.review_fleet()
+        self.next_review = Instant::now() + REVIEW;
+        self.review(lists)
     }
 
-    fn review_fleet(&mut self) -> Result<()> {
-        self.adjust_fleet_clock(None)?;
-        self.judge_anew()
+    fn review(&mut self, lists: &mut Lists) -> Result<()> {
+        self.adjust_clock(lists, None)?;
+        self.judge_anew(lists)
     }
 
-    fn adjust_fleet_clock(&mut self, measured: Option<Millis>) -> Result<()> {
-        let member = self.fleet.member()?;
-        let (old, new) = (&member.clock, member.clock.adjusted(measured));
+    fn adjust_clock(&mut self, lists: &mut Lists, measured: Option<Millis>) -> Result<()> {
+        let (old, new) = (&self.clock, self.clock.adjusted(measured));
         // A guess is saved too, so that a restart does not make another.
-        if new == *old && member.admission.is_some() {
+        if new == *old && self.admission.is_some() {
             return Ok(());
         }
         let error = (old.is_guess() && !new.is_guess()).then(|| new.offset() - old.offset());
         if new != *old || new.is_guess() {
-            self.database.get_mut()?.save_fleet_clock(&new, error)?;
+            lists.database.get_mut()?.save_fleet_clock(&new, error)?;
         }
         if new.skew() != old.skew() {
             info!(
@@ -227,49 +219,41 @@ impl Agent {
                 new.skew() as f64 / 1e3
             );
         }
-        (member.clock, member.admission) = (new, None);
-        self.judge_anew()
+        (self.clock, self.admission) = (new, None);
+        self.judge_anew(lists)
     }
 
-    /// Looks at the lifelines, and judges the entries again if the grounds have changed.
-    fn judge_anew(&mut self) -> Result<()> {
-        let member = self.fleet.member()?;
+    /// Looks at the essential peers, and judges the entries again if the grounds have changed.
+    fn judge_anew(&mut self, lists: &mut Lists) -> Result<()> {
         let admission = guard::admission(
-            &member.settings,
-            &member.servers,
-            &self.active.policy,
-            &self.database,
+            &self.settings,
+            &self.servers,
+            &lists.active().policy,
+            &lists.database,
         )?;
-        if member.admission.as_ref() == Some(&admission) {
+        if self.admission.as_ref() == Some(&admission) {
             return Ok(());
         }
-        let changed = self.database.get_mut()?.review_fleet(&member.view(&admission))?;
-        member.admission = Some(admission);
-        self.put_changed_in_force(changed)
+        let changed = lists.database.get_mut()?.review_fleet(&self.view(&admission))?;
+        self.admission = Some(admission);
+        lists.put_in_force(&changed.ranges(), None)
     }
 
     /// Changes the fleet's state in the database, and then in the kernel.
-    fn change_fleet<T>(
+    fn change<T>(
         &mut self,
+        lists: &mut Lists,
         change: impl FnOnce(&mut Store, &Author, &View) -> Result<(T, Changed)>,
     ) -> Result<T> {
-        if self.fleet.member()?.admission.is_none() {
-            self.judge_anew()?;
+        if self.admission.is_none() {
+            self.judge_anew(lists)?;
         }
-        let (member, store) = (self.fleet.member()?, self.database.get_mut()?);
-        let admission = member.admission.as_ref().context("the lifelines are unknown")?;
-        let (value, changed) = change(store, &member.author, &member.view(admission))?;
+        let store = lists.database.get_mut()?;
+        let admission = self.admission.as_ref().context("the essential peers are unknown")?;
+        let (value, changed) = change(store, &self.author, &self.view(admission))?;
         let backlog = store.backlog()?;
-        member.change_progress(|progress| progress.backlog = backlog);
-        self.put_changed_in_force(changed)?;
+        self.change_progress(|progress| progress.backlog = backlog);
+        lists.put_in_force(&changed.ranges(), None)?;
         Ok(value)
-    }
-
-    fn put_changed_in_force(&mut self, changed: Changed) -> Result<()> {
-        let ranges = changed.ranges();
-        if ranges.is_empty() && self.lists_behind.is_none() {
-            return Ok(());
-        }
-        self.put_in_force(&ranges, None)
     }
 }

@@ -4,8 +4,9 @@ use anyhow::Result;
 use log::warn;
 use tokio::time::Instant;
 
-use super::{Agent, Member, Progress};
+use super::{Fleet, Lists, Member, Progress};
 use crate::{
+    agent::Database,
     control::{FleetFigures, FleetStatus},
     fleet::{Report, ReportedHost},
     stats::Verdicts,
@@ -66,7 +67,7 @@ impl Meter {
 }
 
 impl Member {
-    fn figures(&self) -> FleetFigures {
+    pub fn figures(&self) -> FleetFigures {
         let Progress { connected, backlog } = *self.progress.borrow();
         FleetFigures {
             name: self.settings.name.clone(),
@@ -88,42 +89,72 @@ impl Member {
             None => format!("this host has never had the state of fleet {name}: {why}"),
         })
     }
+
+    pub(super) fn report(&mut self, lists: &Lists) -> Result<Report> {
+        let (filter, active) = lists.publisher.lock();
+        let [passed_per_second, dropped_per_second] =
+            self.meter.advance(filter.stats(&active.policy)?.all.total);
+        let FleetFigures { unshared_changes, skipped_records, .. } = self.figures();
+        Ok(Report {
+            id: self.author.id.clone(),
+            name: self.author.name.clone(),
+            agent_version: env!("CARGO_PKG_VERSION").parse().map_err(anyhow::Error::msg)?,
+            policy_digest: active.digest.parse().map_err(anyhow::Error::msg)?,
+            passed_per_second,
+            dropped_per_second,
+            unshared_changes,
+            skipped_records,
+        })
+    }
 }
 
-impl Agent {
-    pub(in crate::agent) fn fleet_figures(&self) -> Option<FleetFigures> {
-        self.fleet.member.as_deref().map(Member::figures)
-    }
+#[derive(Default)]
+pub struct FleetReport {
+    pub figures: Option<FleetFigures>,
+    /// Set while a new host still waits for its fleet's state.
+    pub problem: Option<String>,
+    pub warnings: Vec<String>,
+}
 
-    pub(in crate::agent) fn fleet_problem(&self) -> Option<String> {
-        self.fleet.member.as_ref().filter(|_| self.awaits_fleet())?.absence()
-    }
-
-    pub(in crate::agent) fn fleet_warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.fleet.failure.clone());
-        let Some(member) = &self.fleet.member else { return warnings };
-        warnings.extend(member.absence().filter(|_| !self.awaits_fleet()));
-        warnings.extend(member.refusals.values().cloned());
+impl Fleet {
+    pub fn report(&self) -> FleetReport {
+        let mut warnings = Vec::from_iter(self.failure.clone());
+        let Some(member) = &self.member else {
+            return FleetReport { warnings, ..FleetReport::default() };
+        };
+        let mut absence = member.absence();
+        let problem = absence.take_if(|_| member.waits_until.is_some());
+        warnings.extend(absence.into_iter().chain(member.refusals.values().cloned()));
         warnings.extend((member.skipped.count > 0).then(|| member.skipped.to_string()));
+        warnings.extend_from_slice(&member.objections);
+        FleetReport { figures: Some(member.figures()), problem, warnings }
+    }
+
+    pub fn read_objections(&mut self, database: &Database) {
+        let Some(member) = &mut self.member else { return };
         // A database that cannot be read is reported as a problem.
-        let objections = self.database.get().and_then(|store| store.objections(MAX_NAMED));
+        let objections = database.get().and_then(|store| store.objections(MAX_NAMED));
         let (count, named) = objections.unwrap_or_default();
-        warnings.extend(named.iter().map(|Objection { key, in_force, reason }| {
+        let named = named.iter().map(|Objection { key, in_force, reason }| {
             let verb = if *in_force { "keeping the removed" } else { "refusing the fleet's" };
             format!("{verb} {} of {}: {reason}", key.list, key.range)
-        }));
+        });
+        member.objections = named.collect();
         if let more @ 1.. = count.saturating_sub(MAX_NAMED.into()) {
-            warnings.push(format!("this host differs from the fleet on {more} more entries"));
+            member
+                .objections
+                .push(format!("this host differs from the fleet on {more} more entries"));
         }
-        warnings
     }
 
-    pub(in crate::agent) fn fleet_status(
+    pub fn status(
         &mut self,
+        database: &Database,
     ) -> impl Future<Output = Result<FleetStatus>> + use<> {
-        let (problem, mut warnings) = (self.fleet_problem(), self.fleet_warnings());
+        self.read_objections(database);
+        let FleetReport { problem, mut warnings, .. } = self.report();
         warnings.extend(problem);
-        let known = self.fleet.member().map(|member| {
+        let known = self.member().map(|member| {
             let figures = member.figures();
             (figures.connected.then(|| member.link.hosts()), figures, member.author.id.clone())
         });
@@ -142,22 +173,5 @@ impl Agent {
             hosts.sort_by_cached_key(order);
             Ok(FleetStatus { figures, id: own_id.as_str().to_owned(), hosts, warnings })
         }
-    }
-
-    pub(super) fn report(&mut self) -> Result<Report> {
-        let member = self.fleet.member()?;
-        let [passed_per_second, dropped_per_second] =
-            member.meter.advance(self.filter.stats(&self.active.policy)?.all.total);
-        let FleetFigures { unshared_changes, skipped_records, .. } = member.figures();
-        Ok(Report {
-            id: member.author.id.clone(),
-            name: member.author.name.clone(),
-            agent_version: env!("CARGO_PKG_VERSION").parse().map_err(anyhow::Error::msg)?,
-            policy_digest: self.active.digest.parse().map_err(anyhow::Error::msg)?,
-            passed_per_second,
-            dropped_per_second,
-            unshared_changes,
-            skipped_records,
-        })
     }
 }

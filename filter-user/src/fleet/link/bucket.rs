@@ -42,7 +42,7 @@ pub struct State {
     pub last_sequence: u64,
 }
 
-pub struct Held {
+pub struct StoredMessage {
     pub payload: Vec<u8>,
     pub stored_at: Millis,
 }
@@ -127,11 +127,11 @@ impl Bucket {
         }
     }
 
-    pub async fn get(&self, key: &str) -> Result<Option<Held>> {
+    pub async fn get(&self, key: &str) -> Result<Option<StoredMessage>> {
         held(self.stream.get_last_raw_message_by_subject(&self.subject(key)).await)
     }
 
-    pub async fn at(&self, sequence: u64) -> Result<Option<Held>> {
+    pub async fn at(&self, sequence: u64) -> Result<Option<StoredMessage>> {
         held(self.stream.get_raw_message(sequence).await)
     }
 
@@ -148,9 +148,9 @@ impl Bucket {
 
 fn held(
     found: Result<jetstream::message::StreamMessage, jetstream::stream::LastRawMessageError>,
-) -> Result<Option<Held>> {
+) -> Result<Option<StoredMessage>> {
     match found {
-        Ok(message) => Ok(Some(Held {
+        Ok(message) => Ok(Some(StoredMessage {
             payload: message.payload.into(),
             stored_at: millis(message.time.unix_timestamp_nanos()),
         })),

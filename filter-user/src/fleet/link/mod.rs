@@ -72,13 +72,13 @@ pub struct Sweep {
 pub struct Link {
     calls: mpsc::Receiver<Call>,
     has_changes: Arc<Notify>,
-    roll_calls: mpsc::Sender<Answer<Vec<ReportedHost>>>,
+    host_queries: mpsc::Sender<Answer<Vec<ReportedHost>>>,
 }
 
 impl Link {
     pub fn start(fleet: Fleet) -> Result<Self> {
         let (sender, calls) = mpsc::channel(4);
-        let (roll_calls, asked) = mpsc::channel(16);
+        let (host_queries, asked) = mpsc::channel(16);
         let has_changes = Arc::new(Notify::new());
         let agent = Agent { calls: sender, has_changes: has_changes.clone() };
         let serve = move || match tokio::runtime::Builder::new_current_thread().enable_all().build()
@@ -95,7 +95,7 @@ impl Link {
             .name("fleet".to_owned())
             .spawn(serve)
             .context("cannot start a thread")?;
-        Ok(Self { calls, has_changes, roll_calls })
+        Ok(Self { calls, has_changes, host_queries })
     }
 
     pub async fn next(&mut self) -> Option<Call> {
@@ -111,7 +111,7 @@ impl Link {
     /// the fleet.
     pub fn hosts(&self) -> impl Future<Output = Result<Vec<ReportedHost>>> + use<> {
         let (answer, answered) = oneshot::channel();
-        let asked = self.roll_calls.try_send(answer).is_ok();
+        let asked = self.host_queries.try_send(answer).is_ok();
         async move {
             anyhow::ensure!(asked, "too many commands are asking at once; try again");
             let answer = tokio::time::timeout(Duration::from_secs(8), answered).await;
@@ -151,14 +151,14 @@ impl Agent {
 async fn stay_connected(
     fleet: &Fleet,
     agent: &Agent,
-    mut roll_calls: mpsc::Receiver<Answer<Vec<ReportedHost>>>,
+    mut host_queries: mpsc::Receiver<Answer<Vec<ReportedHost>>>,
 ) {
     let mut retry = FIRST_RETRY;
     // A server that is cut off from its cluster still accepts clients, so each attempt begins
     // with the next one.
     for attempt in fastrand::usize(..1 << 16).. {
         let began = Instant::now();
-        let Err(error) = session::run(fleet, attempt, agent, &mut roll_calls).await;
+        let Err(error) = session::run(fleet, attempt, agent, &mut host_queries).await;
         agent.tell(Call::Lost(format!("{error:#}"))).await;
         if began.elapsed() > LONGEST_RETRY * 10 {
             retry = FIRST_RETRY;

@@ -27,7 +27,7 @@ const READER_LIFETIME: Duration = Duration::from_secs(30);
 
 const STOPPED: &str = "the server has stopped sending changes";
 
-pub struct Delivery {
+pub struct ReceivedMessage {
     pub message: async_nats::Message,
     pub sequence: u64,
     pub stored_at: Millis,
@@ -89,13 +89,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Waits for messages, and returns all that are at hand. After a quiet while it returns none.
-    pub async fn read(&mut self) -> Result<Vec<Delivery>> {
-        let (mut deliveries, mut is_quiet) = (Vec::new(), false);
+    pub async fn read(&mut self) -> Result<Vec<ReceivedMessage>> {
+        let (mut received, mut is_quiet) = (Vec::new(), false);
         let deadline = Instant::now() + REQUEST_LIFETIME + PATIENCE;
-        while deliveries.is_empty() && !is_quiet {
+        while received.is_empty() && !is_quiet {
             ensure!(Instant::now() < deadline, STOPPED);
             while self.credit > 0 && !is_quiet {
-                let next = if deliveries.is_empty() || self.pending > 0 {
+                let next = if received.is_empty() || self.pending > 0 {
                     timeout_at(self.ends, self.messages.next()).await.ok()
                 } else {
                     self.messages.next().now_or_never()
@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
                 let Some(message) = next else { break };
                 let message = message.context(STOPPED)?;
                 match message.status {
-                    None => deliveries.push(self.accept(message)?),
+                    None => received.push(self.accept(message)?),
                     Some(StatusCode::TIMEOUT) => {
                         self.note_end(&message.subject);
                         is_quiet = true;
@@ -115,7 +115,7 @@ impl<'a> Reader<'a> {
                 self.ask().await?;
             }
         }
-        Ok(deliveries)
+        Ok(received)
     }
 
     /// The subject says which request has ended.
@@ -129,7 +129,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn accept(&mut self, message: async_nats::Message) -> Result<Delivery> {
+    fn accept(&mut self, message: async_nats::Message) -> Result<ReceivedMessage> {
         let message = jetstream::Message { message, context: self.bucket.context.clone() };
         let info =
             message.info().map_err(|error| anyhow!("the server sent a stray message: {error}"))?;
@@ -138,7 +138,7 @@ impl<'a> Reader<'a> {
         (self.credit, self.pending) = (self.credit - 1, info.pending);
         let (sequence, stored_at) =
             (info.stream_sequence, millis(info.published.unix_timestamp_nanos()));
-        Ok(Delivery { message: message.message, sequence, stored_at })
+        Ok(ReceivedMessage { message: message.message, sequence, stored_at })
     }
 
     async fn ask(&mut self) -> Result<()> {

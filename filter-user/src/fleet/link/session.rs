@@ -14,7 +14,7 @@ use super::{
     Agent, Answer, Call, Writes,
     bucket::{Bucket, State},
     connect,
-    reader::{Delivery, Reader},
+    reader::{Reader, ReceivedMessage},
 };
 use crate::{
     fleet::{Cursor, Millis, Record, Report, ReportedHost, Stored, decode, encode, uptime},
@@ -43,7 +43,7 @@ pub async fn run(
     fleet: &Fleet,
     attempt: usize,
     agent: &Agent,
-    roll_calls: &mut mpsc::Receiver<Answer<Vec<ReportedHost>>>,
+    host_queries: &mut mpsc::Receiver<Answer<Vec<ReportedHost>>>,
 ) -> Result<Infallible> {
     let (addresses, are_all) = connect::addresses(fleet).await;
     agent.tell(Call::Servers { addresses, are_all }).await;
@@ -59,7 +59,7 @@ pub async fn run(
             ended = session.keep_sending() => ended,
             ended = session.keep_reporting() => ended,
             ended = session.keep_sweeping(own.id.as_str()) => ended,
-            ended = session.answer_roll_calls(roll_calls) => ended,
+            ended = session.answer_host_queries(host_queries) => ended,
         }
     };
     tokio::select! {
@@ -93,10 +93,10 @@ impl Session<'_> {
 
     async fn read_until_gap(&self, mut cursor: Cursor) -> Result<()> {
         let mut reader = Reader::open(&self.changes, cursor.next_sequence()).await?;
-        let mut deliveries = Vec::new();
+        let mut received = Vec::new();
         for round in 0_u64.. {
             let (mut records, mut skipped, mut newest) = (Vec::new(), Vec::new(), None);
-            for Delivery { message, sequence, stored_at } in deliveries {
+            for ReceivedMessage { message, sequence, stored_at } in received {
                 if !cursor.step(sequence) {
                     return Ok(());
                 }
@@ -125,7 +125,7 @@ impl Session<'_> {
                 // It may be set already.
                 let _ = self.is_current.set(());
             }
-            deliveries = reader.read().await?;
+            received = reader.read().await?;
         }
         Ok(())
     }
@@ -190,12 +190,12 @@ impl Session<'_> {
         Ok(report)
     }
 
-    async fn answer_roll_calls(
+    async fn answer_host_queries(
         &self,
-        roll_calls: &mut mpsc::Receiver<Answer<Vec<ReportedHost>>>,
+        host_queries: &mut mpsc::Receiver<Answer<Vec<ReportedHost>>>,
     ) -> Result<Infallible> {
         loop {
-            let answer = roll_calls.recv().await.context("the agent has left the fleet")?;
+            let answer = host_queries.recv().await.context("the agent has left the fleet")?;
             // The command may have given up.
             if !answer.is_closed() {
                 let _ = answer.send(self.reported_hosts().await);
@@ -208,7 +208,7 @@ impl Session<'_> {
             (Reader::open(&self.hosts, 1).await?, self.hosts.subject("host."));
         let mut hosts = HashMap::new();
         while reader.pending > 0 {
-            for Delivery { message, stored_at, .. } in reader.read().await? {
+            for ReceivedMessage { message, stored_at, .. } in reader.read().await? {
                 if message.subject.starts_with(&prefix)
                     && let Ok(report) = decode(&message.payload)
                 {

@@ -80,7 +80,7 @@ impl Store {
         })
     }
 
-    /// Judges the entries again after a change to the policy, the lifelines or the wall clock.
+    /// Judges the entries again after a change to the policy, the essential peers or the wall clock.
     pub fn review_fleet(&mut self, view: &View) -> Result<Changed> {
         self.write(|db| {
             let mut changed = Changed::default();
@@ -95,8 +95,8 @@ impl Store {
                 refill(db, view, &mut changed)?;
                 return Ok(changed);
             };
-            for lifeline in &view.admission.exposed {
-                scan(db, Table::Shared, ", tag", lifeline.address.into(), None, |row| {
+            for peer in &view.admission.exposed {
+                scan(db, Table::Shared, ", tag", peer.address.into(), None, |row| {
                     doubtful.extend(Some(key(row)?).filter(|key| key.list == List::Block));
                     Ok(())
                 })?;

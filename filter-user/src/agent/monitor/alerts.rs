@@ -1,12 +1,13 @@
 //! Tells the log and the webhook of each episode, once.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use log::{info, warn};
 
+use super::rankings;
 use crate::{
-    agent::Agent,
+    agent::publisher::Publisher,
     insight::{Attack, Episodes, Heavy, Interval, Rankings, Turn},
     outlets::{Alert, Webhook},
     text::{abridged, quoted},
@@ -14,8 +15,28 @@ use crate::{
 
 const NAMED: usize = 3;
 
+#[derive(Clone)]
+pub struct Alerts {
+    publisher: Arc<Publisher>,
+    pub webhook: Arc<Webhook>,
+}
+
+impl Alerts {
+    pub fn new(publisher: Arc<Publisher>, webhook: Webhook) -> Self {
+        Self { publisher, webhook: Arc::new(webhook) }
+    }
+
+    pub fn raise(&self, event: &'static str, text: String) {
+        warn!("{text}");
+        if let Some(url) = &self.publisher.active().policy.alerts.webhook {
+            self.webhook.post(url, Alert { event, text });
+        }
+    }
+}
+
+/// Decides when traffic or a feed deserves an alert.
 pub struct Alarms {
-    pub webhook: Webhook,
+    pub alerts: Alerts,
     pub episodes: Episodes,
     /// Who sent what when the attack was at its worst.
     at_peak: String,
@@ -23,34 +44,18 @@ pub struct Alarms {
 }
 
 impl Alarms {
-    pub fn new(webhook: Webhook) -> Self {
-        Self {
-            webhook,
-            episodes: Episodes::default(),
-            at_peak: String::new(),
-            stale_feeds: BTreeSet::new(),
-        }
-    }
-}
-
-impl Agent {
-    fn alert(&self, event: &'static str, text: String) {
-        warn!("{text}");
-        if let Some(url) = &self.active.policy.alerts.webhook {
-            self.watch.alarms.webhook.post(url, Alert { event, text });
-        }
+    pub fn new(alerts: Alerts) -> Self {
+        let (episodes, at_peak, stale_feeds) = Default::default();
+        Self { alerts, episodes, at_peak, stale_feeds }
     }
 
-    pub(in crate::agent) fn alert_detached(&self, how: &str) {
-        self.alert("filter-detached", format!("filter detached: {how}"));
-    }
-
-    pub(super) fn follow_attack(&mut self, interval: &Interval) -> Result<()> {
-        match self.watch.alarms.episodes.record(interval, &self.active.policy.alerts) {
+    pub fn follow_attack(&mut self, interval: &Interval) -> Result<()> {
+        let publisher = &self.alerts.publisher;
+        match self.episodes.record(interval, &publisher.active().policy.alerts) {
             None => {}
-            Some(Turn::Grew) => self.watch.alarms.at_peak = culprits(&self.rankings()?),
+            Some(Turn::Grew) => self.at_peak = culprits(&rankings(&publisher.filter.lock())?),
             Some(Turn::Started) => {
-                self.watch.alarms.at_peak = culprits(&self.rankings()?);
+                self.at_peak = culprits(&rankings(&publisher.filter.lock())?);
                 let (rates, drops) = (interval.rates(), interval.drops());
                 let verb =
                     if rates.is_mostly_observed() { "observe mode would drop" } else { "dropping" };
@@ -61,26 +66,24 @@ impl Agent {
                     abridged(rates.refused()),
                     abridged(rates.passed.packets_per_second),
                     causes.collect::<Vec<_>>().join(", "),
-                    self.watch.alarms.at_peak,
-                    self.settings.home.command("top")
+                    self.at_peak,
+                    publisher.settings.home.command("top")
                 );
-                self.alert("attack-started", text);
+                self.alerts.raise("attack-started", text);
             }
             Some(Turn::Ended(attack)) => {
-                let text =
-                    format!("attack ended {}. {}", summary(&attack), self.watch.alarms.at_peak);
-                self.alert("attack-ended", text);
+                let text = format!("attack ended {}. {}", summary(&attack), self.at_peak);
+                self.alerts.raise("attack-ended", text);
             }
         }
         Ok(())
     }
 
-    pub(in crate::agent) fn alert_stale_feeds(&mut self) {
-        let stale = self.active.stale_feeds();
-        let known =
-            std::mem::replace(&mut self.watch.alarms.stale_feeds, stale.keys().cloned().collect());
+    pub fn follow_feeds(&mut self) {
+        let stale = self.alerts.publisher.active().stale_feeds();
+        let known = std::mem::replace(&mut self.stale_feeds, stale.keys().cloned().collect());
         for (_, trouble) in stale.iter().filter(|it| !known.contains(it.0)) {
-            self.alert("feed-stale", format!("feed stale: {trouble}"));
+            self.alerts.raise("feed-stale", format!("feed stale: {trouble}"));
         }
         for name in known.iter().filter(|it| !stale.contains_key(*it)) {
             info!("feed {} is no longer stale", quoted(name));

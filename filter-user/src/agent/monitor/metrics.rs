@@ -8,10 +8,13 @@ use log::{error, info};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tokio::sync::mpsc;
 
+use super::Monitor;
 use crate::{
-    agent::Agent,
+    agent::{Agent, policies::Active},
     control::Status,
+    kernel::Filter,
     outlets::{Endpoint, Page, Visit},
+    policy::Policy,
     samples::Decider,
 };
 
@@ -26,18 +29,8 @@ pub struct Exporter {
 
 impl Exporter {
     pub fn new(visits: mpsc::Sender<Visit>) -> Self {
-        Self {
-            visits,
-            endpoint: None,
-            failure: None,
-            reload_failures: 0,
-            last_reload_failed: false,
-        }
-    }
-
-    pub fn note_reload(&mut self, failed: bool) {
-        self.reload_failures += u64::from(failed);
-        self.last_reload_failed = failed;
+        let (endpoint, failure, reload_failures, last_reload_failed) = Default::default();
+        Self { visits, endpoint, failure, reload_failures, last_reload_failed }
     }
 }
 
@@ -76,15 +69,40 @@ impl Sheet {
 }
 
 impl Agent {
-    /// Opens or closes the port to suit the policy. A busy one is tried again on the next call.
-    pub(in crate::agent) fn open_endpoint(&mut self) {
-        let (exporter, wanted) = (&mut self.watch.exporter, self.active.policy.metrics);
+    pub(in crate::agent) async fn show_page(self, Visit { page, answer }: Visit) {
+        // The details are for root, and anyone may ask here.
+        let body = match page {
+            Page::Health => Ok("ok\n".to_owned()),
+            Page::Readiness if self.status().await.in_force => Ok("ready\n".to_owned()),
+            Page::Readiness => Err("not ready; `floodwall status` says why".to_owned()),
+            Page::Metrics => {
+                let status = self.status().await;
+                self.monitor.run(move |it| it.metrics(&status)).wait().await.flatten().map_err(
+                    |error| {
+                        error!("cannot gather the metrics: {error:#}");
+                        "cannot gather the metrics; see the agent's log".to_owned()
+                    },
+                )
+            }
+        };
+        // The visitor may have left.
+        let _ = answer.send(body);
+    }
+}
+
+impl Monitor {
+    pub fn note_reload(&mut self, failed: bool) {
+        self.exporter.reload_failures += u64::from(failed);
+        self.exporter.last_reload_failed = failed;
+    }
+
+    /// Opens or closes the port to suit the policy, and returns why it cannot. A busy one is tried
+    /// again on the next call.
+    pub fn open_endpoint(&mut self) -> Option<String> {
+        let (exporter, wanted) = (&mut self.exporter, self.publisher.active().policy.metrics);
         exporter.endpoint.take_if(|open| wanted.is_none_or(|it| it.listen != open.address));
         let known = exporter.failure.take();
-        let Some(address) = wanted.map(|it| it.listen).filter(|_| exporter.endpoint.is_none())
-        else {
-            return;
-        };
+        let address = wanted.map(|it| it.listen).filter(|_| exporter.endpoint.is_none())?;
         match Endpoint::open(address, exporter.visits.clone()) {
             Ok(endpoint) => {
                 exporter.endpoint = Some(endpoint);
@@ -100,31 +118,18 @@ impl Agent {
                 exporter.failure = Some(why);
             }
         }
+        exporter.failure.clone()
     }
 
-    pub(in crate::agent) fn show_page(&self, Visit { page, answer }: Visit) {
-        // The details are for root, and anyone may ask here.
-        let body = match page {
-            Page::Health => Ok("ok\n".to_owned()),
-            Page::Readiness if self.status().in_force => Ok("ready\n".to_owned()),
-            Page::Readiness => Err("not ready; `floodwall status` says why".to_owned()),
-            Page::Metrics => self.metrics().map_err(|error| {
-                error!("cannot gather the metrics: {error:#}");
-                "cannot gather the metrics; see the agent's log".to_owned()
-            }),
-        };
-        // The visitor may have left.
-        let _ = answer.send(body);
-    }
-
-    fn metrics(&self) -> Result<String> {
+    fn metrics(&self, status: &Status) -> Result<String> {
         let sheet = Sheet::default();
-        self.add_traffic(&sheet)?;
-        self.add_tables(&sheet)?;
-        self.add_feeds(&sheet)?;
-        let status = self.status();
-        self.add_health(&sheet, &status)?;
-        if let Some(fleet) = status.fleet {
+        let (filter, active) = self.publisher.lock();
+        sheet.add_traffic(&filter, &active.policy)?;
+        sheet.add_tables(&filter, &active.policy)?;
+        drop(filter);
+        sheet.add_feeds(&active)?;
+        self.add_health(&sheet, status)?;
+        if let Some(fleet) = &status.fleet {
             sheet.one(
                 ("fleet_connected", "1 if this host is in step with its fleet."),
                 fleet.connected,
@@ -141,78 +146,8 @@ impl Agent {
         Ok(TextEncoder::new().encode_to_string(&sheet.0.gather())?)
     }
 
-    fn add_traffic(&self, sheet: &Sheet) -> Result<()> {
-        let (counts, enforces) = (self.filter.counts()?, self.active.policy.enforces(None));
-        // A series that starts at 0 lets `rate` see its first packets.
-        let shown = counts.iter().filter(|(cause, count)| {
-            let is_expected =
-                matches!(cause.reason, Reason::NoRule | Reason::BlockList | Reason::AllowList);
-            count.packets > 0
-                || cause.by != Decider::Nobody
-                || (is_expected && cause.verdict == cause.reason.verdict(enforces))
-        });
-        let series = shown.map(|(cause, count)| {
-            let [rule, hostname, feed] = match &cause.by {
-                Decider::Nobody => ["", "", ""],
-                Decider::Rule(rule) => [rule, "", ""],
-                Decider::Hostname(rule, label) => [rule, label, ""],
-                Decider::Feed(feed) => ["", "", feed],
-            };
-            ([cause.verdict.name(), cause.reason.name(), rule, hostname, feed], count)
-        });
-        let labels = ["verdict", "reason", "rule", "hostname", "feed"];
-        let packets = series.clone().map(|(labels, count)| (labels, count.packets as f64));
-        sheet.add(("packets_total", "Incoming packets."), labels, packets)?;
-        let bytes = series.map(|(labels, count)| (labels, count.bytes as f64));
-        sheet.add(("bytes_total", "Incoming bytes, from the IP header on."), labels, bytes)
-    }
-
-    fn add_tables(&self, sheet: &Sheet) -> Result<()> {
-        let (policy, now) = (&self.active.policy, SystemTime::now());
-        let bans = if policy.bans() { self.filter.bans(policy)? } else { Vec::new() };
-        let in_force = bans.iter().filter(|ban| ban.until > now).count();
-        sheet.one(("bans", "Bans in force."), in_force as f64)?;
-        sheet.one(
-            ("bans_imposed_total", "Bans that rules have imposed."),
-            self.filter.bans_imposed()? as f64,
-        )?;
-
-        let tables = self.filter.table_fill()?;
-        let fill = tables.iter().map(|it| ([it.name], it.fill));
-        sheet.add(
-            ("table_fill_ratio", "The share of a table that is in use, estimated."),
-            ["table"],
-            fill,
-        )?;
-        let evictions = tables.iter().map(|it| ([it.name], it.evictions as f64));
-        sheet.add(
-            ("table_evictions_total", "Entries forgotten early to make room."),
-            ["table"],
-            evictions,
-        )
-    }
-
-    fn add_feeds(&self, sheet: &Sheet) -> Result<()> {
-        let (feeds, stale) = (|| self.active.feeds(), self.active.stale_feeds());
-        let ages =
-            feeds().filter_map(|(feed, held)| Some(([&feed.name], held.age_seconds()? as f64)));
-        sheet.add(
-            ("feed_age_seconds", "Since a feed's origin last had the version in force."),
-            ["feed"],
-            ages,
-        )?;
-        let entries = feeds().map(|(feed, held)| ([&feed.name], held.entries().into()));
-        sheet.add(("feed_entries", "The entries of a feed."), ["feed"], entries)?;
-        let stale = feeds().map(|(feed, _)| ([&feed.name], stale.contains_key(&feed.name).into()));
-        sheet.add(
-            ("feed_stale", "1 if a feed has never loaded, or has failed for two refresh periods."),
-            ["feed"],
-            stale,
-        )
-    }
-
     fn add_health(&self, sheet: &Sheet, status: &Status) -> Result<()> {
-        let (exporter, alarms, policy) = (&self.watch.exporter, &self.watch.alarms, &status.policy);
+        let (exporter, alarms, policy) = (&self.exporter, &self.alarms, &status.policy);
         let info = [([&status.version, &policy.digest, &policy.mode.to_string()], 1.0)];
         sheet.add(
             ("info", "The agent's version and its policy."),
@@ -245,19 +180,92 @@ impl Agent {
         )?;
         sheet.one(
             ("alerts_lost_total", "Alerts that the webhook never took."),
-            alarms.webhook.lost() as f64,
+            alarms.alerts.webhook.lost() as f64,
         )?;
         sheet.one(
             ("reload_failures_total", "Reloads that were refused."),
             exporter.reload_failures as f64,
         )?;
-        let is_behind = exporter.last_reload_failed || self.active.instead_of_file.is_some();
+        let is_behind =
+            exporter.last_reload_failed || self.publisher.active().instead_of_file.is_some();
         sheet.one(
             (
                 "policy_outdated",
                 "1 if the policy file was refused or reverted, and an older policy applies.",
             ),
             is_behind,
+        )
+    }
+}
+
+impl Sheet {
+    fn add_traffic(&self, filter: &Filter, policy: &Policy) -> Result<()> {
+        let (counts, enforces) = (filter.counts()?, policy.enforces(None));
+        // A series that starts at 0 lets `rate` see its first packets.
+        let shown = counts.iter().filter(|(cause, count)| {
+            let is_expected =
+                matches!(cause.reason, Reason::NoRule | Reason::BlockList | Reason::AllowList);
+            count.packets > 0
+                || cause.by != Decider::Nobody
+                || (is_expected && cause.verdict == cause.reason.verdict(enforces))
+        });
+        let series = shown.map(|(cause, count)| {
+            let [rule, hostname, feed] = match &cause.by {
+                Decider::Nobody => ["", "", ""],
+                Decider::Rule(rule) => [rule, "", ""],
+                Decider::Hostname(rule, label) => [rule, label, ""],
+                Decider::Feed(feed) => ["", "", feed],
+            };
+            ([cause.verdict.name(), cause.reason.name(), rule, hostname, feed], count)
+        });
+        let labels = ["verdict", "reason", "rule", "hostname", "feed"];
+        let packets = series.clone().map(|(labels, count)| (labels, count.packets as f64));
+        self.add(("packets_total", "Incoming packets."), labels, packets)?;
+        let bytes = series.map(|(labels, count)| (labels, count.bytes as f64));
+        self.add(("bytes_total", "Incoming bytes, from the IP header on."), labels, bytes)
+    }
+
+    fn add_tables(&self, filter: &Filter, policy: &Policy) -> Result<()> {
+        let now = SystemTime::now();
+        let bans = if policy.bans() { filter.bans(policy)? } else { Vec::new() };
+        let in_force = bans.iter().filter(|ban| ban.until > now).count();
+        self.one(("bans", "Bans in force."), in_force as f64)?;
+        self.one(
+            ("bans_imposed_total", "Bans that rules have imposed."),
+            filter.bans_imposed()? as f64,
+        )?;
+
+        let tables = filter.table_fill()?;
+        let fill = tables.iter().map(|it| ([it.name], it.fill));
+        self.add(
+            ("table_fill_ratio", "The share of a table that is in use, estimated."),
+            ["table"],
+            fill,
+        )?;
+        let evictions = tables.iter().map(|it| ([it.name], it.evictions as f64));
+        self.add(
+            ("table_evictions_total", "Entries forgotten early to make room."),
+            ["table"],
+            evictions,
+        )
+    }
+
+    fn add_feeds(&self, active: &Active) -> Result<()> {
+        let (feeds, stale) = (|| active.feeds(), active.stale_feeds());
+        let ages =
+            feeds().filter_map(|(feed, state)| Some(([&feed.name], state.age_seconds()? as f64)));
+        self.add(
+            ("feed_age_seconds", "Since a feed's origin last had the version in force."),
+            ["feed"],
+            ages,
+        )?;
+        let entries = feeds().map(|(feed, state)| ([&feed.name], state.entries().into()));
+        self.add(("feed_entries", "The entries of a feed."), ["feed"], entries)?;
+        let stale = feeds().map(|(feed, _)| ([&feed.name], stale.contains_key(&feed.name).into()));
+        self.add(
+            ("feed_stale", "1 if a feed has never loaded, or has failed for two refresh periods."),
+            ["feed"],
+            stale,
         )
     }
 }

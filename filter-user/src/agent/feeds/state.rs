@@ -1,75 +1,80 @@
 //! The version of each feed that a policy holds, and what the operator should know about it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use anyhow::{Result, bail};
 
 use crate::{
     agent::{Database, guard, policies::Active},
-    feeds::{self, Edition, Facts},
+    feeds::{self, FeedCopy, FeedMetadata},
     policy::{Feed, FeedAction, Origin},
     text::{counted, joined, quoted},
 };
 
 /// What is known of the version whose addresses are in the policy's feed.
 #[derive(Clone, Default)]
-pub struct Held {
+pub struct FeedState {
     /// `None` while there is none.
-    pub(super) facts: Option<Facts>,
+    pub(super) facts: Option<FeedMetadata>,
     /// Why the latest attempt to get a newer one failed.
     pub(super) error: Option<String>,
-    pub(super) facts_are_stored: bool,
+    pub(super) metadata_is_stored: bool,
     pub(super) contents_are_stored: bool,
 }
 
-impl Held {
+impl FeedState {
     /// Finds the best version that needs no download.
     fn load(feed: &mut Feed, current: Option<&Active>, database: &Database) -> Self {
         let key = feed.key();
         let same = current.and_then(|it| it.feeds().find(|(old, _)| old.key() == key));
-        let mut held = Self::default();
+        let mut state = Self::default();
         if let Some((old, known)) = same {
-            (feed.contents, held) = (old.contents.clone(), known.clone());
-        } else if let Ok(Some(Edition { contents, facts })) =
+            (feed.contents, state) = (old.contents.clone(), known.clone());
+        } else if let Ok(Some(FeedCopy { contents, facts })) =
             database.get().and_then(|it| it.feed(&key))
         {
             feed.contents = contents;
-            held = Self {
+            state = Self {
                 facts: Some(facts),
                 error: None,
-                facts_are_stored: true,
+                metadata_is_stored: true,
                 contents_are_stored: true,
             };
         }
         // The policy's limit may be lower than when that version was taken.
         if let Err(error) = feeds::vet(feed, &feed.contents, None) {
             feed.contents = Arc::default();
-            held = Self { error: Some(format!("{error:#}")), ..Self::default() };
+            state = Self { error: Some(format!("{error:#}")), ..Self::default() };
         }
 
-        let tag = held.facts.as_ref().and_then(|facts| facts.version.tag.clone());
+        let tag = state.facts.as_ref().and_then(|facts| facts.version.tag.clone());
         if matches!(&feed.origin, Origin::File(path) if tag.is_none() || feeds::signature(path) != tag)
         {
-            let taken = feeds::read_file(feed).and_then(|edition| held.take(feed, edition, false));
-            held.error = taken.err().map(|error| format!("{error:#}"));
+            let taken = feeds::read_file(feed).and_then(|copy| state.take(feed, Some(copy), false));
+            state.error = taken.err().map(|error| format!("{error:#}"));
         }
-        held
+        state
     }
 
-    /// Returns whether the addresses changed.
+    /// Returns whether the addresses changed. `None` means that the origin has nothing new.
     pub(super) fn take(
         &mut self,
         feed: &mut Feed,
-        Edition { contents, facts }: Edition,
+        copy: Option<FeedCopy>,
         force: bool,
     ) -> Result<bool> {
+        let Some(FeedCopy { contents, facts }) = copy else {
+            self.facts.iter_mut().for_each(|facts| facts.checked_at = SystemTime::now());
+            self.metadata_is_stored = false;
+            return Ok(false);
+        };
         let previous = self.facts.as_ref().filter(|_| !force).map(|_| &*feed.contents);
         feeds::vet(feed, &contents, previous)?;
         let changed = contents != feed.contents;
         if changed {
             (feed.contents, self.contents_are_stored) = (contents, false);
         }
-        (self.facts, self.facts_are_stored) = (Some(facts), false);
+        (self.facts, self.metadata_is_stored) = (Some(facts), false);
         Ok(changed)
     }
 
@@ -105,26 +110,26 @@ impl Active {
     /// Gives each feed its addresses: those of the `current` policy, the database or the file.
     /// The files of names follow.
     pub fn with_feeds(mut self, current: Option<&Self>, database: &Database) -> Result<Self> {
-        self.held =
-            self.policy.feeds.iter_mut().map(|it| Held::load(it, current, database)).collect();
+        self.feed_states =
+            self.policy.feeds.iter_mut().map(|it| FeedState::load(it, current, database)).collect();
         if self.policy.blocks_by_feed() {
-            self.policy.spared = guard::lifeline_addresses()?;
+            self.policy.spared = guard::essential_addresses()?;
         }
         self.with_names(current, database)
     }
 
-    pub fn feeds(&self) -> impl Iterator<Item = (&Feed, &Held)> {
-        self.policy.feeds.iter().zip(&self.held)
+    pub fn feeds(&self) -> impl Iterator<Item = (&Feed, &FeedState)> {
+        self.policy.feeds.iter().zip(&self.feed_states)
     }
 
     /// Fails if a feed from a file has no version at all.
     pub fn ensure_files_are_read(&self) -> Result<()> {
-        let unread = |(feed, held): &(&Feed, &Held)| {
-            matches!(feed.origin, Origin::File(_)) && held.facts.is_none()
+        let unread = |(feed, state): &(&Feed, &FeedState)| {
+            matches!(feed.origin, Origin::File(_)) && state.facts.is_none()
         };
         match self.feeds().find(unread) {
-            Some((feed, held)) => {
-                bail!("feed {}: {}", quoted(&feed.name), held.error.as_deref().unwrap_or_default())
+            Some((feed, state)) => {
+                bail!("feed {}: {}", quoted(&feed.name), state.error.as_deref().unwrap_or_default())
             }
             None => Ok(()),
         }
@@ -133,36 +138,36 @@ impl Active {
     /// What keeps the filter from being ready, and what only deserves a warning.
     pub fn feed_troubles(&self) -> (Vec<String>, Vec<String>) {
         let (mut problems, mut warnings) = (Vec::new(), Vec::new());
-        for (feed, held) in self.feeds() {
+        for (feed, state) in self.feeds() {
             let is_needed = matches!(feed.origin, Origin::File(_)) || self.policy.lets_in(feed);
             let list =
-                if is_needed && held.facts.is_none() { &mut problems } else { &mut warnings };
-            list.extend(held.trouble(feed));
+                if is_needed && state.facts.is_none() { &mut problems } else { &mut warnings };
+            list.extend(state.trouble(feed));
         }
         (problems, warnings)
     }
 
     /// What is wrong with each feed that has never loaded, or has failed for two refresh periods.
     pub fn stale_feeds(&self) -> BTreeMap<String, String> {
-        let stale = self.feeds().filter(|(feed, held)| {
-            let is_old = |facts: &Facts| {
+        let stale = self.feeds().filter(|(feed, state)| {
+            let is_old = |facts: &FeedMetadata| {
                 facts.checked_at.elapsed().is_ok_and(|age| age > 2 * feed.refresh.0)
             };
-            held.error.is_some() && held.facts.as_ref().is_none_or(is_old)
+            state.error.is_some() && state.facts.as_ref().is_none_or(is_old)
         });
-        stale.filter_map(|(feed, held)| Some((feed.name.clone(), held.trouble(feed)?))).collect()
+        stale.filter_map(|(feed, state)| Some((feed.name.clone(), state.trouble(feed)?))).collect()
     }
 
     pub fn feed_entries(&self) -> usize {
-        self.held.iter().map(|held| held.entries() as usize).sum()
+        self.feed_states.iter().map(|state| state.entries() as usize).sum()
     }
 
     /// What each feed lists to no effect.
     pub fn feed_notes(&self) -> Vec<String> {
-        self.feeds().flat_map(|(feed, held)| self.notes_on(feed, held)).collect()
+        self.feeds().flat_map(|(feed, state)| self.notes_on(feed, state)).collect()
     }
 
-    pub(super) fn notes_on(&self, feed: &Feed, held: &Held) -> Vec<String> {
+    pub(super) fn notes_on(&self, feed: &Feed, state: &FeedState) -> Vec<String> {
         let private = feeds::private_ranges(feed);
         let mut spared = self.policy.spared.clone();
         spared.retain(|&it| {
@@ -170,7 +175,7 @@ impl Active {
                 && feed.contents.overlaps(it)
                 && !private.iter().any(|own| own.overlaps(it))
         });
-        let skipped = held.skipped() as usize;
+        let skipped = state.skipped() as usize;
         let notes = [
             (!private.is_empty()).then(|| {
                 format!(

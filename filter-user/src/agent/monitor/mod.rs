@@ -1,0 +1,180 @@
+//! Follows the traffic second by second, and answers `top` and `why`.
+
+mod alerts;
+mod metrics;
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use log::debug;
+use tokio::{sync::mpsc, time::Interval};
+
+pub use self::alerts::Alerts;
+use self::{alerts::Alarms, metrics::Exporter};
+use super::{
+    publisher::Publisher,
+    worker::{Chore, Part, every},
+};
+use crate::{
+    explain::{Explanation, Question, SampledDrop, Subject},
+    insight::{self, History, Names, Rankings, RecentDrops, Top},
+    kernel::{Cursor, DebugLog, Filter},
+    lists::Entry,
+    outlets::Visit,
+    policy::PrefixLengths,
+    samples::Cause,
+    stats::Stats,
+};
+
+/// How many names `stats` lists, and kinds of drop `why` does.
+const SHOWN: usize = 20;
+const DEBUG_POLL: Duration = Duration::from_millis(200);
+
+pub struct Monitor {
+    publisher: Arc<Publisher>,
+    history: History,
+    drops: RecentDrops,
+    names: Names,
+    packets_read: Cursor,
+    hellos_read: Cursor,
+    alarms: Alarms,
+    exporter: Exporter,
+    debug_log: Option<DebugLog>,
+    polls: [Interval; 2],
+}
+
+impl Part for Monitor {
+    /// Why the port for metrics is not open, if it is not.
+    type Report = Option<String>;
+
+    fn report(&self) -> Option<String> {
+        self.exporter.failure.clone()
+    }
+
+    async fn next_chore(&mut self) -> Chore<Self> {
+        let [seconds, debug_poll] = &mut self.polls;
+        tokio::select! {
+            _ = seconds.tick() => Box::new(Self::each_second),
+            _ = debug_poll.tick(), if self.debug_log.is_some() => Box::new(|it| {
+                let lines = it.debug_log.iter_mut().flat_map(|log| log.drain(&it.publisher.active().policy));
+                lines.for_each(|line| debug!("{line}"));
+            }),
+        }
+    }
+}
+
+impl Monitor {
+    pub fn new(
+        publisher: Arc<Publisher>,
+        alerts: Alerts,
+        visits: mpsc::Sender<Visit>,
+    ) -> Result<Self> {
+        let mut filter = publisher.filter.lock();
+        let history = History::new(Instant::now(), filter.counts()?);
+        let debug_log = publisher.settings.debug.then(|| DebugLog::new(&mut filter)).transpose()?;
+        drop(filter);
+        Ok(Self {
+            publisher,
+            history,
+            drops: RecentDrops::default(),
+            names: Names::default(),
+            packets_read: Cursor::default(),
+            hellos_read: Cursor::default(),
+            alarms: Alarms::new(alerts),
+            exporter: Exporter::new(visits),
+            debug_log,
+            polls: [Duration::from_secs(1), DEBUG_POLL].map(every),
+        })
+    }
+
+    fn each_second(&mut self) {
+        let followed = self.take_samples().and_then(|()| {
+            let counts = self.publisher.filter.lock().counts()?;
+            self.alarms.follow_attack(&self.history.record(Instant::now(), counts))
+        });
+        if let Err(error) = followed {
+            debug!("cannot read the counters: {error:#}");
+        }
+        self.alarms.follow_feeds();
+        self.open_endpoint();
+    }
+
+    fn take_samples(&mut self) -> Result<()> {
+        let filter = self.publisher.filter.lock();
+        self.drops.record(filter.time()?, filter.sampled_packets(&mut self.packets_read)?.samples);
+        self.names.record(filter.sampled_hellos(&mut self.hellos_read)?);
+        Ok(())
+    }
+
+    pub fn stats(&mut self) -> Result<Stats> {
+        let (filter, active) = self.publisher.lock();
+        self.names.record(filter.sampled_hellos(&mut self.hellos_read)?);
+        Ok(Stats { hostnames: self.names.heaviest(SHOWN), ..filter.stats(&active.policy)? })
+    }
+
+    pub fn top(&self) -> Result<Top> {
+        let filter = self.publisher.filter.lock();
+        let interval = self.history.until(Instant::now(), &filter.counts()?);
+        Ok(Top {
+            rates: interval.rates(),
+            history: self.history.seconds(),
+            drops: interval.drops(),
+            heaviest: rankings(&filter)?,
+        })
+    }
+
+    /// `entries` are the stored ones that hold the address.
+    pub fn why(&mut self, question: &Question, entries: &[Entry]) -> Result<Explanation> {
+        self.take_samples()?;
+        let home = &self.publisher.settings.home;
+        self.publisher.with_filter(|filter, policy| {
+            let explanation = Subject { filter, policy, entries, home }.explain(question)?;
+            Ok(Explanation { sampled_drops: self.sampled_drops(filter, question)?, ..explanation })
+        })
+    }
+
+    /// Those of the address's source, or without one, of the name's hellos.
+    fn sampled_drops(&self, filter: &Filter, question: &Question) -> Result<Vec<SampledDrop>> {
+        let mut seen = Vec::new();
+        if let Some(source) = question.address.map(|it| PrefixLengths::SOURCE.around(it)) {
+            let own = self.drops.iter().filter(|it| source.contains(it.source.ip()));
+            let service = |protocol, port| insight::service(protocol, port).to_string();
+            seen.extend(own.map(|it| {
+                (it.cause.clone(), service(it.protocol, it.destination.port()), it.time)
+            }));
+        } else {
+            let hellos = filter.sampled_hellos(&mut Cursor::default())?.samples.into_iter();
+            let own = hellos.filter(|it| {
+                it.cause.reason.refuses() && question.hostname.as_ref() == Some(&it.name)
+            });
+            seen.extend(own.map(|it| (it.cause, "tls".to_owned(), it.time)));
+        }
+        let mut kinds = BTreeMap::<_, (Duration, u32)>::new();
+        for (cause, service, time) in seen {
+            let (latest, samples) = kinds.entry((cause, service)).or_default();
+            (*latest, *samples) = (time.max(*latest), *samples + 1);
+        }
+        let now = filter.time()?;
+        let describe = |((cause, service), (latest, samples)): ((Arc<Cause>, _), _)| SampledDrop {
+            seconds_ago: now.saturating_sub(latest).as_secs(),
+            verdict: cause.verdict.name().to_owned(),
+            reason: cause.reason.name().to_owned(),
+            rule: cause.by.name(),
+            service,
+            samples,
+        };
+        let mut drops: Vec<_> = kinds.into_iter().map(describe).collect();
+        drops.sort_by_key(|it| (it.seconds_ago, std::cmp::Reverse(it.samples)));
+        drops.truncate(SHOWN);
+        Ok(drops)
+    }
+}
+
+fn rankings(filter: &Filter) -> Result<Rankings> {
+    let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
+    Ok(Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?))
+}
