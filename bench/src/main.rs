@@ -8,6 +8,7 @@ mod fleet;
 mod footprint;
 mod hostnames;
 mod ingress;
+mod latency;
 mod lists;
 mod sampling;
 mod scaling;
@@ -54,6 +55,8 @@ enum Part {
     Throughput,
     /// The agent's memory and idle time
     Footprint,
+    /// How soon the agent answers beside a large import, many sockets or many bans
+    Latency,
     /// The time and memory that large lists take to load
     Loading,
     /// Nanoseconds per packet with a large list
@@ -98,6 +101,7 @@ fn main() -> Result<ExitCode> {
             Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
             Part::Throughput => throughput::run(&object, rounds, &mut targets),
             Part::Fleet => fleet::run(&mut targets),
+            Part::Latency => latency::run(rounds, &mut targets),
             Part::Footprint => footprint::run(&mut targets),
         }?;
     }
