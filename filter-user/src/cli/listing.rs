@@ -1,6 +1,9 @@
 //! `block list` and `allow list`, which print entries as they arrive.
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    borrow::Cow,
+    io::{self, BufWriter, Write},
+};
 
 use anyhow::Result;
 
@@ -40,15 +43,19 @@ pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Resul
         }
         Ok(())
     })?;
-    let mut print = |cells: [String; 5]| {
-        let shown =
-            cells.iter().zip(widths).enumerate().filter(|it| it.0 != SHARED_BY || is_shared);
-        let line: Vec<_> = shown.map(|(_, (cell, width))| format!("{cell:width$}")).collect();
-        writeln!(out, "{}", line.join("  ").trim_end_matches(' '))
+    let mut line = String::new();
+    let mut print = |cells: [Cow<str>; 5]| {
+        line.clear();
+        for column in (0..cells.len()).filter(|&it| it != SHARED_BY || is_shared) {
+            let gap = widths[column].saturating_sub(cells[column].chars().count()) + 2;
+            line.push_str(&cells[column]);
+            line.extend(std::iter::repeat_n(' ', gap));
+        }
+        writeln!(out, "{}", line.trim_end_matches(' '))
     };
     match tag {
         _ if !is_empty => {
-            print(HEADING.map(str::to_owned))?;
+            print(HEADING.map(Cow::from))?;
             for_each(home, &request, |entry| print(cells(&entry)))?;
         }
         Some(tag) => {
@@ -74,14 +81,12 @@ fn for_each(
     }
 }
 
-fn cells(entry: &ShownEntry) -> [String; 5] {
-    let text =
-        |text: &Option<String>, none| printable(text.as_deref().unwrap_or(none)).into_owned();
+fn cells(entry: &ShownEntry) -> [Cow<'_, str>; 5] {
     [
-        entry.address.to_string(),
-        entry.expires_at.as_deref().map_or("never".to_owned(), times::deadline),
-        text(&entry.tag, "(policy file)"),
-        text(&entry.origin, "-"),
-        text(&entry.comment, ""),
+        entry.address.to_string().into(),
+        entry.expires_at.as_deref().map_or("never".into(), |it| times::deadline(it).into()),
+        printable(entry.tag.as_deref().unwrap_or("(policy file)")),
+        printable(entry.origin.as_deref().unwrap_or("-")),
+        printable(entry.comment.as_deref().unwrap_or_default()),
     ]
 }
