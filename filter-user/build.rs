@@ -1,4 +1,4 @@
-//! Refuses to embed a kernel object that is older than its source.
+//! Warns when the kernel object is older than its source. `cargo xtask test object` fails on that.
 
 use std::{fs, io, path::Path};
 
@@ -15,8 +15,8 @@ fn main() -> io::Result<()> {
     }
     if fs::read_to_string(workspace.join(DIGEST_FILE))? != source_digest(workspace)? {
         println!(
-            "cargo::error=filter-user/bpf/floodwall.o is stale, because filter-ebpf or \
-             filter-common has changed. Run `cargo xtask build-ebpf`."
+            "cargo::warning=the source of filter-user/bpf/floodwall.o has changed, and this build \
+             still embeds the old object. Run `cargo xtask build-ebpf`."
         );
     }
     Ok(())

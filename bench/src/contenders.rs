@@ -41,18 +41,18 @@ impl Floodwall {
         Ok(Self { filter, policy })
     }
 
+    /// Its stages last only as long as `self`.
     pub fn ingress(&self) -> Result<Contender> {
-        Ok(Contender {
-            kind: Kind::Xdp,
-            program: self.filter.ingress_fd(Framing::Ethernet)?.try_clone()?,
-        })
+        Ok(Contender::new(Kind::Xdp, self.filter.ingress_fd(Framing::Ethernet)?.try_clone()?))
+    }
+
+    pub fn into_ingress(self) -> Result<Contender> {
+        let contender = self.ingress()?;
+        Ok(Contender { filter: Some(Box::new(self.filter)), ..contender })
     }
 
     pub fn egress(&self) -> Result<Contender> {
-        Ok(Contender {
-            kind: Kind::Egress,
-            program: self.filter.egress_fd(Framing::Ethernet)?.try_clone()?,
-        })
+        Ok(Contender::new(Kind::Egress, self.filter.egress_fd(Framing::Ethernet)?.try_clone()?))
     }
 }
 
@@ -104,7 +104,7 @@ pub fn xdp_filter(listed: &[IpAddr]) -> Result<Contender> {
             }
         }
     }
-    Ok(Contender { kind: Kind::PlainXdp, program: program.fd()? })
+    Ok(Contender::new(Kind::PlainXdp, program.fd()?))
 }
 
 fn insert<const N: usize>(map: &mut Map, address: [u8; N]) -> Result<()> {

@@ -18,7 +18,8 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         let mut rotor = Rotor::load(object)?;
         rotor.set_addresses(&others[..SPOOFED])?;
         let restoring = |it: Contender| Contender { kind: Kind::RestoringXdp, ..it };
-        let floodwall = |policy: &str| Floodwall::new(policy, &listed)?.ingress().map(restoring);
+        let floodwall =
+            |policy: &str| Floodwall::new(policy, &listed)?.into_ingress().map(restoring);
         let empty = rotor.contender("empty", Kind::RestoringXdp)?;
         let baseline = restoring(contenders::baseline(&mut rotor, &listed)?);
 

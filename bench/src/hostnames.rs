@@ -22,7 +22,7 @@ fn with_names(count: u32) -> Result<Floodwall> {
 
 pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
     let (few, many) = (with_names(10)?, with_names(100_000)?);
-    let plain = || Floodwall::new(&rule("web", WEB), &[])?.ingress();
+    let plain = || Floodwall::new(&rule("web", WEB), &[])?.into_ingress();
     let contenders = [plain()?, plain()?, few.ingress()?, many.ingress()?];
     let mut rotor = Rotor::load(object)?;
     report::heading(

@@ -19,11 +19,11 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         let contenders = [
             rotor.contender("empty", Kind::Xdp)?,
             ours.ingress()?,
-            Floodwall::new(&rules(1), &listed)?.ingress()?,
-            Floodwall::new(&format!("{SMALL_TABLE}{}", rules(1)), &listed)?.ingress()?,
-            Floodwall::new(&rules(1000), &listed)?.ingress()?,
-            Floodwall::new("builtin-rules = true", &listed)?.ingress()?,
-            Floodwall::new(EVERY_FEATURE, &listed)?.ingress()?,
+            Floodwall::new(&rules(1), &listed)?.into_ingress()?,
+            Floodwall::new(&format!("{SMALL_TABLE}{}", rules(1)), &listed)?.into_ingress()?,
+            Floodwall::new(&rules(1000), &listed)?.into_ingress()?,
+            Floodwall::new("builtin-rules = true", &listed)?.into_ingress()?,
+            Floodwall::new(EVERY_FEATURE, &listed)?.into_ingress()?,
             contenders::baseline(&mut rotor, &listed)?,
             contenders::xdp_filter(&listed)?,
         ];

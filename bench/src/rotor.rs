@@ -8,6 +8,7 @@ use aya::{
     maps::{Array, ProgramArray},
     programs::{Program, ProgramFd, TestRun, TestRunOptions},
 };
+use floodwall::kernel::Filter;
 
 /// Once round the largest table of addresses. Half as many go first, to warm the caches.
 pub const PACKETS: u32 = 1 << 20;
@@ -25,6 +26,14 @@ pub enum Kind {
 pub struct Contender {
     pub kind: Kind,
     pub program: ProgramFd,
+    /// Keeps the program's stages loaded, where nothing else does.
+    pub filter: Option<Box<Filter>>,
+}
+
+impl Contender {
+    pub fn new(kind: Kind, program: ProgramFd) -> Self {
+        Self { kind, program, filter: None }
+    }
 }
 
 /// The benchmark's own object, with all its programs loaded.
@@ -44,10 +53,10 @@ impl Rotor {
     }
 
     pub fn contender(&self, name: &str, kind: Kind) -> Result<Contender> {
-        Ok(Contender {
+        Ok(Contender::new(
             kind,
-            program: self.0.program(name).context("no such program")?.fd()?.try_clone()?,
-        })
+            self.0.program(name).context("no such program")?.fd()?.try_clone()?,
+        ))
     }
 
     /// The count must be a power of two.

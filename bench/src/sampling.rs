@@ -29,9 +29,9 @@ pub fn cost(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
     let policy = rule("all", "ports = 9\nper-source.packets = \"10/s burst 10\"");
     let without = || {
         Floodwall::with(Options { skips_samples: true, ..Options::default() }, &policy, &listed)?
-            .ingress()
+            .into_ingress()
     };
-    let contenders = [Floodwall::new(&policy, &listed)?.ingress()?, without()?, without()?];
+    let contenders = [Floodwall::new(&policy, &listed)?.into_ingress()?, without()?, without()?];
     let (mut rotor, frame) =
         (Rotor::load(object)?, Packet::udp(others[0], 40_000, 9).sized(64).frame());
     report::heading("IPv4, ns per packet that sampling adds", &["Sources", "Added", "Spread"]);

@@ -19,7 +19,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             &rule("all", &format!("ports = 9\nper-source.packets = \"{limit}\"")),
             &listed,
         )?
-        .ingress()
+        .into_ingress()
     };
     let mut rotors = [Rotor::load(object)?, Rotor::load(object)?];
     let (empty, tight, loose) =

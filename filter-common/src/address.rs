@@ -22,6 +22,10 @@ impl Family {
         }
     }
 
+    pub const fn from_number(number: u8) -> Self {
+        if number == Self::V4 as u8 { Self::V4 } else { Self::V6 }
+    }
+
     /// The length of an address.
     pub const fn bits(self) -> u32 {
         match self {
@@ -41,12 +45,10 @@ pub struct Address {
 }
 
 impl Address {
-    #[inline(always)]
     pub const fn from_v4(octets: [u8; 4]) -> Self {
         Self { high: (u32::from_be_bytes(octets) as u64) << 32, low: 0 }
     }
 
-    #[inline(always)]
     pub fn from_v6(octets: [u8; 16]) -> Self {
         let [high, low]: [u64; 2] = bytemuck::cast(octets);
         Self { high: u64::from_be(high), low: u64::from_be(low) }
@@ -66,7 +68,6 @@ impl Address {
     }
 
     /// `masks` has one for each family.
-    #[inline(always)]
     #[must_use]
     pub const fn masked(self, family: Family, masks: &[Self; 2]) -> Self {
         let mask = match family {

@@ -40,17 +40,14 @@ impl Strikes {
     pub const ONE: u64 = EPOCH_MASK + 1;
     const LOW_BITS: u64 = (1 << 24) - 1;
 
-    #[inline(always)]
     pub const fn first(now: u64, within: u64, epoch: u64) -> Self {
         Self(now.wrapping_add(within) & !Self::LOW_BITS | Self::ONE | epoch)
     }
 
-    #[inline(always)]
     pub const fn none(now: u64, epoch: u64) -> Self {
         Self(now.wrapping_sub(Self::LOW_BITS) & !Self::LOW_BITS | epoch)
     }
 
-    #[inline(always)]
     pub const fn count(self, now: u64, epoch: u64) -> u32 {
         if self.0 & EPOCH_MASK == epoch && debt(self.0, now) > 0 {
             ((self.0 & Self::LOW_BITS) / Self::ONE) as u32
@@ -61,18 +58,8 @@ impl Strikes {
 }
 
 pub const WAYS: usize = 4;
-pub type Set = [Record; WAYS];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Record {
-    /// 0 for a free way.
-    pub tag: u64,
-    pub sentence: Sentence,
-}
 
 /// The hash that picks a ban's set. `source` is masked.
-#[inline(always)]
 pub const fn hash(salt: u64, family: Family, source: Address) -> u64 {
     mix(absorb(salt ^ family as u64, family, source))
 }
@@ -80,49 +67,42 @@ pub const fn hash(salt: u64, family: Family, source: Address) -> u64 {
 const HINT_MASK: u64 = 0xffff;
 
 /// A fingerprint, above a [`rule_hint`].
-#[inline(always)]
 pub const fn tag(hash: u64, salt: u64) -> u64 {
     hash & !HINT_MASK | rule_hint(salt)
 }
 
 /// The same for a ladder's salt and for its tags, so that the agent can tell whose a ban is.
-#[inline(always)]
 pub const fn rule_hint(salt_or_tag: u64) -> u64 {
     salt_or_tag & HINT_MASK | 1
 }
 
 /// From the top: the end in nanoseconds, seven bits that count offences, and whether only SYNs
-/// are refused. Later sentences sort higher.
+/// are refused. Later bans sort higher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Sentence(pub u64);
+pub struct Ban(pub u64);
 
-impl Sentence {
+impl Ban {
     const MAX_OFFENCES: u64 = 127;
 
-    #[inline(always)]
     pub const fn new(until_ns: u64, offences: u64, syns_only: bool) -> Self {
         let offences = if offences < Self::MAX_OFFENCES { offences } else { Self::MAX_OFFENCES };
         Self(until_ns & !0xff | offences << 1 | syns_only as u64)
     }
 
-    #[inline(always)]
     pub const fn until_ns(self) -> u64 {
         self.0 & !0xff
     }
 
-    #[inline(always)]
     pub const fn offences(self) -> u64 {
         self.0 >> 1 & Self::MAX_OFFENCES
     }
 
-    #[inline(always)]
     pub const fn syns_only(self) -> bool {
         self.0 & 1 != 0
     }
 
-    /// The sentence for one more offence.
-    #[inline(always)]
+    /// The ban for one more offence.
     #[must_use]
     pub fn next(self, ladder: &Ladder, syns_only: bool, now_ns: u64) -> Self {
         let remembered = now_ns < self.until_ns() + ladder.forgive_ns;

@@ -5,7 +5,6 @@
 
 /// Hides a value from the optimiser, which would otherwise turn the arithmetic here back into
 /// jumps, or drop a bound that the verifier needs to see.
-#[inline(always)]
 pub fn opaque(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
     #[expect(unsafe_code, reason = "an optimisation barrier needs inline assembly")]
@@ -22,20 +21,17 @@ pub fn opaque(value: u64) -> u64 {
 
 /// An element of an array whose length is a power of two. The index wraps, and the verifier sees
 /// that it does even where the compiler knows that it need not.
-#[inline(always)]
 pub fn at<T, const N: usize>(array: &[T; N], index: usize) -> &T {
     const { assert!(N.is_power_of_two()) };
     &array[opaque(index as u64) as usize % N]
 }
 
 /// 1 if `a < b`, else 0. Both must be below 2^63.
-#[inline(always)]
 pub fn less(a: u64, b: u64) -> u64 {
     opaque(a.wrapping_sub(b)) >> 63
 }
 
 /// The smaller of two values below 2^63.
-#[inline(always)]
 pub fn min(a: u64, b: u64) -> u64 {
     let difference = opaque(a.wrapping_sub(b));
     b.wrapping_add(difference & opaque((difference.cast_signed() >> 63).cast_unsigned()))

@@ -29,8 +29,6 @@ pub struct Way {
     pub full_at: u64,
 }
 
-pub type Set = [Way; WAYS];
-
 /// The part of a key that says how much debt one packet makes: the logarithm of a quarter of it.
 pub const fn scale(rate: &Rate) -> u32 {
     const TYPICAL_LENGTH: u16 = 1500;
@@ -38,25 +36,21 @@ pub const fn scale(rate: &Rate) -> u32 {
 }
 
 /// The hash that places a prefix's buckets.
-#[inline(always)]
-pub const fn place(salt: u64, family: Family, prefix: Address, now_ns: u64) -> u64 {
+pub const fn hash(salt: u64, family: Family, prefix: Address, now_ns: u64) -> u64 {
     mix(absorb(salt ^ era(now_ns), family, prefix))
 }
 
 /// The key of a bucket, before any flag or epoch.
-#[inline(always)]
 pub const fn key(hash: u64, scale: u32) -> u64 {
     hash & FINGERPRINT_MASK | scale as u64
 }
 
 /// Whether `stored` is the key `wanted`, with any flag and epoch.
-#[inline(always)]
 pub const fn is_key(stored: u64, wanted: u64) -> bool {
     stored ^ wanted < 1 << SCALE_SHIFT
 }
 
 /// The key with which `wanted` takes over a way from `stored`.
-#[inline(always)]
 pub const fn successor(stored: u64, wanted: u64) -> u64 {
     wanted | stored.wrapping_add(1) & EPOCH_MASK
 }
@@ -68,7 +62,6 @@ impl Way {
     /// Counting packets, rather than time or a share of the burst, makes the price of pushing out
     /// a flooder the same on every rule: a spoofed source on a slow rule with a burst of one is
     /// still worth only one packet. A source that was refused outranks any that came only once.
-    #[inline(always)]
     pub fn worth(self, now: u64) -> u64 {
         let ahead = (self.full_at & !EPOCH_MASK).wrapping_sub(now);
         // It is not 0 for a timestamp in the past, or of an earlier owner.

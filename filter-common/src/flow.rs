@@ -1,6 +1,6 @@
-//! Notes on flows: who opened them, and until when that is remembered.
+//! Flow entries: who opened them, and until when that is remembered.
 //!
-//! A note is one word, so that it is never seen half written. Two tables hold them. *Opened* has
+//! An entry is one word, so that it is never seen half written. Two tables hold them. *Opened* has
 //! the flows that this host began, and only outgoing packets add to it. *Heard* has the UDP flows
 //! that a peer began, so that the answer is not taken for an opening.
 
@@ -13,10 +13,8 @@ use crate::{
 };
 
 pub const WAYS: usize = 8;
-pub type Set = [Note; WAYS];
 
 /// Flow time runs in steps of 2^30 ns, about a second.
-#[inline(always)]
 pub const fn flow_time(ns: u64) -> u32 {
     (ns >> 30) as u32
 }
@@ -50,8 +48,7 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// The low half picks the set, and the high half is the note's fingerprint.
-    #[inline(always)]
+    /// The low half picks the set, and the high half is the entry's fingerprint.
     pub const fn hash(&self, secret: u64) -> u64 {
         let ports = (self.local_port as u64) << 16 | self.peer_port as u64;
         let state = mix(absorb(secret ^ self.protocol as u64, self.family, self.local));
@@ -62,66 +59,46 @@ impl Flow {
 /// From the top: 32 bits of fingerprint, a flag, and 31 bits of expiry in flow time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Note(pub u64);
+pub struct Entry(pub u64);
 
-impl Note {
+impl Entry {
     const FLAG: u64 = 1 << 31;
 
     /// In *opened*, the flag marks a TCP connection that this host has closed. In *heard*, it
     /// marks a flow that found no socket of this host.
-    #[inline(always)]
     pub const fn new(hash: u64, flag: bool, expiry: u32) -> Self {
         Self(hash & !0 << 32 | (flag as u64) << 31 | expiry as u64)
     }
 
-    #[inline(always)]
     pub const fn is_for(self, hash: u64) -> bool {
         self.agrees_with(hash, 32)
     }
 
     /// Compares only the first `bits` of the fingerprint.
-    #[inline(always)]
     pub const fn agrees_with(self, hash: u64, bits: u32) -> bool {
         (self.0 ^ hash) >> (64 - bits) == 0
     }
 
-    #[inline(always)]
     pub const fn flag(self) -> bool {
         self.0 & Self::FLAG != 0
     }
 
-    #[inline(always)]
     pub const fn expiry(self) -> u32 {
         (self.0 & (Self::FLAG - 1)) as u32
     }
 }
 
 /// A UDP port on which peers begin this many flows in a second is *crowded*. Its flows are then
-/// not noted one by one, and whatever leaves it counts as an answer.
+/// not recorded one by one, and whatever leaves it counts as an answer.
 pub const CROWD: u32 = 4096;
-/// How long that saves the noting for, before the flows are counted again.
+/// How long that saves the recording for, before the flows are counted again.
 pub const CROWD_PAUSE: u32 = seconds(5);
-
-/// What is known of a local port. Traffic cannot push any of it out. Times are flow time.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Port {
-    /// 1 once a flow was opened from the port. A flood on a service's port stops here, and never
-    /// touches the table.
-    pub opened: u32,
-    /// Until when the UDP port counts as a server's.
-    pub serving_until: u32,
-    pub crowded_until: u32,
-    /// The low half of the time, above the flows that peers have begun at that time.
-    pub newcomers: u32,
-}
 
 pub const PORTS: usize = 1 << 16;
 
 /// The way of a set for which `age_order` is least. The newcomer's `hash` settles a tie. Otherwise
 /// a flood that fills a set within a second would replace the same way again and again, and with it
-/// each real client's note as soon as it was made.
-#[inline(always)]
+/// each real client's entry as soon as it was made.
 pub fn oldest(hash: u64, age_order: impl Fn(usize) -> u64) -> usize {
     // The lower bits pick the set.
     let favourite = hash >> 29 & (WAYS as u64 - 1);

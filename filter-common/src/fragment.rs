@@ -2,16 +2,16 @@
 
 use crate::{flow::flow_time, verdict::Decision};
 
-/// One word each, and one place for each datagram. A note has to last only until the datagram's
+/// One word each, and one place for each datagram. An entry has to last only until the datagram's
 /// last fragment: with 100 µs between them, a million first fragments a second overwrite 0.15%.
-pub const NOTES: usize = 1 << 16;
+pub const ENTRIES: usize = 1 << 16;
 
 /// From the top: 27 bits of fingerprint, 12 of flow time, the decision, and 8 bits that count how
 /// many more fragments may follow.
 #[derive(Clone, Copy)]
-pub struct Note(pub u64);
+pub struct Entry(pub u64);
 
-impl Note {
+impl Entry {
     /// Enough for 64 KB at an MTU of 576. Without a bound, one admitted first fragment would let
     /// in any number of others.
     const FOLLOWERS: u64 = 127;
@@ -22,7 +22,6 @@ impl Note {
     const TIME_MASK: u64 = 0xfff;
     const FINGERPRINT_SHIFT: u32 = 37;
 
-    #[inline(always)]
     pub const fn new(hash: u64, now_ns: u64, decision: Decision) -> Self {
         Self(
             hash & !0 << Self::FINGERPRINT_SHIFT
@@ -32,9 +31,8 @@ impl Note {
         )
     }
 
-    /// The first fragment's decision and the note to leave behind, if this note covers one more
+    /// The first fragment's decision and the entry to leave behind, if this entry covers one more
     /// fragment of the datagram.
-    #[inline(always)]
     pub const fn follow(self, hash: u64, now_ns: u64) -> Option<(Decision, Self)> {
         let age = (flow_time(now_ns) as u64).wrapping_sub(self.0 >> Self::TIME_SHIFT);
         if (self.0 ^ hash) >> Self::FINGERPRINT_SHIFT != 0

@@ -9,12 +9,15 @@ use crate::{
     address::Address,
     branchless::at,
     defence::Defence,
-    hello::Gate,
-    ledger::Region,
-    limit::Rate,
+    hello::Section,
+    limit::{Limit, LimitSet, Rate},
     lists::{Cell, Directory, NEAR_CELLS},
+    table::Region,
     verdict::{Decision, Outcome, REASON_SLOTS, Reason},
 };
+
+/// Part of the pins' names. Raise it when the layout or meaning of a generation or a cell changes.
+pub const VERSION: u32 = 2;
 
 /// Room for rules, the two below included.
 pub const RULE_SLOTS: usize = 2048;
@@ -25,11 +28,12 @@ pub const ORPHAN_RULE: u16 = 1;
 /// The slot of the policy's first rule.
 pub const FIRST_RULE: u16 = 2;
 
-/// Room for *narrow* rules: those with `from`, `to` or `source-ports`.
+/// Room for *narrow* rules: those that test an address or a [`Field`].
 pub const NARROW_RULES: usize = 1024;
 /// Room for distinct [`Row`]s of each kind.
 pub const ROWS: usize = 2048;
-pub const MAX_LIMITS: usize = 3;
+/// Connections, packets and bytes, in each of three scopes.
+pub const MAX_LIMITS: usize = 9;
 
 /// A set of narrow rules, a bit for each, in the policy's order.
 pub type Row = [u64; NARROW_RULES / 64];
@@ -49,21 +53,23 @@ pub enum Budget {
     Challenges,
 }
 
-pub const BUDGET_SLOTS: usize = 8;
+pub const BUDGET_SLOTS: usize = 16;
 
-/// A budget's timestamp, alone on its cache line.
-pub type BudgetState = [u64; 8];
+/// The programs that the fast path hands a packet on to. Each is loaded when first needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Stage {
+    Defend,
+    Tls,
+    Respond,
+}
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Limit {
-    pub rate: Rate,
-    /// Secret, and derived from the rule's name and the limit, so that buckets outlive a reload
-    /// for exactly as long as both stay the same.
-    pub salt: u64,
-    /// See [`crate::bucket::scale`].
-    pub scale: u32,
-    pub refusal: Decision,
+impl Stage {
+    pub const ALL: [Self; 3] = [Self::Defend, Self::Tls, Self::Respond];
+
+    pub const fn bit(self) -> u16 {
+        1 << self as u16
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -71,15 +77,33 @@ pub struct Limit {
 pub struct Rule {
     /// The decision when no limit refuses.
     pub decision: Decision,
-    /// How many of `limits` apply to any packet, and how many to a TCP SYN.
-    pub limits_in_use: [u8; 2],
-    /// 1 if the rule's limits are in its [`Defence`] instead.
-    pub defended: u8,
-    /// 1 if it has a [`Gate`].
-    pub reads_hellos: u8,
-    pub limits: [Limit; MAX_LIMITS],
+    /// The limits that the fast path charges, for most packets and for a SYN. They are the first.
+    pub plain_limits: [LimitSet; 2],
+    /// 1 if the rule has a [`Defence`], which charges its limits instead.
+    pub defended: u32,
+    /// 1 if it has a [`Section`] for the hellos that none of its hostname sections takes.
+    pub reads_hellos: u32,
     /// What makes a source, by family.
     pub source_mask: [Address; 2],
+    pub limits: [Limit; MAX_LIMITS],
+}
+
+/// The numbers in a packet's headers that narrow rules can test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    SourcePort,
+}
+
+impl Field {
+    pub const ALL: [Self; 1] = [Self::SourcePort];
+}
+
+/// The narrow rules that accept each value of a [`Field`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct FieldRows {
+    pub by_value: [u16; 1 << 16],
+    pub rows: [Row; ROWS],
 }
 
 /// The rules that a protocol and destination port leave.
@@ -93,7 +117,7 @@ pub struct Choice {
 }
 
 /// Finds the first rule that matches. Each property of a packet yields the row of narrow rules
-/// that accept it, and the first bit common to all four rows wins.
+/// that accept it, and the first bit common to all the rows wins.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Matcher {
@@ -104,11 +128,10 @@ pub struct Matcher {
     pub by_protocol: [Choice; 256],
     /// For TCP, then UDP.
     pub by_port: [[Choice; 1 << 16]; 2],
-    pub source_port_row: [u16; 1 << 16],
     /// The slot of the rule behind each bit of a row.
     pub narrow_rules: [u16; NARROW_RULES],
     pub candidate_rows: [Row; ROWS],
-    pub source_port_rows: [Row; ROWS],
+    pub fields: [FieldRows; Field::ALL.len()],
     pub from_rows: [Row; ROWS],
     pub to_rows: [Row; ROWS],
 }
@@ -116,12 +139,12 @@ pub struct Matcher {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Generation {
-    /// Which of the two arrays of far cells follows `near_cells`.
-    pub cells_slot: u64,
+    /// 0 and 1 in turn. It picks the array of far cells that follows `near_cells`.
+    pub parity: u64,
     /// 1 if some defence needs to know who has finished a handshake.
     pub keeps_proofs: u16,
-    /// 1 if some rule does.
-    pub reads_hellos: u16,
+    /// The [`Stage::bit`] of each stage that some rule needs.
+    pub stages: u16,
     /// 1 if some feed is in observe mode.
     pub observes_feeds: u32,
     /// What makes a proven source, by family.
@@ -134,7 +157,7 @@ pub struct Generation {
     /// By [`Decision`].
     pub outcomes: [Outcome; RULE_SLOTS * REASON_SLOTS],
     pub defences: [Defence; RULE_SLOTS],
-    pub gates: [Gate; RULE_SLOTS],
+    pub sections: [Section; RULE_SLOTS],
     pub matcher: Matcher,
     /// 1 for each UDP port that a rule names as a service.
     pub named_udp_ports: [u8; 1 << 16],
@@ -148,27 +171,22 @@ pub struct Generation {
 const _: () = assert!(offset_of!(Generation, near_cells).is_multiple_of(size_of::<Cell>()));
 
 impl Generation {
-    #[inline(always)]
     pub fn rule(&self, slot: u16) -> &Rule {
         at(&self.rules, slot.into())
     }
 
-    #[inline(always)]
     pub fn defence(&self, slot: u16) -> &Defence {
         at(&self.defences, slot.into())
     }
 
-    #[inline(always)]
-    pub fn gate(&self, slot: u16) -> &Gate {
-        at(&self.gates, slot.into())
+    pub fn section(&self, slot: u16) -> &Section {
+        at(&self.sections, slot.into())
     }
 
-    #[inline(always)]
     pub fn names_udp_port(&self, port: u16) -> bool {
         *at(&self.named_udp_ports, port.into()) != 0
     }
 
-    #[inline(always)]
     pub fn outcome(&self, decision: Decision) -> Outcome {
         *at(&self.outcomes, decision.0 as usize)
     }
@@ -185,9 +203,22 @@ pub struct Probe {
     /// The clock that buckets fill by and list entries expire by.
     pub now_ns: u64,
     /// That of the generation in force, or [`Self::UNPUBLISHED`].
-    pub cells_slot: u64,
+    pub parity: u64,
+    pub stages: u64,
 }
 
 impl Probe {
     pub const UNPUBLISHED: u64 = u64::MAX;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Catches most changes to the layout. If it fails, raise the version with the sizes.
+    #[test]
+    fn the_version_goes_with_these_sizes() {
+        let sizes = [size_of::<Generation>(), size_of::<Rule>(), size_of::<crate::lists::Class>()];
+        assert_eq!((VERSION, sizes), (2, [13_094_400, 480, 32]));
+    }
 }

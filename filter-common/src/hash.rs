@@ -6,7 +6,6 @@
 use crate::address::{Address, Family};
 
 /// A bijection in which every input bit affects both halves of the result.
-#[inline(always)]
 pub const fn mix(value: u64) -> u64 {
     const ODD: u64 = 0xd6e8_feb8_6659_fd93;
     let value = (value ^ value >> 32).wrapping_mul(ODD);
@@ -15,7 +14,6 @@ pub const fn mix(value: u64) -> u64 {
 }
 
 /// Folds an address into `state`, which must hold a secret. [`mix`] the result before use.
-#[inline(always)]
 pub const fn absorb(state: u64, family: Family, address: Address) -> u64 {
     match family {
         Family::V4 => state ^ address.high,

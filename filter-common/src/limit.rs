@@ -5,7 +5,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::branchless::{min, opaque};
+use crate::{
+    branchless::{min, opaque},
+    verdict::Decision,
+};
 
 /// Bucket time runs in 1/256 ns, because a byte at 100 Gbit/s lasts 0.08 ns.
 const FRACTION_BITS: u32 = 8;
@@ -22,20 +25,17 @@ pub const OVERDRAFT: u64 = 1 << 58;
 pub const DEBT_BITS: u32 = 60;
 
 /// Converts nanoseconds to bucket time, which wraps every 2.3 years.
-#[inline(always)]
 pub const fn bucket_time(ns: u64) -> u64 {
     ns << FRACTION_BITS
 }
 
 /// Changes twice per wrap of bucket time. As part of a bucket's key, it keeps a source from
 /// meeting its own timestamp of one wrap ago.
-#[inline(always)]
 pub const fn era(ns: u64) -> u64 {
     ns >> (63 - FRACTION_BITS)
 }
 
 /// The debt at bucket time `now` of a bucket that is full at `full_at`.
-#[inline(always)]
 pub const fn debt(full_at: u64, now: u64) -> u64 {
     let ahead = (full_at & !EPOCH_MASK).wrapping_sub(now);
     if ahead >> DEBT_BITS == 0 { ahead } else { 0 }
@@ -65,17 +65,85 @@ impl Rate {
     }
 
     /// What a packet of `length` bytes adds to the debt.
-    #[inline(always)]
     pub const fn cost(&self, length: u16) -> u64 {
         self.per_packet + (((self.per_byte * length as u64) >> BYTE_FRACTION_BITS) & !EPOCH_MASK)
     }
 
     /// The most debt with which a packet of this cost is still admitted. A full bucket admits
     /// any packet, so that one that offload merged beyond the burst is not refused for ever.
-    #[inline(always)]
     pub fn headroom(&self, cost: u64) -> u64 {
         // `saturating_sub` compiles to two jumps.
         if opaque(cost) > self.depth { 0 } else { self.depth - cost }
+    }
+}
+
+/// Who shares a bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u16)]
+pub enum Scope {
+    Source,
+    Subnet,
+    Total,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Limit {
+    pub rate: Rate,
+    /// Secret, and derived from the rule's name and the limit, so that buckets outlive a reload
+    /// for exactly as long as both stay the same.
+    pub salt: u64,
+    /// See [`crate::bucket::scale`].
+    pub scale: u32,
+    pub refusal: Decision,
+    /// The number of a [`Scope`].
+    pub scope: u16,
+    /// Its place among the rule's limits of that scope.
+    pub nth: u16,
+    /// 1 for a limit on connections.
+    pub syns_only: u32,
+}
+
+impl Limit {
+    /// A follower is a later fragment of an admitted datagram. Refusing it would waste the rest, so
+    /// its bucket goes into debt instead, and the next datagram waits.
+    pub fn charge(&self, length: u32, is_follower: bool, now_ns: u64) -> Charge {
+        let overdraft = if is_follower { OVERDRAFT } else { 0 };
+        Charge::new(&self.rate, length.min(u16::MAX.into()) as u16, overdraft, now_ns)
+    }
+}
+
+/// Some of an array of limits, a bit for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct LimitSet(pub u16);
+
+impl LimitSet {
+    pub const NONE: Self = Self(0);
+    pub const FIRST: Self = Self(1);
+
+    /// The limits of the array that `is_in` picks.
+    pub fn of(limits: &[Limit], is_in: impl Fn(&Limit) -> bool) -> Self {
+        Self(limits.iter().enumerate().map(|(index, it)| u16::from(is_in(it)) << index).sum())
+    }
+
+    pub const fn contains(self, index: u8) -> bool {
+        self.0 >> index & 1 != 0
+    }
+
+    #[must_use]
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    #[must_use]
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    #[must_use]
+    pub const fn before(self, index: u8) -> Self {
+        Self(self.0 & ((1 << index) - 1))
     }
 }
 
@@ -89,21 +157,18 @@ pub struct Charge {
 }
 
 impl Charge {
-    #[inline(always)]
     pub fn new(rate: &Rate, length: u16, overdraft: u64, now_ns: u64) -> Self {
         let cost = rate.cost(length);
         Self { now: bucket_time(now_ns), cost, headroom: rate.headroom(cost) + overdraft }
     }
 
     /// The same charge, for one who must leave `reserve` in the bucket.
-    #[inline(always)]
     #[must_use]
     pub fn leaving(self, reserve: u64) -> Self {
         Self { headroom: self.headroom - reserve, ..self }
     }
 
     /// The charge to a bucket with that part of the rate and the burst.
-    #[inline(always)]
     #[must_use]
     pub fn one_part_in(self, parts: u64) -> Self {
         // The bound keeps the slowest limits from overflowing.

@@ -1,6 +1,6 @@
 //! Proof of address: a peer has returned this host's sequence number.
 //!
-//! An outgoing SYN-ACK is noted under *handshakes*. The acknowledgement that matches it makes the
+//! An outgoing SYN-ACK is recorded under *handshakes*. The acknowledgement that matches it makes the
 //! flow *accepted* and its source *proven*. So does outgoing data, which TCP sends only after such
 //! an acknowledgement. A bare outgoing ACK proves nothing, since blind SYNs can draw one.
 
@@ -14,32 +14,28 @@ use crate::{
 pub const HANDSHAKE_IDLE: u32 = seconds(64);
 pub const PROOF_IDLE: u32 = seconds(24 * 3600);
 
-#[inline(always)]
 pub const fn source_hash(secret: u64, family: Family, source: Address) -> u64 {
     mix(absorb(secret, family, source))
 }
 
-#[inline(always)]
 pub const fn handshake_hash(flow_hash: u64, acknowledgement: u32) -> u64 {
     mix(flow_hash ^ acknowledgement as u64)
 }
 
-/// An accepted flow's note gives part of its fingerprint to a *mark*: the megabyte of sequence
+/// An accepted flow's entry gives part of its fingerprint to a *mark*: the megabyte of sequence
 /// numbers that this host last sent in.
 pub const ACCEPTED_FINGERPRINT_BITS: u32 = 20;
 const MARK_MASK: u32 = 0xfff;
 /// In megabytes, to either side. Linux has at most 4 in flight by default.
 const MARK_REACH: u32 = 16;
 
-#[inline(always)]
 pub const fn marked(flow_hash: u64, sequence: u32) -> u64 {
     flow_hash & !((MARK_MASK as u64) << 32) | (sequence as u64 >> 20) << 32
 }
 
 /// A forger who has guessed both ports passes this once in 124 tries.
-#[inline(always)]
-pub const fn fits_mark(note: u64, acknowledgement: u32) -> bool {
-    let ahead = (acknowledgement >> 20).wrapping_sub((note >> 32) as u32);
+pub const fn fits_mark(entry: u64, acknowledgement: u32) -> bool {
+    let ahead = (acknowledgement >> 20).wrapping_sub((entry >> 32) as u32);
     ahead.wrapping_add(MARK_REACH) & MARK_MASK <= 2 * MARK_REACH
 }
 
@@ -49,9 +45,9 @@ mod tests {
 
     #[test]
     fn an_acknowledgement_fits_near_the_mark_and_across_the_wrap() {
-        let note = marked(u64::MAX, u32::MAX - 5);
+        let entry = marked(u64::MAX, u32::MAX - 5);
         for (offset, fits) in [(0, true), (9, true), (-15 << 20, true), (18 << 20, false)] {
-            assert_eq!(fits_mark(note, (u32::MAX - 5).wrapping_add_signed(offset)), fits);
+            assert_eq!(fits_mark(entry, (u32::MAX - 5).wrapping_add_signed(offset)), fits);
         }
     }
 }

@@ -15,7 +15,7 @@ pub const SHARE: u64 = 5;
 pub const TRIAL: u64 = 16;
 
 /// What is known of a packet's sender: a level from 0 down to 5, and flags.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Rank(pub u8);
 
@@ -48,34 +48,28 @@ impl Rank {
     /// An unknown source's segment of no known connection.
     pub const STRAY: Self = Self(5);
 
-    #[inline(always)]
     const fn level(self) -> u64 {
         (self.0 & Self::LEVEL) as u64
     }
 
-    #[inline(always)]
     pub const fn is_proven(self) -> bool {
         self.level() <= Self::PROVEN.level() && self.0 != Self::FOLLOWER.0
     }
 
-    #[inline(always)]
     pub const fn is_lowest(self) -> bool {
         self.level() == Self::STRAY.level()
     }
 
-    #[inline(always)]
     pub const fn has_share(self) -> bool {
         self.0 & Self::HAS_SHARE != 0
     }
 
     /// Whether answering a challenge would raise it.
-    #[inline(always)]
     pub const fn is_unvouched(self) -> bool {
         self.0 & Self::UNVOUCHED != 0
     }
 
     /// What this rank must leave in a total. It is at most half, since a burst holds two ticks.
-    #[inline(always)]
     pub fn total_reserve(self, cost: u64, headroom: u64, recent: Recent) -> u64 {
         let outranked = recent.proven && !self.is_proven();
         if recent.refusal && outranked {
@@ -89,7 +83,6 @@ impl Rank {
     }
 
     /// What this rank must leave in a subnet's bucket, once that has refused a packet.
-    #[inline(always)]
     pub fn subnet_reserve(self, cost: u64, headroom: u64) -> u64 {
         let step = min(headroom / 8 + cost, headroom / 4);
         match self {

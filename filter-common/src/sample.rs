@@ -5,10 +5,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{address::Address, verdict::Count};
+use crate::{
+    address::Address,
+    verdict::{Count, Decision},
+};
 
-/// 2 MB, which holds two seconds of two busy counters.
-pub const SAMPLES: usize = 1 << 15;
 /// A pace is set anew every 134 ms.
 const WINDOW_BITS: u32 = 27;
 /// The samples of one counter in a window: 7,600 a second. A source with 2% of the counter's packets
@@ -16,12 +17,13 @@ const WINDOW_BITS: u32 = 27;
 pub const QUOTA: u32 = 1024;
 /// Each time all counters together take this many more in a window, their gaps double.
 const SHARED_QUOTA: u32 = 4096;
+/// In a window, for hellos that pass and again for the rest: 950 a second.
+pub const HELLO_QUOTA: u32 = 128;
+pub const HELLO_SAMPLES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Sample {
-    /// Counts from 1, and is 0 while the sample is being written.
-    pub number: u64,
+pub struct PacketSample {
     pub time_ns: u64,
     pub source: Address,
     pub destination: Address,
@@ -35,6 +37,33 @@ pub struct Sample {
     pub family: u8,
 }
 
+/// The server name follows it in the ring.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct HelloSample {
+    pub time_ns: u64,
+    pub source: Address,
+    pub weight: u32,
+    pub counter: u16,
+    /// 0 for a hello with no name.
+    pub length: u8,
+    pub family: u8,
+}
+
+/// For `run --debug`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LoggedDrop {
+    pub source: Address,
+    pub decision: Decision,
+    pub port: u16,
+    pub protocol: u8,
+    pub family: u8,
+}
+
+/// Part of the pins' names of the counters and of their labels.
+pub const COUNTER_VERSION: u32 = 1;
+
 /// One CPU's count, and when its next sample is due.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -46,7 +75,6 @@ pub struct Counter {
 
 /// Rises by one with each packet, and leaps past any gap with each window. So one comparison finds
 /// both the packet to sample and the first of a window.
-#[inline(always)]
 pub const fn position(now_ns: u64, packets: u64) -> u64 {
     (now_ns >> WINDOW_BITS << WINDOW_BITS) + packets
 }
@@ -58,7 +86,6 @@ pub const fn position(now_ns: u64, packets: u64) -> u64 {
 pub struct Pace(pub u64);
 
 impl Pace {
-    #[inline(always)]
     #[must_use]
     pub fn at(self, now_ns: u64, quota: u32) -> Self {
         let window = (now_ns >> WINDOW_BITS) as u16;
@@ -71,47 +98,30 @@ impl Pace {
     }
 
     /// One packet in this many is sampled. It grows within the window if a flood sets in.
-    #[inline(always)]
     pub fn gap(self, quota: u32) -> u32 {
         u32::from((self.0 >> 32) as u16).max(self.0 as u32 / quota).min(0xffff) + 1
     }
 
     /// For the pace of all samples together: how often to double each gap.
-    #[inline(always)]
     pub fn doublings(self) -> u32 {
         (self.0 as u32 / SHARED_QUOTA).min(9)
     }
 
-    #[inline(always)]
     #[must_use]
     pub fn after(self, weight: u32) -> Self {
         Self(self.0 + u64::from(weight))
     }
 }
 
-/// The tables that make room for a newcomer by forgetting someone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Forgetful {
-    Buckets,
-    OpenedFlows,
-    HeardFlows,
-    AcceptedFlows,
-    ProvenSources,
-    Bans,
-    Hellos,
-}
-
-/// Words that all CPUs write. They follow a cache line of evictions, by [`Forgetful`].
+/// The words of [`crate::table::Table::Sampling`].
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub enum Tally {
+pub enum Sampling {
     /// How many of each kind have been written.
-    Samples = 8,
-    Names,
+    Packets,
+    Hellos,
+    LoggedDrops,
     PaceOfAll,
-    PaceOfPassedNames,
-    PaceOfRefusedNames,
+    PaceOfPassedHellos,
+    PaceOfRefusedHellos,
 }
-
-pub const TALLIES: usize = 16;

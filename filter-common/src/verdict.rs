@@ -72,6 +72,8 @@ reasons! {
     TotalHandshakes = "total-handshakes", true;
     /// More data after a refused hello.
     RefusedConnection = "refused-connection", true;
+    /// The packet needed a stage that is not loaded.
+    StageMissing = "stage-missing", false;
 }
 
 impl Reason {
@@ -119,8 +121,11 @@ impl Verdict {
 /// What to do with a packet and which counter it moves. The agent works this out in advance, so
 /// observe mode costs the packet path nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Outcome(u16);
+#[repr(C)]
+pub struct Outcome {
+    pub counter: u16,
+    pub xdp_action: u16,
+}
 
 impl Outcome {
     // XDP's own numbers for what to do.
@@ -129,29 +134,18 @@ impl Outcome {
     pub const SEND_BACK: u16 = 3;
 
     pub const fn new(counter: u16, reason: Reason, verdict: Verdict) -> Self {
-        let action = match (verdict, reason) {
+        let xdp_action = match (verdict, reason) {
             (Verdict::Dropped, Reason::Challenged) => Self::SEND_BACK,
             _ if Decision::new(0, reason).resets() => Self::PASS,
             (Verdict::Dropped, _) => Self::DROP,
             _ => Self::PASS,
         };
-        Self(counter << 2 | action)
-    }
-
-    #[inline(always)]
-    pub const fn counter(self) -> u32 {
-        self.0 as u32 >> 2
-    }
-
-    #[inline(always)]
-    pub const fn xdp_action(self) -> u32 {
-        self.0 as u32 & 3
+        Self { counter, xdp_action }
     }
 
     /// Whether the host never sees the packet.
-    #[inline(always)]
     pub const fn drops(self) -> bool {
-        self.0 & Self::DROP != 0
+        self.xdp_action != Self::PASS
     }
 }
 
@@ -163,7 +157,7 @@ pub struct Count {
 }
 
 /// A reason, and the rule that it belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Decision(pub u32);
 
@@ -171,36 +165,30 @@ impl Decision {
     /// Six bits of reason under eleven of rule.
     pub(crate) const BITS: u32 = 17;
 
-    #[inline(always)]
     pub const fn new(rule: u16, reason: Reason) -> Self {
         Self(rule as u32 * REASON_SLOTS as u32 + reason as u32)
     }
 
-    #[inline(always)]
     pub const fn rule(self) -> u16 {
         (self.0 / REASON_SLOTS as u32) as u16
     }
 
     /// The reason's number.
-    #[inline(always)]
     pub const fn reason(self) -> usize {
         self.0 as usize % REASON_SLOTS
     }
 
-    #[inline(always)]
     pub const fn is(self, reason: Reason) -> bool {
         self.reason() == reason as usize
     }
 
     /// Whether it refuses a hello, and puts a reset in its place.
-    #[inline(always)]
     pub const fn resets(self) -> bool {
         Reason::RESETS >> self.reason() & 1 != 0
     }
 }
 
 impl From<Reason> for Decision {
-    #[inline(always)]
     fn from(reason: Reason) -> Self {
         Self::new(crate::generation::NO_RULE, reason)
     }

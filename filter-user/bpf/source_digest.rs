@@ -8,8 +8,7 @@ use std::{
 use sha2::{Digest, Sha256};
 
 /// What the object is made from, relative to the workspace.
-pub const SOURCES: [&str; 4] =
-    ["filter-common/Cargo.toml", "filter-common/src", "filter-ebpf/Cargo.toml", "filter-ebpf/src"];
+pub const SOURCES: [&str; 3] = ["filter-common", "filter-engine", "filter-ebpf"];
 /// Holds the digest of the source as it was when the object was built.
 pub const DIGEST_FILE: &str = "filter-user/bpf/source.sha256";
 

@@ -180,3 +180,40 @@ fn why_foretells_the_kernels_verdict_and_spends_nothing() {
         assert!(reasons.contains(reason), "no case had {reason}: {reasons:?}");
     }
 }
+
+#[test]
+fn why_knows_upkeep_and_replies() {
+    for family in Family::ALL {
+        let (blocked, peer, host) = (address(family, 2), address(family, 3), address(family, 1));
+        let policy = format!("block = \"{blocked}\"\nbudgets.dhcp = \"1/h burst 1\"\n");
+        let filter = Offline::new(&(policy + &rule("all", "action = \"drop\"")));
+        filter.send(&Packet::udp(peer, 53, 6000).reversed().frame());
+        filter.send(&Packet::udp(blocked, 53, 6000).reversed().frame());
+        filter.send(&Packet::tcp(peer, 443, 5000, Packet::SYN).reversed().frame());
+        let (server, client) = if family == Family::V4 { (67, 68) } else { (547, 546) };
+        for (protocol, from, source_port, port, verdict) in [
+            ("udp", blocked, server, client, "passed: upkeep"),
+            // That one has used up the budget.
+            ("udp", blocked, server, client, "dropped: block-list"),
+            ("udp", peer, 53, 6000, "passed: reply"),
+            ("udp", peer, 53, 6001, "dropped: rule-drop of all"),
+            ("udp", blocked, 53, 6000, "dropped: block-list"),
+            ("tcp", peer, 443, 5000, "passed: reply"),
+            ("tcp", peer, 444, 5000, "dropped: rule-drop of all"),
+        ] {
+            let question = Question {
+                address: Some(from),
+                protocol: protocol.parse().ok(),
+                port: Some(port),
+                source_port: Some(source_port),
+                to: Some(host),
+                ..Question::default()
+            };
+            let packet = match protocol {
+                "udp" => Packet::udp(from, source_port, port),
+                _ => Packet::tcp(from, source_port, port, Packet::ACK),
+            };
+            assert_eq!([ask(&filter, &question), filter.verdict(&packet.frame())], [verdict; 2]);
+        }
+    }
+}

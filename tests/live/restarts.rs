@@ -15,11 +15,10 @@ use rig::{
 
 use crate::{ECHO, assert_reaches, both, server};
 
-/// Makes the pinned maps look like those of a release with another layout.
+/// Makes the pinned maps look like those of a release in which each has another version.
 pub fn age_the_layout(home: &Home) {
     let pins = home.path().join("bpf/floodwall");
-    fs::rename(pins.join(format!("maps-v{}", filter_common::LAYOUT_VERSION)), pins.join("maps-v0"))
-        .unwrap();
+    fs::rename(pins.join("maps"), pins.join("maps-v0")).unwrap();
 }
 
 fn carrier_changes(network: &Network) -> String {

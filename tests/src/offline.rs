@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use floodwall::{
     host::Framing,
-    kernel::{self, Clock, Fate, Filter, Options},
+    kernel::{self, Clock, Fate, Filter, Options, Pins},
     lists::Listed,
     policy::{Policy, Source},
     stats::{Stats, Verdicts},
@@ -27,8 +27,12 @@ pub struct Offline {
 
 impl Offline {
     pub fn new(text: &str) -> Self {
+        Self::pinned(text, None)
+    }
+
+    pub fn pinned(text: &str, pins: Option<Pins>) -> Self {
         let policy = policy(text);
-        let options = Options { clock: Clock::Manual, ..Options::default() };
+        let options = Options { pins, clock: Clock::Manual, ..Options::default() };
         let mut filter = Filter::open(policy.tables, options).expect("these tests need root");
         filter.load(Framing::Ethernet).unwrap();
         filter.publish(&policy, &[]).unwrap();

@@ -78,6 +78,14 @@ impl<'a> Toolchain<'a> {
             "-Clink-arg=--llvm-args=--disable-block-placement".to_owned(),
             // Otherwise clearing or copying a few words becomes a call to a loop over bytes.
             "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
+            // A call costs more than most steps, and can take only five arguments. So everything is
+            // inlined that does not forbid it, and before any pass can merge two calls.
+            "-Cno-prepopulate-passes".to_owned(),
+            "-Clink-arg=--llvm-args=--force-attribute=alwaysinline".to_owned(),
+            // Small structs are otherwise packed into a register for a call that never happens.
+            "-Zinline-mir-threshold=5000".to_owned(),
+            "-Zinline-mir-hint-threshold=5000".to_owned(),
+            "-Zcross-crate-inline-threshold=always".to_owned(),
             // Only tracing programs depend on this, so the object runs on any little-endian host.
             "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         ];

@@ -142,8 +142,8 @@ fn measure(
     let kind = if *group == Group::Defence { Kind::RestoringXdp } else { Kind::Xdp };
     let contenders = [
         rotor.contender("empty", kind)?,
-        Contender { kind, program: released.ingress()? },
-        Contender { kind, program: current.ingress()? },
+        Contender::new(kind, released.ingress()?),
+        Contender::new(kind, current.ingress()?),
     ];
     let frame = packet.frame();
     let [empty, released, current] =

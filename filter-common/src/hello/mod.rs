@@ -1,8 +1,8 @@
 //! TLS hellos: how one is followed across segments, and what a policy says of its server name.
 //!
-//! An admitted SYN leaves a note under *pending*, and a [`Progress`] in the ledger beside it. Once
-//! the hello has passed, the note moves to *greeted*, which is asked only about data that begins
-//! like a hello.
+//! An admitted SYN leaves an entry among the *pending* hellos, and a [`Progress`] beside it. Once
+//! the hello has passed, the entry moves to the *past* ones, which are asked only about data that
+//! begins like a hello.
 
 mod names;
 mod reader;
@@ -13,17 +13,21 @@ pub use self::{
     names::{Search, entry, find, hash, is_full},
     reader::{Buffer, Finding, HANDSHAKE, Reader, begins_like_hello},
 };
-use crate::{address::Address, flow::seconds, generation::Limit, verdict::Decision};
+use crate::{
+    flow::seconds,
+    limit::{Limit, LimitSet},
+    verdict::Decision,
+};
 
-/// How long a pending note is worth keeping. It holds until its place is needed.
+/// How long a pending entry is worth keeping. It holds until its place is needed.
 pub const AWAITED: u32 = seconds(10);
 /// A hello that is half read keeps its place for longer than servers wait for the rest.
 pub const HALF_READ: u32 = seconds(64);
 
-/// The places of a [`Gate`]'s limits, in the order in which they are met.
+/// The places of a [`Section`]'s limits, in the order in which they are met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Step {
+pub enum HelloLimit {
     Unfollowed,
     Source,
     Each,
@@ -31,14 +35,20 @@ pub enum Step {
     RuleTotal,
 }
 
-pub const STEPS: usize = 5;
+impl HelloLimit {
+    pub const fn alone(self) -> LimitSet {
+        LimitSet(1 << self as u8)
+    }
+}
+
+pub const HELLO_LIMITS: usize = 5;
 
 /// What becomes of a hello. Each hostname section has one, and its rule has one for other hellos.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Gate {
-    /// By [`Step`]. One that is not set has a refusal of 0.
-    pub limits: [Limit; STEPS],
+pub struct Section {
+    /// By [`HelloLimit`].
+    pub limits: [Limit; HELLO_LIMITS],
     /// The decision when no limit refuses.
     pub decision: Decision,
     /// The rest are set only for a rule. This is `decision` for a hello that cannot be followed.
@@ -50,7 +60,9 @@ pub struct Gate {
     /// The most labels in any of its patterns.
     pub depth: u16,
     /// 0 in observe mode.
-    pub enforces: u32,
+    pub enforces: u16,
+    /// The limits that are set. Hostname sections have this too.
+    pub in_use: LimitSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -83,35 +95,13 @@ pub struct Progress {
     /// 1 once the SYN-ACK has left.
     pub answered: u16,
     pub phase: Phase,
-    pub unused: [u64; 3],
 }
 
 impl Progress {
-    #[inline(always)]
     pub fn new(start: u32) -> Self {
         Self { start, ..Self::zeroed() }
     }
 }
 
-/// With the spare records, 680 KB.
-pub const NAME_SAMPLES: usize = 2048;
-/// These follow the samples, and hold the first part of names that a segment's end has cut.
-pub const CUT_NAMES: usize = 256;
-/// In a window, for hellos that pass and again for the rest: 950 a second.
-pub const NAME_QUOTA: u32 = 128;
-
-/// A sample of a hello. See [`crate::sample::Sample`].
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct NameSample {
-    /// For a cut name, this identifies its connection.
-    pub number: u64,
-    pub time_ns: u64,
-    pub source: Address,
-    pub weight: u32,
-    pub counter: u16,
-    /// 0 for a hello with no name.
-    pub length: u8,
-    pub family: u8,
-    pub name: [u64; 32],
-}
+/// Room for the longest server name.
+pub const NAME_WORDS: usize = 32;

@@ -10,7 +10,6 @@ use crate::{branchless::at, generation::RULE_SLOTS, hash::mix, lists::Cell};
 
 const SLOT_MASK: u64 = RULE_SLOTS as u64 - 1;
 
-#[inline(always)]
 fn absorb(state: u64, byte: u8) -> u64 {
     // Arithmetic, because the verifier follows each jump of each turn of a loop.
     let is_upper = (u64::from(byte.wrapping_sub(b'A')).wrapping_sub(26)) >> 63;
@@ -27,13 +26,11 @@ pub const fn entry(hash: u64, slot: u16) -> u64 {
     hash & !SLOT_MASK | slot as u64
 }
 
-#[inline(always)]
 pub fn find(cell: &Cell, hash: u64) -> Option<u16> {
     cell.iter().find(|&&word| word ^ hash <= SLOT_MASK).map(|word| (word & SLOT_MASK) as u16)
 }
 
 /// Whether entries may have gone to the next cell instead. None goes further.
-#[inline(always)]
 pub const fn is_full(cell: &Cell) -> bool {
     cell[7] != 0
 }
@@ -56,15 +53,13 @@ impl Search {
     pub const NONE: u16 = u16::MAX;
 
     /// A final dot makes no other name.
-    #[inline(always)]
-    pub fn new(gate: &super::Gate, name: &Buffer, length: u32) -> Self {
+    pub fn new(rule: &super::Section, name: &Buffer, length: u32) -> Self {
         let is_dotted = length > 0 && *at(name, length as usize - 1) == b'.';
         let left = length - u32::from(is_dotted);
-        Self { hash: gate.salt, left, lookups: gate.depth, slot: gate.fallback }
+        Self { hash: rule.salt, left, lookups: rule.depth, slot: rule.fallback }
     }
 
     /// Returns false once the name is used up.
-    #[inline(always)]
     pub fn step(&mut self, name: &Buffer, look_up: impl FnOnce(u64) -> Option<u16>) -> bool {
         for _ in 0..8 {
             if self.left == 0 {

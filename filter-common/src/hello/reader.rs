@@ -16,7 +16,6 @@ pub type Buffer = [u8; 512];
 
 /// Whether data begins as only a hello does: a handshake record, a `ClientHello` under 64 KB, and
 /// the versions of both. Random bytes do so once in 2^46. `start` is the data's first `length` bytes.
-#[inline(always)]
 pub fn begins_like_hello(start: &[u8; 16], length: u32) -> bool {
     [(0, HANDSHAKE), (1, 3), (5, CLIENT_HELLO as u8), (6, 0), (9, 3)]
         .iter()
@@ -38,6 +37,11 @@ impl Finding {
     pub const PLAIN: Self = Self(5);
     /// It is TLS, but not one sound hello in one record.
     pub const LOST: Self = Self(6);
+    /// No reader finds the rest. This segment comes before its turn, or in fragments, so it cannot
+    /// be followed and no reset could take its place.
+    pub const UNTIMELY: Self = Self(7);
+    /// Its connection has been refused.
+    pub const REFUSED: Self = Self(8);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -81,14 +85,12 @@ pub struct Reader {
 
 impl Reader {
     /// How much of the name is in the buffer. After [`Finding::NAMED`], that is all of it.
-    #[inline(always)]
     pub fn name_length(&self) -> u32 {
         if self.field == Field::NAME { self.got.into() } else { 0 }
     }
 
     /// Reads what a segment holds of the next field. The segment ends at position `end`, and `load`
     /// copies from a position within it.
-    #[inline(always)]
     pub fn step(
         &mut self,
         end: u32,
@@ -115,7 +117,6 @@ impl Reader {
     }
 
     /// Moves on from a field that is complete.
-    #[inline(always)]
     fn follow(&mut self) -> Finding {
         /// The version and the random number.
         const FIXED: u32 = 34;

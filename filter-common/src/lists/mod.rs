@@ -1,6 +1,6 @@
 //! The address lists, flattened into one search structure per family.
 //!
-//! A lookup meets three layers. The [`Sieve`] says with one bit that most addresses are on no
+//! A lookup meets three layers. The [`PrefixFilter`] says with one bit that most addresses are on no
 //! list. The index gives a tree, which is mostly a single leaf. That leads to the [`Class`] which
 //! all the lists together give the address.
 
@@ -15,8 +15,8 @@ pub const INDEX_BITS: u32 = 16;
 /// The most nodes on the way to a leaf. A fresh tree of 10 million IPv6 ranges has 13; the rest
 /// is room for changes made in place.
 pub const MAX_DEPTH: usize = 20;
-/// The logarithm of the most bits in a sieve: one for each IPv4 /24.
-pub const SIEVE_BITS: u32 = 24;
+/// The logarithm of the most bits in a prefix filter: one for each IPv4 /24.
+pub const FILTER_BITS: u32 = 24;
 /// The expiry of an entry that has none.
 pub const FOREVER: u64 = u64::MAX;
 
@@ -48,7 +48,6 @@ pub struct Class {
 }
 
 impl Class {
-    #[inline(always)]
     pub fn in_cell(cell: &Cell) -> &Self {
         &bytemuck::must_cast_ref::<_, ClassCell>(cell).class
     }
@@ -68,28 +67,25 @@ struct ClassCell {
 /// Maps an address to a bit that is set if anything near it is listed, and to its slot of the index.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Sieve {
+pub struct PrefixFilter {
     /// Keeps the prefix whose addresses share a bit.
     pub prefix_mask: u64,
     /// 64 less the logarithm of the bits in use. Short lists use few, which stay in the cache.
     pub shift: u64,
 }
 
-impl Sieve {
+impl PrefixFilter {
     /// The word of the bitmap, and the bit in it, for the top half of an address.
-    #[inline(always)]
-    pub fn place(&self, family: Family, high: u64) -> (usize, u64) {
+    pub fn bit(&self, family: Family, high: u64) -> (usize, u64) {
         let bit = self.key(family, high) >> (self.shift % 64);
-        (bit as usize / 64 % SIEVE_WORDS, bit % 64)
+        (bit as usize / 64 % FILTER_WORDS, bit % 64)
     }
 
-    #[inline(always)]
     pub fn slot(&self, family: Family, high: u64) -> usize {
         (self.key(family, high) >> (64 - INDEX_BITS)) as usize
     }
 
     /// A number whose top bits place the address.
-    #[inline(always)]
     fn key(&self, family: Family, high: u64) -> u64 {
         /// Any large odd number; this one is 2^64 divided by the golden ratio.
         const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -103,43 +99,64 @@ impl Sieve {
     }
 }
 
-const SIEVE_WORDS: usize = 1 << (SIEVE_BITS - 6);
+const FILTER_WORDS: usize = 1 << (FILTER_BITS - 6);
 
 /// The layers of one family that have a fixed size.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Directory {
-    pub sieve: Sieve,
+    pub filter: PrefixFilter,
     pub index: [Link; 1 << INDEX_BITS],
-    pub bitmap: [u64; SIEVE_WORDS],
+    pub bitmap: [u64; FILTER_WORDS],
 }
 
 impl Directory {
     /// False for nearly every address that is on no list, and never for one that is.
-    #[inline(always)]
     pub fn may_hold(&self, family: Family, address: Address) -> bool {
-        let (word, bit) = self.sieve.place(family, address.high);
+        let (word, bit) = self.filter.bit(family, address.high);
         self.bitmap[word] >> bit & 1 != 0
     }
 
+    pub fn root(&self, family: Family, address: Address) -> Link {
+        self.index[self.filter.slot(family, address.high)]
+    }
+
     /// The class of an address, or `None` if it is on no list.
-    #[inline(always)]
     pub fn search<'a>(
         &self,
         family: Family,
         address: Address,
         cell: impl Fn(u32) -> Option<&'a Cell>,
     ) -> Option<&'a Class> {
-        let mut link = self.index[self.sieve.slot(family, address.high)];
-        for _ in 0..MAX_DEPTH {
-            if !link.is_node() {
-                break;
-            }
-            link = tree::child(cell(link.cell())?, family, address);
-        }
-        if link.is_leaf() {
-            link = tree::class_in_leaf(cell(link.cell())?, link, family, address);
-        }
-        if link == Link::UNLISTED { None } else { cell(link.cell()).map(Class::in_cell) }
+        class(descend(self.root(family, address), family, address, &cell), family, address, cell)
     }
+}
+
+/// Follows an address from a link, for as long as that leads to a node.
+pub fn descend<'a>(
+    mut link: Link,
+    family: Family,
+    address: Address,
+    cell: impl Fn(u32) -> Option<&'a Cell>,
+) -> Link {
+    for _ in 0..MAX_DEPTH {
+        if !link.is_node() {
+            break;
+        }
+        link = cell(link.cell()).map_or(Link::UNLISTED, |it| tree::child(it, family, address));
+    }
+    link
+}
+
+/// The class of an address, from a link that leads to no node.
+pub fn class<'a>(
+    mut link: Link,
+    family: Family,
+    address: Address,
+    cell: impl Fn(u32) -> Option<&'a Cell>,
+) -> Option<&'a Class> {
+    if link.is_leaf() {
+        link = tree::class_in_leaf(cell(link.cell())?, link, family, address);
+    }
+    if link == Link::UNLISTED { None } else { cell(link.cell()).map(Class::in_cell) }
 }

@@ -39,23 +39,19 @@ impl Link {
         Self(cell << 4 | Self::WIDE_LEAF)
     }
 
-    #[inline(always)]
     pub const fn is_node(self) -> bool {
         self.0 & Self::NODE != 0
     }
 
-    #[inline(always)]
     pub const fn is_leaf(self) -> bool {
         self.0 & (Self::RUNS | Self::WIDE_LEAF) != 0
     }
 
     /// Which quarter of its cell a leaf is in, or `None` if it fills the cell.
-    #[inline(always)]
     pub const fn quarter(self) -> Option<usize> {
         if self.0 & Self::RUNS != 0 { Some(self.0 as usize >> 2 & 3) } else { None }
     }
 
-    #[inline(always)]
     pub const fn cell(self) -> u32 {
         self.0 >> 4
     }
@@ -72,7 +68,6 @@ pub struct Runs {
 }
 
 impl Runs {
-    #[inline(always)]
     fn link(&self, address: Address) -> Link {
         let low = address.high >> 32 & 0xffff;
         // Negative if the address is outside the range.
@@ -95,7 +90,6 @@ pub struct WideRuns {
 }
 
 impl WideRuns {
-    #[inline(always)]
     fn link(&self, address: Address) -> Link {
         let low = address.high >> 32 & 0xffff;
         // Place 0 is the class, and stands for "before the first range".
@@ -121,7 +115,6 @@ pub struct Prefixes {
 }
 
 impl Prefixes {
-    #[inline(always)]
     fn link(&self, address: Address) -> Link {
         let holds = |i: usize| {
             let (first, host_bits) = (&self.firsts[i], self.host_bits[i]);
@@ -136,7 +129,6 @@ impl Prefixes {
 }
 
 /// The class that a leaf gives an address. `cell` is the one that `leaf` points into.
-#[inline(always)]
 pub(super) fn class_in_leaf(cell: &Cell, leaf: Link, family: Family, address: Address) -> Link {
     match (family, leaf.quarter()) {
         (Family::V4, Some(quarter)) => {
@@ -163,7 +155,6 @@ pub struct NodeV6 {
     pub last: [Address; 3],
 }
 
-#[inline(always)]
 pub(super) fn child(cell: &Cell, family: Family, address: Address) -> Link {
     match family {
         Family::V4 => {

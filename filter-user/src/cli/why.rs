@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     control::Request,
-    explain::{Case, Explanation, Listing, Question, Ruling, SampledDrop},
+    explain::{Explanation, Listing, Question, RuleVerdict, Ruling, SampledDrop},
     home::Home,
     policy::{Pattern, Protocol, canonical},
     text::{counted, printable, quoted},
@@ -76,8 +76,8 @@ fn describe(explanation: &Explanation) -> String {
     format!("{}\n{}", printable(&headline), output::labelled(&lines))
 }
 
-fn rules(cases: &[Case], overall: &Ruling) -> Vec<(&'static str, String)> {
-    let refuses = |case: &Case| !case.ruling.undo.is_empty();
+fn rules(cases: &[RuleVerdict], overall: &Ruling) -> Vec<(&'static str, String)> {
+    let refuses = |case: &RuleVerdict| !case.ruling.undo.is_empty();
     // Under a block, rules that would pass read like a contradiction.
     let is_blocked = overall.reason.as_deref() == Some(Reason::BlockList.name());
     let mut shown: Vec<_> =
@@ -87,7 +87,7 @@ fn rules(cases: &[Case], overall: &Ruling) -> Vec<(&'static str, String)> {
     shown.sort_by_key(|it| !refuses(it.1));
     shown.truncate(SHOWN_CASES);
     shown.sort_by_key(|it| it.0);
-    for (_, Case { packets, ruling, buckets }) in &shown {
+    for (_, RuleVerdict { packets, ruling, buckets }) in &shown {
         lines.push((
             "rule",
             format!("{packets}: {}: {}", ruling.verdict.replace('_', " "), ruling.because),

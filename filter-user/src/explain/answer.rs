@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use filter_common::verdict::{Reason, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::{lists::List, range::AddressRange};
+use crate::{lists::List, range::AddressRange, samples::Cause};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
@@ -17,7 +17,7 @@ pub struct Explanation {
     /// Every list entry and feed that holds the address.
     pub listings: Vec<Listing>,
     /// The rules that its packets could meet, in order, if no list decides first.
-    pub cases: Vec<Case>,
+    pub cases: Vec<RuleVerdict>,
     /// The latest come first.
     pub sampled_drops: Vec<SampledDrop>,
 }
@@ -40,6 +40,10 @@ impl Ruling {
         let (verdict, reason) = (verdict.name().to_owned(), Some(reason.name().to_owned()));
         Self { verdict, reason, rule: None, because, undo: Vec::new() }
     }
+
+    pub(super) fn of(cause: &Cause, because: String) -> Self {
+        Self { rule: cause.by.name(), ..Self::new(cause.verdict, cause.reason, because) }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,7 +61,7 @@ pub struct Listing {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Case {
+pub struct RuleVerdict {
     /// Which packets meet the rule, in words.
     pub packets: String,
     #[serde(flatten)]

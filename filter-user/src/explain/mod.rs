@@ -4,22 +4,25 @@ mod answer;
 mod lists;
 mod rules;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::Result;
 use filter_common::{
-    protocol::{ICMP, TCP},
+    protocol::{ICMP, TCP, UDP},
     verdict::{Reason, Verdict},
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::answer::{Bucket, Case, Explanation, Listing, Ruling, SampledDrop};
+pub use self::answer::{Bucket, Explanation, Listing, RuleVerdict, Ruling, SampledDrop};
 use crate::{
     home::Home,
-    kernel::Filter,
-    lists::Entry,
-    policy::{HTTPS, Policy, Protocol, Rule},
+    kernel::{Filter, Levels},
+    lists::{Entry, List},
+    policy::{HTTPS, Inbound, Known, Policy, Protocol, Rule},
 };
+
+#[deprecated = "it is now `RuleVerdict`"]
+pub type Case = RuleVerdict;
 
 /// A packet that starts something: a SYN, a datagram or a ping. What is left out may be anything.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +46,27 @@ impl Question {
             None => self.hostname.as_ref().map(|_| TCP),
         }
     }
+
+    fn known(&self) -> Known {
+        let Self { address: source, to: destination, port, source_port, .. } = *self;
+        Known { protocol: self.protocol(), source, destination, port, source_port }
+    }
+
+    /// One of the packets that it could mean.
+    fn example(&self, source: IpAddr) -> Inbound {
+        let port = self.port.unwrap_or(0);
+        // Only a DHCP server sends to these, and from these.
+        let dhcp = [(68, 67), (546, 547)].into_iter().find(|it| it.0 == port).map(|it| it.1);
+        let source = SocketAddr::new(source, self.source_port.or(dhcp).unwrap_or(0));
+        let to = self.to.or_else(|| own_address_for(source)).unwrap_or(source.ip());
+        Inbound { protocol: self.protocol().unwrap_or(UDP), source, destination: (to, port).into() }
+    }
+}
+
+/// The address that this host's packets to a peer come from. Connecting over UDP sends nothing.
+fn own_address_for(peer: SocketAddr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    Some(socket.connect(peer).and_then(|()| socket.local_addr()).ok()?.ip())
 }
 
 /// What is in force.
@@ -60,22 +84,55 @@ impl Subject<'_> {
             port: question.port.or_else(|| self.tls_port(question)),
             ..question.clone()
         };
-        let listed = question.address.map(|it| self.lists(it)).transpose()?.unwrap_or_default();
-        let mut cases = self.cases(question, listed.is_proxy)?;
-        // A feed in observe mode counts only what the rules let through.
-        for case in cases.iter_mut().filter(|it| it.ruling.verdict != Verdict::Dropped.name()) {
-            case.ruling = listed.observed.clone().unwrap_or(case.ruling.clone());
+        let (levels, mut slots) = (self.filter.levels()?, self.possible_rules(question));
+        let (mut listings, mut proxy, mut ruling) = (Vec::new(), false, None);
+        if let Some(address) = question.address {
+            let class = self.filter.ground_at(address)?;
+            (listings, proxy) = (self.listings(address, &class), class.is_proxy != 0);
+            ruling =
+                self.before_rules(&question.example(address), &levels, &listings, &mut slots)?;
         }
-        let ruling = listed.ruling.unwrap_or_else(|| overall(question, &cases));
+        let cases = slots.into_iter().map(|slot| self.by_rule(slot, question, proxy, &levels));
+        let cases = cases.collect::<Result<Vec<_>>>()?;
         Ok(Explanation {
             address: question.address,
             hostname: question.hostname.clone(),
-            ruling,
-            proxy: listed.is_proxy,
-            listings: listed.listings,
+            ruling: ruling.unwrap_or_else(|| overall(question, &cases)),
+            proxy,
+            listings,
             cases,
             sampled_drops: Vec::new(),
         })
+    }
+
+    /// The ruling of a step before the rules. Where the question leaves only one rule possible,
+    /// that becomes the one which the kernel's own tables give.
+    fn before_rules(
+        &self,
+        packet: &Inbound,
+        levels: &Levels,
+        listings: &[Listing],
+        slots: &mut [u16],
+    ) -> Result<Option<Ruling>> {
+        let (mut cause, slot) = levels.judge(packet, true)?;
+        if let Some(slot) = slot {
+            if let [only] = slots {
+                *only = slot;
+            }
+            // A SYN is never a reply, but the rest of its flow would be.
+            let (later, slot) = levels.judge(packet, false)?;
+            let None = slot else { return Ok(None) };
+            cause = later;
+        }
+        let address = packet.source.ip();
+        let passes = |because: &str| Some(Ruling::of(&cause, because.to_owned()));
+        Ok(self.by_feed(&cause, Some(address)).or_else(|| match cause.reason {
+            Reason::AllowList => Some(self.by_list(List::Allow, &cause, address, listings)),
+            Reason::BlockList => Some(self.by_list(List::Block, &cause, address, listings)),
+            Reason::Upkeep => passes("the network needs it, so no list or rule refuses it"),
+            Reason::Reply => passes("it belongs to a flow that this host opened"),
+            _ => None,
+        }))
     }
 
     /// The port that a question about a hostname most likely means.
@@ -88,9 +145,9 @@ impl Subject<'_> {
 
 /// The ruling of the rule that an ordinary packet meets. If the question leaves that open, it is
 /// what all the rules agree on.
-fn overall(question: &Question, cases: &[Case]) -> Ruling {
+fn overall(question: &Question, cases: &[RuleVerdict]) -> Ruling {
     let is_specific =
-        question.protocol().is_some_and(|it| question.port.is_some() || !rules::has_ports(it));
+        question.protocol().is_some_and(|it| question.port.is_some() || !matches!(it, TCP | UDP));
     let refusing: Vec<_> =
         cases.iter().filter(|it| it.ruling.verdict != Verdict::Passed.name()).collect();
     match (cases, &refusing[..]) {

@@ -6,12 +6,8 @@ use std::{
 };
 
 use anyhow::Result;
-use bytemuck::{Zeroable, must_cast, must_cast_mut};
-use filter_common::{
-    address::{Address, Family},
-    ban::{self, Record, Sentence, WAYS},
-    ledger::{Line, Table},
-};
+use filter_common::{address::Family, ban, table::Table};
+use filter_engine::tables::bans::{BanSet, Stored};
 
 use super::Filter;
 use crate::{
@@ -20,9 +16,10 @@ use crate::{
     tables::ladder_salt,
 };
 
-/// A rule that bans.
-struct Judge<'a> {
-    rule: &'a str,
+const TABLES: [Table; 2] = [Table::Bans, Table::BannedAddresses];
+
+struct BanningRule<'a> {
+    name: &'a str,
     salt: u64,
     prefix: PrefixLengths,
     forgive_after: Duration,
@@ -45,7 +42,8 @@ impl Now {
 impl Filter {
     /// Changes whenever the kernel imposes a ban.
     pub fn bans_imposed(&self) -> Result<u64> {
-        Ok(self.ledger.read(Table::Events, 0)?[0])
+        let mapped = self.map_tables(&[Table::BanCount])?;
+        Ok(mapped.tables().words::<8>(Table::BanCount, 0).map_or(0, |[count, ..]| count.load()))
     }
 
     /// The bans of the policy's rules, with the ended ones that are not yet forgiven.
@@ -62,9 +60,9 @@ impl Filter {
         goes: impl Fn(&Ban) -> bool,
     ) -> Result<Vec<Ban>> {
         let mut removed = Vec::new();
-        self.visit_bans(policy, |ban, record| {
+        self.visit_bans(policy, |ban, stored| {
             if goes(&ban) {
-                *record = Record::zeroed();
+                stored.remove();
                 removed.push(ban);
             }
         })?;
@@ -73,60 +71,47 @@ impl Filter {
 
     /// Puts back the bans that are missing, unless their places have gone to later ones.
     pub fn restore_bans(&mut self, policy: &Policy, bans: &[Ban]) -> Result<()> {
-        let Some(mut lines) = self.ledger.map()? else { return Ok(()) };
-        let judges: HashMap<_, _> = self.judges(policy).map(|it| (it.rule, it)).collect();
+        let mapped = self.map_tables(&TABLES)?;
+        let rules: HashMap<_, _> = self.banning_rules(policy).map(|it| (it.name, it)).collect();
         let now = self.now()?;
         for ban in bans {
             let first = ban.source.first();
-            let judge = judges.get(ban.rule.as_str());
-            let Some(judge) = judge.filter(|it| it.prefix.around(first) == ban.source) else {
+            let rule = rules.get(ban.rule.as_str());
+            let Some(rule) = rule.filter(|it| it.prefix.around(first) == ban.source) else {
                 continue;
             };
-            let hash = ban::hash(judge.salt, ban.source.family(), first.into());
-            let until = now.by_the_kernel(ban.until);
-            let record = Record {
-                tag: ban::tag(hash, judge.salt),
-                sentence: Sentence::new(until, ban.offences.into(), ban.syns_only),
-            };
-
-            let index = self.ledger.index(Table::Bans, hash);
-            let set: ban::Set = must_cast(lines[index]);
-            let way = (0..WAYS).min_by_key(|&way| set[way].sentence).unwrap_or(0);
-            if set.iter().all(|it| it.tag != record.tag) && set[way].sentence < record.sentence {
-                let addresses = &mut lines[self.ledger.index(Table::BannedAddresses, hash)];
-                must_cast_mut::<Line, [Address; WAYS]>(addresses)[way] = first.into();
-                must_cast_mut::<Line, ban::Set>(&mut lines[index])[way] = record;
+            let restored =
+                ban::Ban::new(now.by_the_kernel(ban.until), ban.offences.into(), ban.syns_only);
+            if let Some(set) =
+                BanSet::of(mapped.tables(), rule.salt, ban.source.family(), first.into())
+            {
+                set.restore(first.into(), restored, now.0.as_nanos() as u64);
             }
         }
         Ok(())
     }
 
-    fn visit_bans(&self, policy: &Policy, mut visit: impl FnMut(Ban, &mut Record)) -> Result<()> {
-        let Some(mut lines) = self.ledger.map()? else { return Ok(()) };
+    fn visit_bans(&self, policy: &Policy, mut visit: impl FnMut(Ban, &Stored)) -> Result<()> {
+        let mapped = self.map_tables(&TABLES)?;
         let mut by_hint = HashMap::<_, Vec<_>>::new();
-        for judge in self.judges(policy) {
-            by_hint.entry(ban::rule_hint(judge.salt)).or_default().push(judge);
+        for rule in self.banning_rules(policy) {
+            by_hint.entry(ban::rule_hint(rule.salt)).or_default().push(rule);
         }
         let now = self.now()?;
-        for set in 0..self.ledger.line_count(Table::Bans) {
-            let addresses: [Address; WAYS] =
-                must_cast(lines[self.ledger.index(Table::BannedAddresses, set)]);
-            let records: &mut ban::Set =
-                must_cast_mut(&mut lines[self.ledger.index(Table::Bans, set)]);
-            for (record, address) in records.iter_mut().zip(addresses).filter(|it| it.0.tag != 0) {
-                let mut judges = by_hint.get(&ban::rule_hint(record.tag)).into_iter().flatten();
-                if let Some(ban) = judges.find_map(|judge| judge.read(*record, address, now)) {
-                    visit(ban, record);
-                }
+        let sets = 0..self.tables.length(Table::Bans) as u64;
+        for stored in sets.flat_map(|set| Stored::in_set(mapped.tables(), set)) {
+            let mut rules = by_hint.get(&ban::rule_hint(stored.tag)).into_iter().flatten();
+            if let Some(ban) = rules.find_map(|rule| rule.read(&stored, now)) {
+                visit(ban, &stored);
             }
         }
         Ok(())
     }
 
-    fn judges<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = Judge<'a>> {
+    fn banning_rules<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = BanningRule<'a>> {
         policy.defences().filter_map(|(rule, limiting)| {
-            Some(Judge {
-                rule: &rule.name,
+            Some(BanningRule {
+                name: &rule.name,
                 salt: ladder_salt(self.secret, &rule.name, limiting.source_prefix),
                 prefix: limiting.source_prefix,
                 forgive_after: limiting.ban.as_ref()?.forgive_after.0,
@@ -139,21 +124,21 @@ impl Filter {
     }
 }
 
-impl Judge<'_> {
+impl BanningRule<'_> {
     /// The ban, if it is this rule's and not forgiven. The tag also tells the address's family,
-    /// and shows up a record that the kernel is halfway through writing.
-    fn read(&self, record: Record, address: Address, now: Now) -> Option<Ban> {
+    /// and shows up a way that the kernel is halfway through writing.
+    fn read(&self, stored: &Stored, now: Now) -> Option<Ban> {
         let fits = |&family: &Family| {
-            ban::tag(ban::hash(self.salt, family, address), self.salt) == record.tag
+            ban::tag(ban::hash(self.salt, family, stored.source), self.salt) == stored.tag
         };
         let family = Family::ALL.into_iter().find(fits)?;
-        let (sentence, until) = (record.sentence, now.by_the_wall(record.sentence.until_ns()));
-        (sentence.offences() > 0 && until + self.forgive_after > now.1).then(|| Ban {
-            rule: self.rule.to_owned(),
-            source: self.prefix.around(address.to_ip(family)),
+        let (ban, until) = (stored.ban, now.by_the_wall(stored.ban.until_ns()));
+        (ban.offences() > 0 && until + self.forgive_after > now.1).then(|| Ban {
+            rule: self.name.to_owned(),
+            source: self.prefix.around(stored.source.to_ip(family)),
             until,
-            offences: sentence.offences() as u8,
-            syns_only: sentence.syns_only(),
+            offences: ban.offences() as u8,
+            syns_only: ban.syns_only(),
         })
     }
 }

@@ -15,10 +15,12 @@ use filter_common::{
     sample::Counter,
     verdict::{COUNTERS, Count, REASON_SLOTS, Reason, Verdict},
 };
+use filter_engine::platform::{read_words, write_words};
 
 use super::{
-    memory::{Mapped, Plain, open_array},
+    memory::{Plain, open_array},
     pins::{self, MapPins},
+    words::Words,
 };
 use crate::{
     policy::Policy,
@@ -39,6 +41,24 @@ struct Label {
     shared: u64,
     /// For a shared counter, what rules had counted when they were removed.
     inherited: Count,
+}
+
+struct Labels(Words);
+
+impl Labels {
+    const WORDS: usize = size_of::<Label>() / 8;
+
+    fn new(map: &MapData) -> Result<Self> {
+        Words::new(map, 0, COUNTERS * Self::WORDS).map(Self)
+    }
+
+    fn get(&self, index: u16) -> Label {
+        read_words(&self.0.as_chunks::<{ Self::WORDS }>().0[usize::from(index)])
+    }
+
+    fn set(&self, index: u16, label: Label) {
+        write_words(&self.0.as_chunks::<{ Self::WORDS }>().0[usize::from(index)], label);
+    }
 }
 
 pub struct Counters {
@@ -96,11 +116,11 @@ impl Counters {
     pub fn open(counts: Map, pins: Option<&MapPins>) -> Result<Self> {
         let label_map = open_array::<Label>(pins.map(|pins| pins.path(pins::LABELS)), COUNTERS, 0)?;
         let (mut owned, mut free) = (HashMap::new(), Vec::new());
-        let labels = Mapped::<Label>::new(&label_map)?;
-        for (index, label) in labels.iter().enumerate().skip(SHARED_COUNTERS).rev() {
-            match label.rule {
-                0 => free.push(index as u16),
-                rule => drop(owned.insert((rule, label.shared as u16), index as u16)),
+        let labels = Labels::new(&label_map)?;
+        for index in (SHARED_COUNTERS as u16..COUNTERS as u16).rev() {
+            match labels.get(index) {
+                Label { rule: 0, .. } => free.push(index),
+                Label { rule, shared, .. } => drop(owned.insert((rule, shared as u16), index)),
             }
         }
         let mut counters =
@@ -120,8 +140,8 @@ impl Counters {
             "the old and the new rules together need more counters than there are; \
              reload with fewer rules first",
         )?;
-        Mapped::new(&self.label_map)?[usize::from(index)] =
-            Label { rule, shared: shared.into(), inherited: Count::default() };
+        let label = Label { rule, shared: shared.into(), inherited: Count::default() };
+        Labels::new(&self.label_map)?.set(index, label);
         self.owned.insert((rule, shared), index);
         Ok(index)
     }
@@ -131,13 +151,13 @@ impl Counters {
         let kept = owners(policy);
         self.causes = self.causes(&kept);
         let gone: Vec<_> = self.owned.extract_if(|(rule, _), _| !kept.contains_key(rule)).collect();
-        let mut labels = Mapped::<Label>::new(&self.label_map)?;
+        let labels = Labels::new(&self.label_map)?;
         let cpus = nr_cpus().map_err(|(_, error)| error)?;
         for ((_, shared), index) in gone {
-            let inherited = &mut labels[usize::from(shared)].inherited;
-            *inherited = sum([*inherited, self.count(index)?]);
+            let inherited = sum([labels.get(shared).inherited, self.count(index)?]);
+            labels.set(shared, Label { inherited, ..Label::zeroed() });
             self.counts.set(index.into(), vec![Plain(Counter::default()); cpus].try_into()?, 0)?;
-            labels[usize::from(index)] = Label::zeroed();
+            labels.set(index, Label::zeroed());
             self.free.push(index);
         }
         Ok(())
@@ -157,10 +177,10 @@ impl Counters {
     }
 
     pub fn read(&self, policy: &Policy) -> Result<Stats> {
-        let labels = Mapped::<Label>::new(&self.label_map)?;
+        let labels = Labels::new(&self.label_map)?;
         let (mut stats, mut tallies) = (Stats::default(), HashMap::<Decider, Tally>::new());
         for (index, cause) in self.causes(&owners(policy)) {
-            let count = sum([self.count(index)?, labels[usize::from(index)].inherited]);
+            let count = sum([self.count(index)?, labels.get(index).inherited]);
             stats.all.add(cause.reason, cause.verdict, count);
             let rule = match &cause.by {
                 Decider::Hostname(rule, _) => Some(Decider::Rule(rule.clone())),

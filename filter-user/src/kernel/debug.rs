@@ -1,60 +1,40 @@
 //! Reads what the kernel program logs under `--debug`.
 
-use std::{net::Ipv6Addr, sync::mpsc};
-
 use anyhow::Result;
-use aya_log::EbpfLogger;
-use filter_common::{generation::FIRST_RULE, verdict::Reason};
+use filter_common::{
+    address::Family, generation::FIRST_RULE, sample::LoggedDrop, table::Table, verdict::Reason,
+};
+use filter_engine::{platform::Word, tables::samples::DROP_LOG};
 
-use super::Filter;
+use super::{Filter, tables::MappedTables};
 use crate::{policy::Policy, text::quoted};
 
 pub struct DebugLog {
-    logger: EbpfLogger<Collector>,
-    records: mpsc::Receiver<String>,
-}
-
-struct Collector(mpsc::Sender<String>);
-
-impl log::Log for Collector {
-    fn enabled(&self, _: &log::Metadata) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record) {
-        // The receiver lives as long as the logger.
-        let _ = self.0.send(record.args().to_string());
-    }
-
-    fn flush(&self) {}
+    mapped: MappedTables,
+    read: u64,
 }
 
 impl DebugLog {
     pub fn new(filter: &mut Filter) -> Result<Self> {
-        let (sender, records) = mpsc::channel();
-        Ok(Self {
-            logger: EbpfLogger::init_with_logger(&mut filter.ebpf, Collector(sender))?,
-            records,
-        })
+        Ok(Self { mapped: filter.map_tables(&[Table::Sampling, Table::DropLog])?, read: 0 })
     }
 
     /// A sentence for each drop that was logged since the last call.
     pub fn drain(&mut self, policy: &Policy) -> Vec<String> {
-        self.logger.flush();
-        self.records.try_iter().filter_map(|record| describe(&record, policy)).collect()
+        let tables = self.mapped.tables();
+        let written = DROP_LOG.written(tables).map_or(0, Word::load);
+        let new = std::mem::replace(&mut self.read, written)..written;
+        let drops = new.filter_map(|index| DROP_LOG.read(tables, index));
+        drops.filter_map(|[_, drop @ ..]| describe(bytemuck::must_cast(drop), policy)).collect()
     }
 }
 
-fn describe(record: &str, policy: &Policy) -> Option<String> {
-    let [slot, reason, source, protocol, port] =
-        record.split(' ').collect::<Vec<_>>().try_into().ok()?;
-    let reason = Reason::ALL.get(reason.parse::<usize>().ok()?)?.name();
-    let source = source.parse::<Ipv6Addr>().ok()?.to_canonical();
-    let rule = slot
-        .parse::<u16>()
-        .ok()?
-        .checked_sub(FIRST_RULE)
-        .and_then(|it| policy.rules.get(usize::from(it)));
+fn describe(drop: LoggedDrop, policy: &Policy) -> Option<String> {
+    let LoggedDrop { source, decision, port, protocol, family } = drop;
+    let reason = Reason::ALL.get(decision.reason())?.name();
+    let source = source.to_ip(Family::from_number(family));
+    let rule =
+        decision.rule().checked_sub(FIRST_RULE).and_then(|it| policy.rules.get(usize::from(it)));
     let rule = rule.map(|rule| format!(" of rule {}", quoted(&rule.name))).unwrap_or_default();
     Some(format!("dropped {source}, protocol {protocol}, port {port}: {reason}{rule}"))
 }

@@ -1,19 +1,30 @@
 //! How full the tables are that traffic fills.
 
 use anyhow::Result;
-use bytemuck::{Pod, must_cast};
+use bytemuck::Pod;
 use filter_common::{
-    ban, bucket,
-    flow::{self, flow_time},
-    ledger::{Line, Table},
+    ban::Ban,
+    bucket::Way,
+    flow::{Entry, flow_time},
     limit::bucket_time,
-    sample::Forgetful,
+    table::Table,
 };
+use filter_engine::platform::{Tables, Word, read_words};
 
-use super::{Filter, memory::Mapped};
+use super::Filter;
 
 /// A secret hash spreads the entries, so the first sets speak for all.
 const SETS_READ: usize = 2048;
+
+const TABLES: [(&str, Table); 7] = [
+    ("buckets", Table::Buckets),
+    ("opened-flows", Table::OpenedFlows),
+    ("heard-flows", Table::HeardFlows),
+    ("accepted-flows", Table::AcceptedFlows),
+    ("proven-sources", Table::ProvenSources),
+    ("bans", Table::Bans),
+    ("hellos", Table::PendingHellos),
+];
 
 pub struct TableFill {
     /// Its key under `[tables]`.
@@ -26,46 +37,31 @@ pub struct TableFill {
 
 impl Filter {
     pub fn table_fill(&self) -> Result<Vec<TableFill>> {
-        let (now, tallies) = (self.probe()?.now_ns, self.tallies()?);
-        let is_live = |note: &flow::Note| note.expiry() > flow_time(now);
-        let notes =
-            |name| anyhow::Ok(share(&Mapped::<flow::Set>::new(self.array(name)?)?, is_live));
-        let buckets = share(&Mapped::<bucket::Set>::new(self.array("BUCKETS")?)?, |way| {
-            way.worth(bucket_time(now)) > 0
-        });
-        let mut tables = vec![
-            ("buckets", Forgetful::Buckets, buckets),
-            ("opened-flows", Forgetful::OpenedFlows, notes("OPENED")?),
-            ("heard-flows", Forgetful::HeardFlows, notes("HEARD")?),
-        ];
-        if let Some(lines) = self.ledger.map()? {
-            let first = |table| {
-                let count = SETS_READ.min(self.ledger.line_count(table) as usize);
-                lines[self.ledger.index(table, 0)..][..count].iter().copied()
+        let now = self.probe()?.now_ns;
+        let mapped =
+            self.map_tables(&[&TABLES.map(|it| it.1)[..], &[Table::Evictions]].concat())?;
+        let tables = mapped.tables();
+        // All but the first three come into use together.
+        let in_use = if tables.words::<8>(Table::Bans, 0).is_some() { TABLES.len() } else { 3 };
+        let fill = |&(name, table)| {
+            let sets = SETS_READ.min(self.tables.length(table));
+            let fill = match table {
+                Table::Buckets => {
+                    share(tables, table, sets, |it: Way| it.worth(bucket_time(now)) > 0)
+                }
+                Table::Bans => share(tables, table, sets, |[_, it]: [Ban; 2]| it.until_ns() > now),
+                _ => share(tables, table, sets, |it: Entry| it.expiry() > flow_time(now)),
             };
-            let flows = |table| first(table).map(must_cast::<Line, flow::Set>).collect::<Vec<_>>();
-            let bans: Vec<ban::Set> = first(Table::Bans).map(must_cast).collect();
-            tables.extend([
-                (
-                    "accepted-flows",
-                    Forgetful::AcceptedFlows,
-                    share(&flows(Table::Accepted), is_live),
-                ),
-                ("proven-sources", Forgetful::ProvenSources, share(&flows(Table::Proven), is_live)),
-                ("bans", Forgetful::Bans, share(&bans, |it| it.sentence.until_ns() > now)),
-                ("hellos", Forgetful::Hellos, notes("PENDING")?),
-            ]);
-        }
-        let fill = |(name, table, fill): (_, Forgetful, _)| TableFill {
-            name,
-            fill,
-            evictions: tallies[table as usize],
+            let evictions = tables.word(Table::Evictions, table as u64).map_or(0, Word::load);
+            TableFill { name, fill, evictions }
         };
-        Ok(tables.into_iter().map(fill).collect())
+        Ok(TABLES[..in_use].iter().map(fill).collect())
     }
 }
 
-fn share<Way: Pod, const WAYS: usize>(sets: &[[Way; WAYS]], is_used: impl Fn(&Way) -> bool) -> f64 {
-    let ways = sets[..sets.len().min(SETS_READ)].as_flattened();
-    ways.iter().filter(|way| is_used(way)).count() as f64 / ways.len() as f64
+fn share<T: Pod>(tables: Tables, table: Table, sets: usize, is_used: impl Fn(T) -> bool) -> f64 {
+    let sets = (0..sets as u64).filter_map(|index| tables.words::<8>(table, index));
+    let sets: Vec<[u64; 8]> = sets.map(read_words).collect();
+    let ways: &[T] = bytemuck::cast_slice(&sets);
+    ways.iter().filter(|&&way| is_used(way)).count() as f64 / ways.len() as f64
 }

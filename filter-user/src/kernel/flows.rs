@@ -5,70 +5,68 @@ use std::{collections::BTreeSet, net::IpAddr};
 use anyhow::Result;
 use aya::maps::HashMap;
 use filter_common::{
-    address::{Address, Family},
-    flow::{self, Flow, Note, Port, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
-    ledger::Table,
-    proof::{PROOF_IDLE, source_hash},
+    address::Family,
+    flow::{Flow, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
     protocol::TCP,
+    table::Table,
+};
+use filter_engine::{
+    platform::Tables,
+    tables::{
+        flows::{FlowSet, Port},
+        proofs,
+    },
 };
 
-use super::{Filter, memory::Mapped};
+use super::Filter;
 use crate::{host::Connection, policy::Policy, tables};
 
 impl Filter {
     /// Notes connections that the host opened before the egress program could see it.
     pub fn note_opened(&mut self, connections: &[Connection]) -> Result<()> {
-        let now = flow_time(self.probe()?.now_ns);
-        let mut sets = Mapped::<flow::Set>::new(self.array("OPENED")?)?;
-        let mut ports = Mapped::<Port>::new(self.array("PORTS")?)?;
-        for connection @ &Connection { protocol, local, .. } in connections {
-            let hash = flow_of(connection).hash(self.secret);
-            let index = hash as usize % sets.len();
-            write_note(
-                &mut sets[index],
-                hash,
-                now + if protocol == TCP { TCP_IDLE } else { UDP_IDLE },
-            );
-            ports[usize::from(local.port())].opened = 1;
-        }
-        Ok(())
+        self.record(&[Table::OpenedFlows, Table::Ports], connections, |tables, it, now| {
+            let idle = if it.protocol == TCP { TCP_IDLE } else { UDP_IDLE };
+            FlowSet::of(tables, Table::OpenedFlows, &flow_of(it))?.renew_or_insert(idle, now);
+            Port::new(tables, it.local.port()).map(|port| port.opened.update(1))
+        })
     }
 
     /// Notes peers that finished a handshake before the filter kept proofs. `policy` is the one in
     /// force.
     pub fn note_proven(&mut self, policy: &Policy, peers: &[IpAddr]) -> Result<()> {
-        let expiry = flow_time(self.probe()?.now_ns) + PROOF_IDLE;
-        let Some(mut lines) = self.ledger.map()? else { return Ok(()) };
         let masks = tables::proof_masks(policy);
-        for &peer in peers {
-            let family = Family::of(peer);
-            let hash = source_hash(self.secret, family, Address::from(peer).masked(family, &masks));
-            let line = &mut lines[self.ledger.index(Table::Proven, hash)];
-            write_note(bytemuck::must_cast_mut(line), hash, expiry);
-        }
-        Ok(())
+        self.record(&[Table::ProvenSources], peers, |tables, &peer, now| {
+            Some(proofs::prove(tables, &masks, Family::of(peer), peer.into(), now))
+        })
     }
 
     /// Notes TCP connections from before the filter read hellos, so that none of their data is taken
     /// for one.
     pub fn note_greeted(&mut self, connections: &[Connection]) -> Result<()> {
-        let expiry = flow_time(self.probe()?.now_ns) + TCP_IDLE;
-        let Some(mut lines) = self.ledger.map()? else { return Ok(()) };
-        for connection in connections {
-            let hash = flow_of(connection).hash(self.secret);
-            let line = &mut lines[self.ledger.index(Table::Greeted, hash)];
-            write_note(bytemuck::must_cast_mut(line), hash, expiry);
-        }
-        Ok(())
+        self.record(&[Table::PastHellos], connections, |tables, it, now| {
+            Some(
+                FlowSet::of(tables, Table::PastHellos, &flow_of(it))?
+                    .renew_or_insert(TCP_IDLE, now),
+            )
+        })
     }
 
     /// Notes UDP ports on which peers may have begun flows before the filter could see it.
     pub fn note_serving(&mut self, udp_ports: &[u16]) -> Result<()> {
-        let until = flow_time(self.probe()?.now_ns) + SERVING_IDLE;
-        let mut ports = Mapped::<Port>::new(self.array("PORTS")?)?;
-        for &port in udp_ports {
-            ports[usize::from(port)].serving_until = until;
-        }
+        self.record(&[Table::Ports], udp_ports, |tables, &port, now| {
+            Port::new(tables, port).map(|port| port.serving_until.update(now + SERVING_IDLE))
+        })
+    }
+
+    /// `write` gets the flow time, and does nothing if a table has not been created.
+    fn record<T, Ignored>(
+        &self,
+        tables: &[Table],
+        items: &[T],
+        write: impl Fn(Tables, &T, u32) -> Option<Ignored>,
+    ) -> Result<()> {
+        let (mapped, now) = (self.map_tables(tables)?, flow_time(self.probe()?.now_ns));
+        items.iter().for_each(|item| drop(write(mapped.tables(), item, now)));
         Ok(())
     }
 
@@ -90,10 +88,4 @@ fn flow_of(&Connection { protocol, local, peer }: &Connection) -> Flow {
         peer: peer.ip().into(),
         peer_port: peer.port(),
     }
-}
-
-fn write_note(set: &mut flow::Set, hash: u64, expiry: u32) {
-    let known = set.iter().position(|note| note.is_for(hash));
-    let way = known.unwrap_or_else(|| flow::oldest(hash, |way| set[way].expiry().into()));
-    set[way] = Note::new(hash, false, expiry);
 }

@@ -1,29 +1,29 @@
-//! Reads a source's buckets as the kernel program would, and charges none.
+//! Asks the engine what the kernel would do with a packet now. Nothing is charged.
 
-use std::{net::IpAddr, time::Duration};
-
-use anyhow::{Context, Result};
-use bytemuck::{Zeroable, must_cast};
-use filter_common::{
-    address::{Address, Family},
-    bucket::{self, REFUSED},
-    defence::{Defence, FIRST_TOTAL, Scope, ScopedLimit},
-    flow::{self, flow_time},
-    generation::{Generation, Limit},
-    hello::{self, Step},
-    ledger::{Line, Table, Total},
-    limit::{Charge, EPOCH_MASK, bucket_time, debt, era},
-    lists::Class,
-    proof::source_hash,
-    rank::{Rank, Recent, SHARE, TRIAL},
-    verdict::{Decision, Reason},
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
 };
 
-use super::{Filter, memory::Mapped};
+use anyhow::{Context, Result};
+use etherparse::{PacketBuilder, TcpHeader, UdpHeader};
+use filter_common::{
+    generation::Generation,
+    limit::{Scope, bucket_time},
+    lists::{Cell, Class},
+    protocol::{ICMP, ICMPV6, TCP, UDP},
+    table::{Kind, Table},
+    verdict::{Decision, Reason},
+};
+use filter_engine::dry_run::{self, DryRun, Match};
 
-/// A small packet that is about to arrive.
+use super::{Filter, memory::View, tables::MappedTables};
+use crate::{policy::Inbound, samples::Cause};
+
+/// The sender of a small packet that is about to arrive.
 #[derive(Clone, Copy)]
-pub struct Asker {
+pub struct Sender {
     pub source: Option<IpAddr>,
     pub is_syn: bool,
     pub is_proxy: bool,
@@ -44,17 +44,22 @@ pub struct Level {
 /// The tables of the generation in force.
 pub struct Levels<'a> {
     filter: &'a Filter,
-    generation: Mapped<Generation>,
-    sets: Mapped<bucket::Set>,
+    generation: View<'a, Generation>,
+    far_cells: View<'a, Cell>,
+    tables: MappedTables,
     now_ns: u64,
 }
 
 impl Filter {
     pub fn levels(&self) -> Result<Levels<'_>> {
+        // Without the hints of recent refusals, the narrowest of several refusals is the one named.
+        let read = |it: &Table| it.kind() != Kind::Transient && *it != Table::Fragments;
+        let read: Vec<_> = Table::ALL.into_iter().filter(read).chain([Table::Budgets]).collect();
         Ok(Levels {
             filter: self,
-            generation: Mapped::new(&self.published()?.generation)?,
-            sets: Mapped::new(self.array("BUCKETS")?)?,
+            generation: self.published()?.generation.view()?,
+            far_cells: self.published()?.far_cells.view()?,
+            tables: self.map_tables(&read)?,
             now_ns: self.probe()?.now_ns,
         })
     }
@@ -70,156 +75,113 @@ impl Filter {
 }
 
 impl Levels<'_> {
-    const LENGTH: u16 = 64;
-
     /// The buckets of a rule that the packet meets, in the order in which it meets them.
-    pub fn of_rule(&self, slot: u16, asker: Asker) -> Result<Vec<Level>> {
-        let (rule, defence) = (self.generation[0].rule(slot), self.generation[0].defence(slot));
-        let own = asker.source.filter(|_| !asker.is_proxy);
-        if rule.defended == 0 {
-            let limits = &rule.limits[..rule.limits_in_use[usize::from(asker.is_syn)].into()];
-            let level = |limit: &Limit| {
-                let place = self.place(limit.salt, own?, &rule.source_mask);
-                Some(self.plain(limit, self.way(place, 0, 0, limit).0))
-            };
-            return Ok(limits.iter().filter_map(level).collect());
-        }
-
-        let rank = self.rank(defence, asker)?;
-        let applies = |scoped: &&ScopedLimit| asker.is_syn || scoped.syns_only == 0;
-        let narrow = defence.limits[..defence.narrow_end.into()].iter().filter(applies);
-        let mut levels: Vec<_> =
-            narrow.filter_map(|it| Some(self.narrow(slot, it, own?, rank))).collect();
-        for scoped in
-            defence.limits[FIRST_TOTAL.into()..defence.totals_end.into()].iter().filter(applies)
-        {
-            levels.push(self.total(defence, scoped, rank)?);
-        }
-        Ok(levels)
+    pub fn of_rule(&self, slot: u16, sender: Sender) -> Result<Vec<Level>> {
+        Ok(sender.levels(self.dry_run(&sender.frame(), None).levels(sender.meeting(slot))))
     }
 
-    /// The same for a real client's hello, which meets the gate in `slot`.
-    pub fn of_hello(&self, rule: u16, slot: u16, name: &str, asker: Asker) -> Vec<Level> {
-        let generation = &self.generation[0];
-        let shared = |limit: &Limit, high| {
-            bucket::place(limit.salt, Family::V4, Address { high, low: 0 }, self.now_ns)
-        };
-        let level = |step: Step| {
-            let limit = Some(&generation.gate(slot).limits[step as usize])
-                .filter(|it| it.refusal.0 != 0)?;
-            let place = match step {
-                Step::Source => {
-                    let own = asker.source.filter(|_| !asker.is_proxy)?;
-                    self.place(limit.salt, own, &generation.rule(rule).source_mask)
-                }
-                Step::Each => {
-                    shared(limit, hello::hash(generation.gate(rule).salt, name.as_bytes()))
-                }
-                _ => shared(limit, 0),
-            };
-            Some(self.plain(limit, self.way(place, 0, 0, limit).0))
-        };
-        [Step::Source, Step::Each, Step::Total, Step::RuleTotal]
-            .into_iter()
-            .filter_map(level)
-            .collect()
+    /// The same for a real client's hello. Its name picks the section.
+    pub fn of_hello(&self, rule: u16, _section: u16, name: &str, sender: Sender) -> Vec<Level> {
+        sender.levels(self.dry_run(&sender.frame(), Some(name)).hello_levels(sender.meeting(rule)))
     }
 
-    fn rank(&self, defence: &Defence, asker: Asker) -> Result<Rank> {
-        let generation = &self.generation[0];
-        if asker.is_proxy {
-            return Ok(Rank::PROXY);
-        }
-        if let Some(source) = asker.source.filter(|_| generation.keeps_proofs != 0) {
-            let family = Family::of(source);
-            let prefix = Address::from(source).masked(family, &generation.proof_mask);
-            let hash = source_hash(self.filter.secret, family, prefix);
-            let notes: flow::Set = must_cast(self.filter.ledger.read(Table::Proven, hash)?);
-            if notes.iter().any(|it| it.is_for(hash) && it.expiry() > flow_time(self.now_ns)) {
-                return Ok(Rank::PROVEN);
-            }
-        }
-        Ok(if asker.is_syn && defence.challenges != 0 { Rank::SUSPECT } else { Rank::NEWCOMER })
+    /// What a rule would decide, whatever the steps before the rules say.
+    pub(crate) fn by_rule(
+        &self,
+        slot: u16,
+        sender: Sender,
+        name: Option<&str>,
+    ) -> Result<Arc<Cause>> {
+        self.cause(self.dry_run(&sender.frame(), name).decision_by(sender.meeting(slot)))
     }
 
-    fn narrow(&self, slot: u16, scoped: &ScopedLimit, source: IpAddr, rank: Rank) -> Level {
-        let (rule, defence) = (self.generation[0].rule(slot), self.generation[0].defence(slot));
-        let (limit, is_subnet) = (&scoped.limit, scoped.scope == Scope::Subnet as u32);
-        let place = if is_subnet {
-            self.place(defence.subnet_salt, source, &defence.subnet_mask)
-        } else {
-            self.place(defence.source_salt, source, &rule.source_mask)
-        };
-        let (owed, has_refused) = self.way(place, scoped.nth, limit.salt, limit);
-        let (level, charge) = (self.plain(limit, owed), self.charge(limit));
-        let reserve = rank.subnet_reserve(charge.cost, charge.headroom);
-        let is_outranked = is_subnet && has_refused && owed > charge.leaving(reserve).headroom;
-        Level {
-            refuses_as: level.refuses_as.or(is_outranked.then_some(Reason::Challenged)),
-            ..level
-        }
+    /// The decision on a packet, and the slot of its rule unless an earlier step decides.
+    pub(crate) fn judge(
+        &self,
+        packet: &Inbound,
+        is_syn: bool,
+    ) -> Result<(Arc<Cause>, Option<u16>)> {
+        let frame = frame(packet, is_syn);
+        let dry_run = self.dry_run(&frame, None);
+        Ok((self.cause(dry_run.decision())?, dry_run.rule().map(|it| it.slot)))
     }
 
-    fn total(&self, defence: &Defence, scoped: &ScopedLimit, rank: Rank) -> Result<Level> {
-        let (limit, charge) = (&scoped.limit, self.charge(&scoped.limit));
-        let index = self.generation[0].outcome(limit.refusal).counter();
-        let total = must_cast::<Line, Total>(self.filter.ledger.read(Table::Totals, index.into())?);
-        if total.owner != limit.salt ^ era(self.now_ns) {
-            return Ok(self.plain(limit, 0));
-        }
-        let admits = |full_at, charge: Charge| debt(full_at, charge.now) <= charge.headroom;
-        let now = u64::from(flow_time(self.now_ns));
-        let recent = Recent {
-            refusal: total.refusal_until > now,
-            proven: total.proven_until > now,
-            proxies: defence.has_proxies != 0,
-        };
-        let share = charge.one_part_in(SHARE);
-        let is_owed = rank.has_share() && admits(total.share, share.leaving(share.headroom / 2));
-        let standing = if is_owed { Rank::WITHIN_SHARE } else { rank };
-        let reserve = standing.total_reserve(charge.cost, charge.headroom, recent);
-        let fails_trial = scoped.syns_only != 0
-            && rank == Rank::SUSPECT
-            && !admits(total.demand, charge)
-            && !admits(total.trial, charge.one_part_in(TRIAL));
-
-        let refuses = fails_trial || !admits(total.bucket, charge.leaving(reserve));
-        let reason = if rank.is_unvouched() { Reason::Challenged } else { reason(limit) };
-        let level = self.plain(limit, debt(total.bucket, charge.now));
-        Ok(Level { refuses_as: refuses.then_some(reason), ..level })
+    fn cause(&self, decision: Decision) -> Result<Arc<Cause>> {
+        let counter = self.generation.values()[0].outcome(decision).counter;
+        self.filter.counters.cause(counter).context("the policy in force has an unknown counter")
     }
 
-    fn place(&self, salt: u64, source: IpAddr, masks: &[Address; 2]) -> u64 {
-        let family = Family::of(source);
-        bucket::place(salt, family, Address::from(source).masked(family, masks), self.now_ns)
-    }
-
-    /// The debt of a bucket in the table, and whether it has refused a packet.
-    fn way(&self, place: u64, nth: u16, salt: u64, limit: &Limit) -> (u64, bool) {
-        let set = self.sets[(place as u32).wrapping_add(nth.into()) as usize % self.sets.len()];
-        let key = bucket::key(place ^ salt, limit.scale);
-        let way = set.into_iter().find(|way| bucket::is_key(way.key, key));
-        let way = way.unwrap_or(bucket::Way { key: 1, ..Zeroable::zeroed() });
-        let is_own = (way.key ^ way.full_at) & EPOCH_MASK == 0;
-        let owed = if is_own { debt(way.full_at, bucket_time(self.now_ns)) } else { 0 };
-        (owed, way.key & REFUSED != 0)
-    }
-
-    fn charge(&self, limit: &Limit) -> Charge {
-        Charge::new(&limit.rate, Self::LENGTH, 0, self.now_ns)
-    }
-
-    fn plain(&self, limit: &Limit, owed: u64) -> Level {
-        let charge = self.charge(limit);
-        Level {
-            refusal: limit.refusal,
-            fill: (1.0 - owed as f64 / (charge.headroom + charge.cost) as f64).max(0.0),
-            full_in: Duration::from_nanos(owed / bucket_time(1)),
-            refuses_as: (owed > charge.headroom).then(|| reason(limit)),
+    fn dry_run<'a>(&'a self, frame: &'a [u8], name: Option<&'a str>) -> DryRun<'a> {
+        DryRun {
+            memory: &self.tables,
+            generation: &self.generation.values()[0],
+            far_cells: self.far_cells.values(),
+            now_ns: self.now_ns,
+            frame,
+            name: name.map(str::as_bytes),
         }
     }
 }
 
-fn reason(limit: &Limit) -> Reason {
-    Reason::ALL[limit.refusal.reason()]
+impl Sender {
+    fn meeting(self, slot: u16) -> Match {
+        Match { slot, is_proxy: self.is_proxy, is_follower: false }
+    }
+
+    fn frame(self) -> Vec<u8> {
+        let source = SocketAddr::new(self.source.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0);
+        let protocol = if self.is_syn { TCP } else { UDP };
+        frame(&Inbound { protocol, source, destination: source }, true)
+    }
+
+    fn levels(self, all: Vec<dry_run::Level>) -> Vec<Level> {
+        let is_known = |it: &_| self.source.is_some() || *it == Scope::Total as u16;
+        let level = |dry_run::Level { limit, charge, debt, admits, challenges }| {
+            let reason = Reason::ALL[limit.refusal.reason()];
+            Level {
+                refusal: limit.refusal,
+                fill: (1.0 - debt as f64 / (charge.headroom + charge.cost) as f64).max(0.0),
+                full_in: Duration::from_nanos(debt / bucket_time(1)),
+                refuses_as: (!admits).then_some(if challenges {
+                    Reason::Challenged
+                } else {
+                    reason
+                }),
+            }
+        };
+        all.into_iter().filter(|it| is_known(&it.limit.scope)).map(level).collect()
+    }
+}
+
+/// A SYN or a bare ACK, an empty datagram, or a ping. The source's family is the packet's.
+fn frame(&Inbound { protocol, source, destination }: &Inbound, is_syn: bool) -> Vec<u8> {
+    const HOP_LIMIT: u8 = 64;
+    let (source_port, destination_port) = (source.port(), destination.port());
+    let transport = match protocol {
+        TCP => {
+            let header = TcpHeader::new(source_port, destination_port, 0, 0);
+            TcpHeader { syn: is_syn, ack: !is_syn, ..header }.to_bytes().to_vec()
+        }
+        UDP => {
+            UdpHeader { source_port, destination_port, length: 8, checksum: 0 }.to_bytes().into()
+        }
+        ICMP => 0x0800_0000_0000_0000_u64.to_be_bytes().into(),
+        ICMPV6 => 0x8000_0000_0000_0000_u64.to_be_bytes().into(),
+        _ => Vec::new(),
+    };
+    let link = PacketBuilder::ethernet2([2; 6], [2; 6]);
+    let ip = match (source.ip(), destination.ip()) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), HOP_LIMIT),
+        (IpAddr::V4(from), _) => {
+            link.ipv4(from.octets(), Ipv4Addr::UNSPECIFIED.octets(), HOP_LIMIT)
+        }
+        (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), HOP_LIMIT),
+        (IpAddr::V6(from), _) => {
+            link.ipv6(from.octets(), Ipv6Addr::UNSPECIFIED.octets(), HOP_LIMIT)
+        }
+    };
+    let mut frame = Vec::new();
+    // It fails only for a payload that is too long.
+    let _ = ip.write(&mut frame, protocol.into(), &transport);
+    frame
 }

@@ -1,17 +1,17 @@
-//! BPF arrays as slices.
+//! BPF arrays that only the agent writes, as slices. [`super::words`] is for the others.
 
 #![expect(unsafe_code, reason = "memory is shared with the kernel")]
 
 use std::{
     marker::PhantomData,
-    ops::{Deref, DerefMut},
+    ops::Deref,
     os::fd::AsFd,
     path::PathBuf,
     slice,
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use aya::maps::{Array, IterableMap, MapData};
 use bytemuck::Pod;
 use filter_common::BPF_F_MMAPABLE;
@@ -40,42 +40,6 @@ pub fn open_array<T: Pod>(pin: Option<PathBuf>, length: usize, flags: usize) -> 
         create_array::<T>(length, flags)?.pin(&pin)?;
     }
     Ok(MapData::from_pin(pin)?)
-}
-
-/// An array, mapped into this process. Its pages count as resident, so keep it only briefly.
-pub struct Mapped<T> {
-    memory: MmapMut,
-    element: PhantomData<T>,
-}
-
-impl<T: Pod> Mapped<T> {
-    pub fn new(array: &MapData) -> Result<Self> {
-        let info = array.info()?;
-        // The kernel pads each value to 8 bytes.
-        ensure!(
-            info.value_size() as usize == size_of::<T>() && size_of::<T>().is_multiple_of(8),
-            "a pinned map has another layout; `floodwall detach` removes it"
-        );
-        let length = info.max_entries() as usize * size_of::<T>();
-        // SAFETY: an array never changes size, and any bits are a valid `T`. Where the kernel
-        // programs write to one, they write whole words, each of which stands by itself.
-        let memory = unsafe { MmapOptions::new().len(length).map_mut(&array.fd().as_fd()) };
-        Ok(Self { memory: memory.context("cannot map a kernel table")?, element: PhantomData })
-    }
-}
-
-impl<T: Pod> Deref for Mapped<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.memory)
-    }
-}
-
-impl<T: Pod> DerefMut for Mapped<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.memory)
-    }
 }
 
 /// A new array that is being filled. Nothing else has its descriptor, so no program can see it.
@@ -113,9 +77,13 @@ pub struct SharedArray<T> {
 
 impl<T> SharedArray<T> {
     /// Its pages count as resident while it is mapped, so keep the view only briefly.
-    pub fn view(&mut self) -> Result<View<'_, T>> {
+    pub fn view(&self) -> Result<View<'_, T>> {
         let memory = MmapOptions::new().len(self.bytes).map_raw(&self.map.fd().as_fd());
         Ok(View { memory: memory.context("cannot map a kernel table")?, array: PhantomData })
+    }
+
+    pub fn edit(&mut self) -> Result<Editor<'_, T>> {
+        self.view().map(Editor)
     }
 }
 
@@ -127,10 +95,10 @@ impl<T> Deref for SharedArray<T> {
     }
 }
 
-/// A [`SharedArray`], mapped. It borrows the array, so no other write can happen meanwhile.
+/// A [`SharedArray`], mapped. It borrows the array, so no [`Editor`] can be made meanwhile.
 pub struct View<'a, T> {
     memory: MmapRaw,
-    array: PhantomData<&'a mut T>,
+    array: PhantomData<&'a T>,
 }
 
 impl<T: Pod> View<'_, T> {
@@ -140,11 +108,20 @@ impl<T: Pod> View<'_, T> {
         let bytes = unsafe { slice::from_raw_parts(self.memory.as_ptr(), self.memory.len()) };
         bytemuck::cast_slice(bytes)
     }
+}
+
+/// The only view of its array.
+pub struct Editor<'a, T>(View<'a, T>);
+
+impl<T: Pod> Editor<'_, T> {
+    pub fn values(&self) -> &[T] {
+        self.0.values()
+    }
 
     /// Writes a value at an offset in bytes, 32 bits at a time. A packet that sees one of those
     /// words also sees all that was stored before it.
     pub fn store(&mut self, offset: usize, value: &[impl Pod]) {
-        let (first, length) = (self.memory.as_mut_ptr().cast(), self.memory.len() / 4);
+        let (first, length) = (self.0.memory.as_mut_ptr().cast(), self.0.memory.len() / 4);
         // SAFETY: a mapping starts on a page, so the words are aligned. `&mut self` rules out any
         // reference from `values`.
         let words: &[AtomicU32] = unsafe { slice::from_raw_parts(first, length) };

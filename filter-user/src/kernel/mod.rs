@@ -2,21 +2,22 @@
 
 mod attach;
 mod bans;
-mod callers;
-mod clock;
 mod counters;
 mod debug;
 mod fill;
 mod flows;
-mod ledger;
 mod levels;
+mod maps_v4;
 mod memory;
 mod pins;
 mod preflight;
 mod programs;
 mod publish;
 mod samples;
+mod stages;
 mod swap;
+mod tables;
+mod words;
 
 use std::{
     collections::HashMap,
@@ -29,31 +30,38 @@ use aya::{
     Ebpf, EbpfLoader,
     maps::{Map, MapData},
 };
-use filter_common::{bucket, flow, generation::Probe, lists::FOREVER};
+use filter_common::{
+    generation::Probe,
+    lists::FOREVER,
+    table::{Kind, Table},
+};
 use nix::time::{ClockId, clock_getres};
 
 pub(crate) use self::publish::{Draft, ListCells, Published};
 pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
-    clock::ManualClock,
     debug::DebugLog,
     fill::TableFill,
-    levels::{Asker, Level, Levels},
+    levels::{Level, Levels, Sender},
     pins::Pins,
     preflight::preflight,
     programs::Fate,
     publish::EntrySource,
     samples::Cursor,
+    tables::ManualClock,
 };
-use self::{counters::Counters, ledger::Ledger};
+use self::{counters::Counters, tables::TableMaps};
 use crate::{
-    host::heap,
+    host::{Framing, heap},
     lists::Listed,
     policy::{Budgets, Policy, TableSizes},
     samples::Cause,
     stats::{Stats, Traffic},
     tables::Timed,
 };
+
+#[deprecated = "it is now `Sender`"]
+pub type Asker = Sender;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/floodwall.o");
 
@@ -88,7 +96,9 @@ pub struct Filter {
     pins: Option<Pins>,
     secret: u64,
     counters: Counters,
-    ledger: Ledger,
+    tables: TableMaps,
+    /// The bits of the stages.
+    loaded_stages: u16,
     published: Option<Published>,
     /// Those of the policy in force.
     budgets: Option<Budgets>,
@@ -101,21 +111,15 @@ impl Filter {
     /// Creates the maps, or takes over those that are pinned with the same layout and size.
     pub fn open(sizes: TableSizes, options: Options) -> Result<Self> {
         let Options { pins, clock, debug, skips_samples } = options;
-        let takes_samples = u32::from(!skips_samples);
-        let maps = pins.as_ref().map(|pins| pins.prepare_maps(sizes)).transpose()?;
-        let flows_are_new = maps.as_ref().is_none_or(|maps| !maps.path("OPENED").exists());
+        let (takes_samples, logs_drops) = (u32::from(!skips_samples), u32::from(debug));
+        let maps = pins.as_ref().map(Pins::prepare_maps).transpose()?;
+        let tables = TableMaps::new(sizes, maps.as_ref());
+        let flows_are_new =
+            tables.pins[Table::OpenedFlows as usize].as_ref().is_none_or(|pin| !pin.exists());
         let secret = secret(maps.as_ref())?;
 
         let tick_ns = if clock == Clock::Kernel { tick()?.as_nanos() as u64 } else { 0 };
-        let log_level = if debug { aya_log::Level::Debug as u8 } else { 0 };
-        let tables = [
-            ("BUCKETS", "BUCKETS_MASK", sizes.buckets / bucket::WAYS as u32 - 1),
-            ("OPENED", "OPENED_MASK", sizes.opened_flows / flow::WAYS as u32 - 1),
-            ("HEARD", "HEARD_MASK", sizes.heard_flows / flow::WAYS as u32 - 1),
-            ("PENDING", "PENDING_MASK", sizes.hellos / flow::WAYS as u32 - 1),
-        ];
-        let ledger = Ledger::new(sizes, maps.as_ref());
-        let layout = memory::Plain(ledger.layout);
+        let regions = memory::Plain(tables.regions);
         let mut loader = EbpfLoader::new();
         // The programs read no kernel structures, so they need none of the kernel's own types.
         loader
@@ -123,14 +127,18 @@ impl Filter {
             .override_global("TICK_NS", &tick_ns, true)
             .override_global("TAKES_SAMPLES", &takes_samples, true)
             .override_global("SECRET", &secret, true)
-            .override_global("LEDGER_LAYOUT", &layout, true)
-            .override_global(aya_log::LEVEL, &log_level, true);
-        for (table, global, mask) in &tables {
-            loader.map_max_entries(table, mask + 1).override_global(global, mask, true);
+            .override_global("REGIONS", &regions, true)
+            .override_global("LOGS_DROPS", &logs_drops, true);
+        for table in Table::ALL.into_iter().filter(|it| !matches!(it.kind(), Kind::OnDemand { .. }))
+        {
+            loader.map_max_entries(table.name(), tables.length(table) as u32);
+            if let Some(pin) = &tables.pins[table as usize] {
+                loader.map_pin_path(table.name(), pin);
+            }
         }
         if let Some(maps) = &maps {
-            for name in pins::SHARED_MAPS {
-                loader.map_pin_path(name, maps.path(name));
+            for map in pins::SHARED_MAPS {
+                loader.map_pin_path(map.0, maps.path(map));
             }
         }
         let mut ebpf = loader.load(OBJECT).context("the kernel refused floodwall's maps")?;
@@ -144,19 +152,26 @@ impl Filter {
             pins,
             secret,
             counters,
-            ledger,
+            tables,
+            loaded_stages: 0,
             published: None,
             budgets: None,
             attachments,
             flows_are_new,
         };
         filter.xdp(programs::PROBE)?;
+        if filter.holds_a_policy()? {
+            // That policy may have to stay. If not, the earlier program will lack the stages of the
+            // next one, so this program should be ready to take its place at once.
+            filter.load_stages(filter.probe()?.stages as u16)?;
+            filter.load(Framing::Ethernet)?;
+        }
         Ok(filter)
     }
 
     /// Whether a policy is in the maps, even if an earlier agent put it there.
     pub fn holds_a_policy(&self) -> Result<bool> {
-        Ok(self.probe()?.cells_slot != Probe::UNPUBLISHED)
+        Ok(self.probe()?.parity != Probe::UNPUBLISHED)
     }
 
     pub fn stats(&self, policy: &Policy) -> Result<Stats> {
@@ -186,7 +201,7 @@ impl Filter {
 
     fn array(&self, name: &str) -> Result<&MapData> {
         match self.ebpf.map(name) {
-            Some(Map::Array(map)) => Ok(map),
+            Some(Map::Array(map) | Map::ProgramArray(map)) => Ok(map),
             _ => anyhow::bail!("the kernel object has no array {name}"),
         }
     }
@@ -199,9 +214,7 @@ fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
 /// The key of all hashes. It lasts as long as the tables that it has filled.
 fn secret(maps: Option<&pins::MapPins>) -> Result<u64> {
     let map = memory::open_array::<u64>(maps.map(|maps| maps.path(pins::SECRET)), 1, 0)?;
-    let mut secret = memory::Mapped::<u64>::new(&map)?;
-    if secret[0] == 0 {
-        secret[0] = getrandom::u64()? | 1;
-    }
-    Ok(secret[0])
+    let secret = &words::Words::new(&map, 0, 1)?[0];
+    secret.replace(0, getrandom::u64()? | 1);
+    Ok(secret.load())
 }

@@ -3,10 +3,12 @@
 //! ```text
 //! links/INDEX-xdp, links/INDEX-tcx    one pair for each interface
 //! links/INDEX-clsact                  an empty folder, if floodwall added that qdisc
-//! maps-vVERSION/NAME                  a table whose size the policy sets is NAME-SIZE
+//! stages/INDEX/ID                     the array of stages that the interface's program calls
+//! maps/NAME-vVERSION                  a map
+//! maps/NAME-vVERSION-LENGTH[+FIRST]   a table, and where it starts if its array holds others too
 //! ```
 //!
-//! A map of another layout or size has another path, so it is never opened by mistake.
+//! A map of another version or length has another path, so it is never opened by mistake.
 
 use std::{
     fs::{self, DirBuilder},
@@ -16,35 +18,34 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use filter_common::LAYOUT_VERSION;
+use filter_common::{
+    generation,
+    sample::COUNTER_VERSION,
+    table::{Kind, Table},
+};
 use nix::{
     mount::{MntFlags, MsFlags, mount, umount2},
     sys::statfs::{BPF_FS_MAGIC, statfs},
 };
 
+use super::{maps_v4, tables};
 use crate::{home::Home, policy::TableSizes};
 
-/// The kernel object's maps that the next agent takes over.
-pub const SHARED_MAPS: [&str; 13] = [
-    "GENERATION",
-    "CELLS",
-    "LEDGER",
-    "CALLERS",
-    "BUCKETS",
-    "BUDGETS",
-    "OPENED",
-    "HEARD",
-    "PENDING",
-    "PORTS",
-    "FRAGMENTS",
-    "FILTERED",
-    "COUNTS",
+const STAGES: &str = "stages";
+
+/// A name and a version.
+pub type Versioned = (&'static str, u32);
+
+/// The kernel object's maps that the next agent takes over, besides the tables.
+pub const SHARED_MAPS: [Versioned; 4] = [
+    ("GENERATION", generation::VERSION),
+    ("CELLS", generation::VERSION),
+    ("FILTERED", 1),
+    ("COUNTS", COUNTER_VERSION),
 ];
 /// Maps that only the agent reads.
-pub const SECRET: &str = "SECRET";
-pub const LABELS: &str = "LABELS";
-/// The array inside `LEDGER`, which could otherwise be opened only by its id.
-pub const LEDGER_LINES: &str = "LEDGER_LINES";
+pub const SECRET: Versioned = ("SECRET", 1);
+pub const LABELS: Versioned = ("LABELS", COUNTER_VERSION);
 
 #[derive(Clone, Debug)]
 pub struct Pins {
@@ -63,24 +64,31 @@ pub(super) enum Hook {
 
 pub(super) struct MapPins {
     dir: PathBuf,
-    sizes: TableSizes,
+    /// What was pinned when the folder was read.
+    found: Vec<PathBuf>,
+}
+
+pub(super) struct TablePin {
+    pub path: PathBuf,
+    pub first: u32,
 }
 
 impl MapPins {
-    pub fn path(&self, name: &str) -> PathBuf {
-        let TableSizes { accepted_flows, proven_sources, challenges, bans, hellos, .. } =
-            self.sizes;
-        let size = match name {
-            "BUCKETS" => self.sizes.buckets.to_string(),
-            "OPENED" => self.sizes.opened_flows.to_string(),
-            "HEARD" => self.sizes.heard_flows.to_string(),
-            "PENDING" => hellos.to_string(),
-            "LEDGER" | LEDGER_LINES => {
-                format!("{accepted_flows}-{proven_sources}-{challenges}-{bans}-{hellos}")
-            }
-            _ => return self.dir.join(name),
+    pub fn path(&self, (name, version): Versioned) -> PathBuf {
+        self.dir.join(format!("{name}-v{version}"))
+    }
+
+    /// `None` for a table that is not pinned.
+    pub fn table(&self, table: Table, length: u32) -> Option<TablePin> {
+        let (Kind::Pinned { version } | Kind::OnDemand { version }) = table.kind() else {
+            return None;
         };
-        self.dir.join(format!("{name}-{size}"))
+        let name = format!("{}-v{version}-{length}", table.name());
+        let in_shared_array = self.found.iter().find_map(|path| {
+            let first = path.file_name()?.to_str()?.strip_prefix(&name)?.strip_prefix('+')?;
+            Some(TablePin { path: path.clone(), first: first.parse().ok()? })
+        });
+        in_shared_array.or(Some(TablePin { path: self.dir.join(name), first: 0 }))
     }
 }
 
@@ -94,7 +102,7 @@ impl Pins {
     }
 
     /// Mounts a BPF file system if there is none, and makes the folders.
-    pub(super) fn prepare_maps(&self, sizes: TableSizes) -> Result<MapPins> {
+    pub(super) fn prepare_maps(&self) -> Result<MapPins> {
         create_dir(&self.bpffs)?;
         if !is_bpffs(&self.bpffs) {
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
@@ -107,26 +115,31 @@ impl Pins {
                 },
             )?;
         }
-        let maps = self.maps(sizes);
-        create_dir(&maps.dir)?;
         create_dir(&self.links())?;
-        Ok(maps)
+        if !self.maps()?.dir.exists() {
+            // The folder appears whole, or not at all.
+            let new = self.root.join("maps-new");
+            remove_dir(&new)?;
+            create_dir(&new)?;
+            let old = entries(&self.root.join(maps_v4::FOLDER))?;
+            old.iter().try_for_each(|pin| maps_v4::link(pin, &new))?;
+            fs::rename(new, self.maps()?.dir)?;
+        }
+        self.maps()
     }
 
-    /// Unpins maps of other layouts and sizes. Call it once no link runs an older program.
+    /// Unpins maps of other versions and sizes. Call it once no link runs an older program.
     pub fn remove_outdated(&self, sizes: TableSizes) -> Result<()> {
-        let maps = self.maps(sizes);
+        let maps = self.maps()?;
         for dir in entries(&self.root)? {
-            if dir != maps.dir && dir != self.links() {
+            if ![&maps.dir, &self.links(), &self.root.join(STAGES)].contains(&&dir) {
                 fs::remove_dir_all(dir)?;
             }
         }
-        let current: Vec<_> = SHARED_MAPS
-            .iter()
-            .chain(&[SECRET, LABELS, LEDGER_LINES])
-            .map(|name| maps.path(name))
-            .collect();
-        for pin in entries(&maps.dir)?.iter().filter(|pin| !current.contains(pin)) {
+        let tables = Table::ALL.map(|it| maps.table(it, tables::length(it, sizes)));
+        let mut current: Vec<_> = tables.into_iter().flatten().map(|pin| pin.path).collect();
+        current.extend(SHARED_MAPS.into_iter().chain([SECRET, LABELS]).map(|it| maps.path(it)));
+        for pin in maps.found.iter().filter(|pin| !current.contains(pin)) {
             fs::remove_file(pin)?;
         }
         Ok(())
@@ -135,10 +148,7 @@ impl Pins {
     /// Returns whether there was anything to remove.
     pub(super) fn remove_all(&self) -> Result<bool> {
         let existed = self.root.exists();
-        if existed {
-            fs::remove_dir_all(&self.root)
-                .with_context(|| format!("cannot remove {}", self.root.display()))?;
-        }
+        remove_dir(&self.root)?;
         let inside_another = self.bpffs.parent().is_some_and(is_bpffs);
         if self.private && is_bpffs(&self.bpffs) && !inside_another {
             umount2(&self.bpffs, MntFlags::MNT_DETACH)?;
@@ -168,8 +178,13 @@ impl Pins {
         self.root.join("links")
     }
 
-    fn maps(&self, sizes: TableSizes) -> MapPins {
-        MapPins { dir: self.root.join(format!("maps-v{LAYOUT_VERSION}")), sizes }
+    pub(super) fn stages(&self, interface: u32) -> PathBuf {
+        self.root.join(STAGES).join(interface.to_string())
+    }
+
+    fn maps(&self) -> Result<MapPins> {
+        let dir = self.root.join("maps");
+        Ok(MapPins { found: entries(&dir)?, dir })
     }
 }
 
@@ -177,13 +192,20 @@ fn is_bpffs(path: &Path) -> bool {
     statfs(path).is_ok_and(|it| it.filesystem_type() == BPF_FS_MAGIC)
 }
 
-fn create_dir(path: &Path) -> Result<()> {
+pub(super) fn remove_dir(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
+pub(super) fn create_dir(path: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.with_context(|| format!("cannot create {}", path.display()))
 }
 
 /// What a folder holds; nothing if it is not there.
-fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     match fs::read_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         listing => listing?.map(|entry| Ok(entry?.path())).collect(),

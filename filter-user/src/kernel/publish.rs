@@ -120,7 +120,7 @@ impl Published {
         if changed.len() > MAX_RANGES_IN_PLACE {
             return Ok(false);
         }
-        let (mut generation, mut far) = (self.generation.view()?, self.far_cells.view()?);
+        let (mut generation, mut far) = (self.generation.edit()?, self.far_cells.edit()?);
         for &range in changed {
             let (tables, family) = (&generation.values()[0], range.family() as usize);
             let cell = |index: u32| match (index as usize).checked_sub(NEAR_CELLS) {
@@ -135,7 +135,7 @@ impl Published {
             };
 
             let directory = offset_of!(Generation, lists) + family * size_of::<Directory>();
-            for (word, bit) in patch.sieve_bits {
+            for (word, bit) in patch.filter_bits {
                 let bits = generation.values()[0].lists[family].bitmap[word] | 1 << bit;
                 generation.store(directory + offset_of!(Directory, bitmap) + word * 8, &[bits]);
             }

@@ -1,19 +1,23 @@
-//! Reads the rings of samples. See [`filter_common::sample`].
+//! Reads the samples of packets, hellos and connections. See [`filter_common::sample`].
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use aya::maps::Array;
-use bytemuck::Pod;
+use anyhow::Result;
+use bytemuck::must_cast;
 use filter_common::{
     address::Family,
-    hello::{NAME_SAMPLES, NameSample},
-    sample::{SAMPLES, Sample, TALLIES, Tally},
+    hello::NAME_WORDS,
+    sample::{HelloSample, PacketSample},
+    table::Table,
+};
+use filter_engine::{
+    platform::Word,
+    tables::samples::{self, Ring},
 };
 
-use super::{Filter, memory::Mapped};
+use super::Filter;
 use crate::{
-    policy::canonical,
+    policy::{Inbound, canonical},
     samples::{Batch, SampledHello, SampledPacket},
 };
 
@@ -29,12 +33,13 @@ impl Filter {
 
     /// The packets sampled since the cursor, as far as they are still there.
     pub fn sampled_packets(&self, cursor: &mut Cursor) -> Result<Batch<SampledPacket>> {
-        self.read_ring("SAMPLES", SAMPLES, Tally::Samples, cursor, |number, sample: Sample| {
-            let family = family(sample.family);
+        self.read_ring(samples::PACKETS, cursor, |[_, sample @ ..]| {
+            let sample: PacketSample = must_cast(sample);
+            let family = Family::from_number(sample.family);
             Some(SampledPacket {
                 time: Duration::from_nanos(sample.time_ns),
                 weight: sample.weight,
-                cause: self.counters.cause(sample.counter).filter(|_| sample.number == number)?,
+                cause: self.counters.cause(sample.counter)?,
                 source: (sample.source.to_ip(family), sample.source_port).into(),
                 destination: (sample.destination.to_ip(family), sample.destination_port).into(),
                 protocol: sample.protocol,
@@ -44,44 +49,47 @@ impl Filter {
     }
 
     pub fn sampled_hellos(&self, cursor: &mut Cursor) -> Result<Batch<SampledHello>> {
-        self.read_ring("NAMES", NAME_SAMPLES, Tally::Names, cursor, |number, sample: NameSample| {
-            let name = &bytemuck::bytes_of(&sample.name)[..sample.length.into()];
+        self.read_ring(samples::HELLOS, cursor, |[_, rest @ ..]| {
+            let (sample, name) = rest.split_last_chunk::<NAME_WORDS>()?;
+            let sample: &HelloSample = bytemuck::from_bytes(bytemuck::cast_slice(sample));
+            let name = &bytemuck::bytes_of(name)[..sample.length.into()];
             Some(SampledHello {
                 time: Duration::from_nanos(sample.time_ns),
                 weight: sample.weight,
-                cause: self.counters.cause(sample.counter).filter(|_| sample.number == number)?,
-                source: sample.source.to_ip(family(sample.family)),
+                cause: self.counters.cause(sample.counter)?,
+                source: sample.source.to_ip(Family::from_number(sample.family)),
                 name: canonical(&name.escape_ascii().to_string()),
             })
         })
     }
 
-    pub(super) fn tallies(&self) -> Result<[u64; TALLIES]> {
-        let map = self.ebpf.map(".data.tallies").context("the kernel object has no tallies")?;
-        Ok(Array::<_, [u64; TALLIES]>::try_from(map)?.get(&0, 0)?)
+    /// Some of the TCP connections that the host has answered on since the last call.
+    pub fn take_callers(&mut self) -> Result<Vec<Inbound>> {
+        let mapped = self.map_tables(&[Table::ConnectionSamples])?;
+        let all = 0..self.tables.length(Table::ConnectionSamples) as u64;
+        let taken = all.filter_map(|index| samples::take_connection(mapped.tables(), index));
+        let inbound = taken.map(|flow| Inbound {
+            protocol: flow.protocol,
+            source: (flow.peer.to_ip(flow.family), flow.peer_port).into(),
+            destination: (flow.local.to_ip(flow.family), flow.local_port).into(),
+        });
+        Ok(inbound.collect())
     }
 
-    /// `read` gets each sample with the number that it has unless the kernel is overwriting it.
-    fn read_ring<Raw: Pod, T>(
+    fn read_ring<const N: usize, T>(
         &self,
-        map: &str,
-        length: usize,
-        written: Tally,
+        ring: Ring<N>,
         cursor: &mut Cursor,
-        read: impl Fn(u64, Raw) -> Option<T>,
+        read: impl Fn([u64; N]) -> Option<T>,
     ) -> Result<Batch<T>> {
-        let end = self.tallies()?[written as usize];
-        let first = cursor.0.max(end.saturating_sub(length as u64));
+        let end = ring.written(self.map_tables(&[Table::Sampling])?.tables()).map_or(0, Word::load);
+        let first = cursor.0.max(end.saturating_sub(self.tables.length(ring.table) as u64));
         let is_cut = first > std::mem::replace(&mut cursor.0, end);
         if first == end {
             return Ok(Batch { samples: Vec::new(), is_cut });
         }
-        let ring = Mapped::<Raw>::new(self.array(map)?)?;
-        let samples = (first..end).filter_map(|n| read(n + 1, ring[n as usize % length]));
+        let mapped = self.map_tables(&[ring.table])?;
+        let samples = (first..end).filter_map(|index| read(ring.read(mapped.tables(), index)?));
         Ok(Batch { samples: samples.collect(), is_cut })
     }
-}
-
-fn family(number: u8) -> Family {
-    if number == Family::V4 as u8 { Family::V4 } else { Family::V6 }
 }

@@ -1,6 +1,6 @@
 //! Finds rules that can never match, or that have a way round them.
 
-use filter_common::{address::Family, protocol::UDP};
+use filter_common::{address::Family, generation::Field, protocol::UDP};
 
 use super::{Addresses, PortRange, Rule, or_all};
 use crate::{
@@ -46,7 +46,7 @@ struct Reach<'a> {
     rule: &'a Rule,
     protocols: Vec<u8>,
     ports: Union,
-    source_ports: Union,
+    fields: [Union; Field::ALL.len()],
     /// A feed may come to hold any address, or none.
     from: AddressSet,
     to: AddressSet,
@@ -68,7 +68,7 @@ impl<'a> Reach<'a> {
             rule,
             protocols: (0..=u8::MAX).filter(|&number| rule.matches_protocol(number)).collect(),
             ports: ports(&rule.ports),
-            source_ports: ports(&rule.source_ports),
+            fields: Field::ALL.map(|field| ports(rule.condition(field).accepted)),
             from: at_most(&rule.from),
             to: at_most(&rule.to),
             surely_from: at_least(&rule.from),
@@ -91,7 +91,7 @@ impl<'a> Reach<'a> {
     fn is_wider_somewhere(&self, other: &Reach) -> bool {
         other.ports.spans().iter().any(|&span| self.ports.overlaps(span))
             && other.protocols.iter().any(|&protocol| self.rule.matches_protocol(protocol))
-            && union_covers(&self.source_ports, &other.source_ports)
+            && self.fields.iter().zip(&other.fields).all(|(own, other)| union_covers(own, other))
             && (self.rule.from == other.rule.from || covers(&self.surely_from, &other.from))
             && (self.rule.to == other.rule.to || covers(&self.surely_to, &other.to))
     }

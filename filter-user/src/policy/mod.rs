@@ -7,6 +7,7 @@ mod fleet;
 mod hostname;
 mod limit;
 mod lint;
+mod matching;
 mod outlets;
 mod rule;
 mod values;
@@ -17,14 +18,16 @@ use anyhow::{Context, Result};
 use filter_common::protocol::{TCP, UDP};
 use serde::Serialize;
 
+pub(crate) use self::matching::{Fit, Known};
 pub use self::{
     ban::{Ladder, Period},
     feed::{Addresses, Feed, FeedAction, Origin, Percentage},
     fleet::Fleet,
     hostname::{Handshakes, Hostname, Pattern, Unfollowed, canonical},
     limit::{Limit, Unit},
+    matching::{Inbound, or_all},
     outlets::{Alerts, Metrics},
-    rule::{Action, Inbound, Limiting, Limits, PrefixLengths, Rule, Treatment, or_all},
+    rule::{Action, Limiting, Limits, PrefixLengths, Rule, Treatment},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
 };
 use crate::{

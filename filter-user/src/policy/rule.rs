@@ -1,15 +1,12 @@
 //! A rule: which packets it matches, and what it does with them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use filter_common::{
-    address::{Address, Family},
-    protocol::{TCP, UDP},
-};
+use filter_common::address::{Address, Family};
 use serde::Serialize;
 
 use super::{
-    Addresses, Feed, HTTPS, Hostname, Ladder, Limit, Mode, PortRange, Protocol, Unfollowed,
+    Addresses, HTTPS, Hostname, Ladder, Limit, Mode, PortRange, Protocol, Unfollowed, or_all,
     values::keywords,
 };
 use crate::range::{AddressRange, Span};
@@ -144,58 +141,12 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// What rules look at in a packet.
-#[derive(Clone, Copy, Debug)]
-pub struct Inbound {
-    pub protocol: u8,
-    pub source: SocketAddr,
-    pub destination: SocketAddr,
-}
-
 impl Rule {
-    /// Ports imply TCP or UDP.
-    pub fn matches_protocol(&self, number: u8) -> bool {
-        let has_ports = !self.ports.is_empty() || !self.source_ports.is_empty();
-        self.protocol.map_or(!has_ports || matches!(number, TCP | UDP), |it| it.matches(number))
-    }
-
-    pub fn matches(&self, packet: &Inbound, feeds: &[Feed]) -> bool {
-        let end_matches = |addresses: &Addresses, ports: &[PortRange], end: SocketAddr| {
-            (addresses.is_empty() || addresses.overlaps(end.ip().into(), feeds))
-                && (ports.is_empty() || ports.iter().any(|ports| ports.contains(end.port())))
-        };
-        self.matches_protocol(packet.protocol)
-            && end_matches(&self.from, &self.source_ports, packet.source)
-            && end_matches(&self.to, &self.ports, packet.destination)
-    }
-
-    /// Whether it asks for more than a protocol and a destination port.
-    pub fn is_narrow(&self) -> bool {
-        !(self.from.is_empty() && self.to.is_empty() && self.source_ports.is_empty())
-    }
-
     pub fn limiting(&self) -> Option<&Limiting> {
         match &self.treatment {
             Treatment::Act { .. } => None,
             Treatment::Limit(limiting) => Some(limiting),
         }
-    }
-
-    /// What it matches, like "tcp to port 80, 443".
-    pub fn describe_packets(&self) -> String {
-        let ports = |what: &str, ports: &[PortRange]| {
-            let list: Vec<_> = ports.iter().take(8).map(PortRange::to_string).collect();
-            let more = if ports.len() > list.len() { "…" } else { "" };
-            (!ports.is_empty()).then(|| format!("{what} port {}{more}", list.join(", ")))
-        };
-        let parts = [
-            Some(self.protocol.map_or("any".to_owned(), |it| it.to_string())),
-            (!self.from.is_empty()).then(|| "from its addresses".to_owned()),
-            ports("from", &self.source_ports),
-            (!self.to.is_empty()).then(|| "to its addresses".to_owned()),
-            ports("to", &self.ports),
-        ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
     /// If it reads hellos: the usual port for them, or else its first.
@@ -208,9 +159,4 @@ impl Rule {
     pub fn drops_all(&self) -> bool {
         self.treatment == Treatment::Act { action: Action::Drop }
     }
-}
-
-/// The ports that a rule's list matches.
-pub fn or_all(ports: &[PortRange]) -> &[PortRange] {
-    if ports.is_empty() { &[PortRange::ALL] } else { ports }
 }

@@ -15,7 +15,7 @@ mod trial;
 use std::io::Read;
 
 use anyhow::{Context, Result};
-use filter_common::{hello::NAME_SAMPLES, protocol::UDP, verdict::Verdict};
+use filter_common::{protocol::UDP, sample::HELLO_SAMPLES, verdict::Verdict};
 use nix::sched::{CloneFlags, unshare};
 
 use self::{
@@ -88,7 +88,7 @@ impl<'a> Replay<'a> {
         let is_udp = packet.headers.is_some_and(|it| it.protocol == UDP);
         self.met += 1;
         for (trial, _) in &mut self.trials {
-            if self.met.is_multiple_of(NAME_SAMPLES as u64 / 2) {
+            if self.met.is_multiple_of(HELLO_SAMPLES as u64 / 2) {
                 trial.take_names()?;
             }
             trial.set_time(packet.time);

@@ -4,18 +4,20 @@ use bytemuck::Zeroable;
 use filter_common::{
     address::Address,
     ban, bucket,
-    defence::{Defence, FIRST_TOTAL, Scope, ScopedLimit},
-    generation::{Generation, NO_RULE},
-    limit::{Rate, bucket_time},
+    defence::Defence,
+    generation::{Generation, MAX_LIMITS, NO_RULE},
+    limit::{Limit, LimitSet, Rate, Scope, bucket_time},
+    verdict::Reason,
 };
 
-use super::limits::{Identity, SCOPES, counts_syns, limits_in, masks};
+use super::limits::{Identity, SCOPES, counts_syns, limits_in, masks, met_by_packets};
 use crate::{
     policy::{Ladder, Limiting, Policy, PrefixLengths},
     text,
 };
 
-pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> Defence {
+/// Returns the rule's limits too.
+pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> (Defence, Vec<Limit>) {
     let subnet = Identity { prefix: limiting.subnet_prefix, ..source };
     let mut limits = Vec::new();
     for scope in SCOPES {
@@ -27,37 +29,30 @@ pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> Defenc
         // Connections go first, so that a SYN which two limits would refuse counts towards a ban.
         let mut own = limits_in(limiting, scope);
         own.sort_by_key(|limit| !counts_syns(limit.0));
-        limits.extend(own.into_iter().zip(0..).map(|((reason, limit), nth)| ScopedLimit {
-            limit: identity.compile(reason, limit),
-            scope: scope as u32,
-            nth,
-            syns_only: counts_syns(reason).into(),
-        }));
+        let compile =
+            |((reason, limit), nth)| Limit { nth, ..identity.compile(scope, reason, limit) };
+        limits.extend(own.into_iter().zip(0..).map(compile));
     }
-    let (narrow, totals) =
-        limits.split_at(limits.partition_point(|it| it.scope < Scope::Total as u32));
-    let lines = |scope: Scope, is_syn: bool| {
+    let bucket_sets = |scope: Scope, is_syn: bool| {
         let met =
-            limits.iter().filter(|it| it.scope == scope as u32 && (is_syn || it.syns_only == 0));
+            limits.iter().filter(|it| it.scope == scope as u16 && (is_syn || it.syns_only == 0));
         met.map(|it| 1 << it.nth).sum()
     };
-    let mut defence = Defence {
-        narrow_end: narrow.len() as u8,
-        totals_end: FIRST_TOTAL + totals.len() as u8,
-        limits_segments: limits.iter().any(|it| it.syns_only == 0).into(),
+    let total_connections = limits.iter().position(|it| it.refusal.is(Reason::TotalConnections));
+    let defence = Defence {
+        limits: met_by_packets(&limits),
+        totals: LimitSet::of(&limits, |it| it.scope == Scope::Total as u16),
         challenges: (limiting.challenge == Some(true)).into(),
         has_proxies: (!policy.proxies.is_empty()).into(),
-        lines: [false, true]
-            .map(|is_syn| [lines(Scope::Source, is_syn), lines(Scope::Subnet, is_syn)]),
+        total_connections: total_connections.unwrap_or(MAX_LIMITS) as u32,
+        bucket_sets: [false, true]
+            .map(|is_syn| [Scope::Source, Scope::Subnet].map(|it| bucket_sets(it, is_syn))),
         source_salt: source.salt("sources"),
         subnet_salt: subnet.salt("subnets"),
         subnet_mask: masks(limiting.subnet_prefix),
         ladder: limiting.ban.as_ref().map_or(Zeroable::zeroed(), |it| ladder(it, source)),
-        ..Zeroable::zeroed()
     };
-    defence.limits[..narrow.len()].copy_from_slice(narrow);
-    defence.limits[FIRST_TOTAL.into()..][..totals.len()].copy_from_slice(totals);
-    defence
+    (defence, limits)
 }
 
 fn ladder(ladder: &Ladder, source: Identity) -> ban::Ladder {

@@ -1,4 +1,4 @@
-//! Fills in the gates that TLS hellos meet, and builds the table of server names.
+//! Fills in the sections that TLS hellos meet, and builds the table of server names.
 
 use std::collections::HashMap;
 
@@ -6,9 +6,10 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use filter_common::{
     generation::{FIRST_RULE, Generation},
-    hello::{self, Gate, Search, Step},
-    ledger::Region,
+    hello::{self, HelloLimit, Search, Section},
+    limit::Scope,
     lists::Cell,
+    table::Region,
     verdict::{Decision, Outcome, Reason},
 };
 
@@ -28,13 +29,13 @@ pub fn readers(policy: &Policy) -> impl Iterator<Item = (&Rule, &Limiting, u16, 
 }
 
 /// A section's own limits, each with the reason that it refuses for.
-pub fn limits_of(section: &Hostname) -> impl Iterator<Item = (Step, Reason, Limit)> {
+pub fn limits_of(section: &Hostname) -> impl Iterator<Item = (HelloLimit, Reason, Limit)> {
     let all = [
-        (Step::Source, Reason::SourceHandshakes, section.per_source),
-        (Step::Each, Reason::EachHandshakes, section.each),
-        (Step::Total, Reason::TotalHandshakes, section.total),
+        (HelloLimit::Source, Reason::SourceHandshakes, section.per_source),
+        (HelloLimit::Each, Reason::EachHandshakes, section.each),
+        (HelloLimit::Total, Reason::TotalHandshakes, section.total),
     ];
-    all.into_iter().filter_map(|(step, reason, it)| Some((step, reason, it?.handshakes)))
+    all.into_iter().filter_map(|(kind, reason, it)| Some((kind, reason, it?.handshakes)))
 }
 
 /// Every reason that reading hellos adds to a rule's own.
@@ -53,21 +54,23 @@ pub fn fill(
     mut outcome: impl FnMut(Owner, bool, Reason) -> Result<Outcome>,
 ) -> Result<()> {
     for (rule, limiting, slot, first) in readers(policy) {
-        (generation.reads_hellos, generation.rules[usize::from(slot)].reads_hellos) = (1, 1);
+        generation.rules[usize::from(slot)].reads_hellos = 1;
         let identity = Identity { secret, slot, name: &rule.name, prefix: limiting.source_prefix };
-        let own = rule_gate(limiting, first, policy.enforces(Some(rule)), identity);
-        generation.gates[usize::from(slot)] = own;
+        let own = rule_section(limiting, first, policy.enforces(Some(rule)), identity);
+        generation.sections[usize::from(slot)] = own;
 
         for (section, slot) in limiting.hostnames.iter().zip(first..) {
             let name = format!("{}\n{}", rule.name, section.label);
             let identity = Identity { slot, name: &name, ..identity };
             let drops = section.action == Some(Action::Drop);
             let mut reasons = vec![if drops { Reason::HostnameDrop } else { Reason::Hello }];
-            let gate = &mut generation.gates[usize::from(slot)];
-            gate.decision = Decision::new(slot, reasons[0]);
-            gate.limits[Step::RuleTotal as usize] = own.limits[Step::RuleTotal as usize];
-            for (step, reason, limit) in limits_of(section) {
-                gate.limits[step as usize] = identity.compile(reason, limit);
+            let compiled = &mut generation.sections[usize::from(slot)];
+            compiled.decision = Decision::new(slot, reasons[0]);
+            compiled.limits[HelloLimit::RuleTotal as usize] =
+                own.limits[HelloLimit::RuleTotal as usize];
+            compiled.in_use = own.in_use.and(HelloLimit::RuleTotal.alone());
+            for (kind, reason, limit) in limits_of(section) {
+                set_limit(compiled, kind, identity, reason, limit);
                 reasons.push(reason);
             }
             for reason in reasons {
@@ -83,13 +86,13 @@ pub fn fill(
     Ok(())
 }
 
-fn rule_gate(limiting: &Limiting, first: u16, enforces: bool, identity: Identity) -> Gate {
+fn rule_section(limiting: &Limiting, first: u16, enforces: bool, identity: Identity) -> Section {
     let decision = |reason| Decision::new(identity.slot, reason);
     let patterns = || limiting.hostnames.iter().flat_map(Hostname::all_patterns);
     let labels = |ending: &str| ending.trim_start_matches('.').split('.').count() as u16;
     let takes_all = |section: &Hostname| section.patterns.iter().any(|it| it.ending().is_none());
     let fallback = limiting.hostnames.iter().position(takes_all);
-    let mut gate = Gate {
+    let mut compiled = Section {
         decision: decision(Reason::Hello),
         unfollowed: decision(Reason::UnfollowedBudget),
         salt: identity.salt("names"),
@@ -99,20 +102,26 @@ fn rule_gate(limiting: &Limiting, first: u16, enforces: bool, identity: Identity
         ..Zeroable::zeroed()
     };
     if let Some(Unfollowed::Budget(limit)) = limiting.unfollowed {
-        gate.unfollowed = decision(Reason::HelloUnfollowed);
-        gate.limits[Step::Unfollowed as usize] = identity.compile(Reason::UnfollowedBudget, limit);
+        compiled.unfollowed = decision(Reason::HelloUnfollowed);
+        set_limit(&mut compiled, HelloLimit::Unfollowed, identity, Reason::UnfollowedBudget, limit);
     }
     if let Some(limit) = limiting.total.handshakes {
-        gate.limits[Step::RuleTotal as usize] = identity.compile(Reason::TotalHandshakes, limit);
+        set_limit(&mut compiled, HelloLimit::RuleTotal, identity, Reason::TotalHandshakes, limit);
     }
-    gate
+    compiled
 }
 
-/// Appends the table of names to the lists' cells. The generation's gates must be filled.
+fn set_limit(to: &mut Section, kind: HelloLimit, identity: Identity, reason: Reason, limit: Limit) {
+    let scope = if kind == HelloLimit::Source { Scope::Source } else { Scope::Total };
+    to.limits[kind as usize] = identity.compile(scope, reason, limit);
+    to.in_use.0 |= kind.alone().0;
+}
+
+/// Appends the table of names to the lists' cells. The generation's sections must be filled.
 pub fn compile_names(generation: &mut Generation, policy: &Policy, cells: &mut Vec<Cell>) {
     let mut slots = HashMap::new();
     for (_, limiting, slot, first) in readers(policy) {
-        let salt = generation.gate(slot).salt;
+        let salt = generation.section(slot).salt;
         for (section, slot) in limiting.hostnames.iter().zip(first..) {
             for ending in section.all_patterns().filter_map(|it| it.ending()) {
                 slots.entry(hello::hash(salt, ending.as_bytes())).or_insert(slot);

@@ -3,9 +3,8 @@
 use filter_common::{
     address::Address,
     bucket,
-    defence::Scope,
-    generation,
     hash::mix,
+    limit::{self, LimitSet, Scope},
     verdict::{Decision, Reason},
 };
 
@@ -50,6 +49,11 @@ pub fn counts_syns(reason: Reason) -> bool {
     )
 }
 
+/// Which of a rule's limits most packets meet, and which a SYN does.
+pub fn met_by_packets(limits: &[limit::Limit]) -> [LimitSet; 2] {
+    [LimitSet::of(limits, |it| it.syns_only == 0), LimitSet::of(limits, |_| true)]
+}
+
 pub fn masks(prefix: PrefixLengths) -> [Address; 2] {
     [prefix.ipv4, prefix.ipv6].map(Address::mask)
 }
@@ -70,13 +74,16 @@ impl Identity<'_> {
         mix(secret ^ text::digest(&format!("{purpose} /{ipv4} /{ipv6} {name}")))
     }
 
-    pub fn compile(self, reason: Reason, limit: Limit) -> generation::Limit {
+    pub fn compile(self, scope: Scope, reason: Reason, limit: Limit) -> limit::Limit {
         let rate = limit.rate();
-        generation::Limit {
+        limit::Limit {
             rate,
             salt: self.salt(&format!("{} {limit}", reason.name())),
             scale: bucket::scale(&rate),
             refusal: Decision::new(self.slot, reason),
+            scope: scope as u16,
+            nth: 0,
+            syns_only: counts_syns(reason).into(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 use filter_common::{
     address::Family,
-    generation::{Choice, FIRST_RULE, Matcher, NO_RULE, ROWS, Row},
+    generation::{Choice, FIRST_RULE, Field, Matcher, NO_RULE, ROWS, Row},
     lists::Class,
     protocol::{TCP, UDP},
 };
@@ -61,10 +61,14 @@ pub fn fill(matcher: &mut Matcher, policy: &Policy) -> Result<[Steps<Class>; 2]>
         }
     }
 
-    let sets: Vec<_> = narrow.iter().map(|rule| union(or_all(&rule.source_ports))).collect();
-    let mut rows = Rows::new(&mut matcher.source_port_rows, Row::default(), "source-ports");
-    for (ports, row) in by_port(&sets) {
-        matcher.source_port_row[ports].fill(rows.index(&row)?);
+    for (field, compiled) in Field::ALL.into_iter().zip(&mut matcher.fields) {
+        let conditions: Vec<_> = narrow.iter().map(|rule| rule.condition(field)).collect();
+        let Some(key) = conditions.first().map(|it| it.key) else { break };
+        let sets: Vec<_> = conditions.iter().map(|it| union(or_all(it.accepted))).collect();
+        let mut rows = Rows::new(&mut compiled.rows, Row::default(), key);
+        for (values, row) in by_port(&sets) {
+            compiled.by_value[values].fill(rows.index(&row)?);
+        }
     }
 
     address_rows(matcher, &narrow, policy)

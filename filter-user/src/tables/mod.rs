@@ -8,8 +8,8 @@ mod hostnames;
 mod limits;
 mod matcher;
 mod patch;
+mod prefix_filter;
 mod rules;
-mod sieve;
 mod tree;
 
 use std::net::IpAddr;
@@ -23,6 +23,7 @@ use filter_common::{
 };
 
 use self::cells::NewCells;
+pub(crate) use self::rules::stages;
 pub use self::{
     cells::Cells,
     defences::{ladder_salt, proof_masks},
@@ -137,13 +138,13 @@ pub fn compile_lists(
             cells.class(class)
         });
         let directory = &mut generation.lists[family as usize];
-        sieve::fill(directory, family, &steps);
+        prefix_filter::fill(directory, family, &steps);
         tree::fill(directory, family, &steps, &mut cells);
     }
     Ok(cells.into_vec())
 }
 
-/// Works out how to bring one range of the lists up to date in place, and opens the sieve for it.
+/// Works out how to bring one range of the lists up to date in place, and opens the prefix filter for it.
 /// Returns `None` if the change is too large for that, or the trees have grown too deep.
 pub fn patch_lists(
     directory: &mut Directory,
@@ -153,13 +154,13 @@ pub fn patch_lists(
     entries: impl FnOnce(AddressRange) -> Result<Vec<Timed>>,
 ) -> Result<Option<Patch>> {
     let patch = plan_patch(directory, (&|it| cells[it], cells.used), classes, changed, entries)?;
-    for &(word, bit) in patch.iter().flat_map(|it| &it.sieve_bits) {
+    for &(word, bit) in patch.iter().flat_map(|it| &it.filter_bits) {
         directory.bitmap[word] |= 1 << bit;
     }
     Ok(patch)
 }
 
-/// [`patch_lists`] for tables that packets are reading: it leaves even the sieve to the caller.
+/// [`patch_lists`] for tables that packets are reading: it leaves even the prefix filter to the caller.
 pub(crate) fn plan_patch(
     directory: &Directory,
     (cell, cells_used): (&dyn Fn(u32) -> Cell, usize),
@@ -170,7 +171,8 @@ pub(crate) fn plan_patch(
     let (family, span) = (changed.family(), changed.span());
     let mut new_cells = NewCells::starting_at(cells_used);
     let targets = patch::Targets::find(directory, cell, changed, &mut new_cells);
-    let Some((targets, bits)) = targets.zip(sieve::bits_to_admit(directory.sieve, family, span))
+    let Some((targets, bits)) =
+        targets.zip(prefix_filter::bits_to_admit(directory.filter, family, span))
     else {
         return Ok(None);
     };

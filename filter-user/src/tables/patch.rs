@@ -44,8 +44,8 @@ impl LinkPosition {
 pub struct Patch {
     pub cells: Vec<Cell>,
     pub switches: Vec<(LinkPosition, Link)>,
-    /// The word and the bit of each that must be set in the sieve.
-    pub(crate) sieve_bits: Vec<(usize, u64)>,
+    /// The word and the bit of each that must be set in the prefix filter.
+    pub(crate) filter_bits: Vec<(usize, u64)>,
 }
 
 /// A subtree that must be rebuilt.
@@ -136,7 +136,7 @@ impl<'a> Targets<'a> {
         self,
         steps: &[(u128, Link)],
         mut cells: NewCells,
-        sieve_bits: Vec<(usize, u64)>,
+        filter_bits: Vec<(usize, u64)>,
     ) -> Option<Patch> {
         let mut switches = Vec::new();
         for Target { position, depth, bounds, changed, kept: mut listed } in self.found {
@@ -154,7 +154,7 @@ impl<'a> Targets<'a> {
             }
             switches.push((position, tree::build(&mut cells, self.family, bounds, &listed)));
         }
-        Some(Patch { cells: cells.into_vec(), switches, sieve_bits })
+        Some(Patch { cells: cells.into_vec(), switches, filter_bits })
     }
 }
 

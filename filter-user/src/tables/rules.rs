@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 use filter_common::{
-    defence::Scope,
-    generation::{self, Budget, FIRST_RULE, Generation, ORPHAN_RULE, RULE_SLOTS},
-    limit::Rate,
+    generation::{self, Budget, FIRST_RULE, Generation, ORPHAN_RULE, RULE_SLOTS, Stage},
+    limit::{Rate, Scope},
     verdict::{Decision, Outcome, Reason},
 };
 
 use super::{
     CounterName, Owner, defences, feeds, hostnames,
-    limits::{Identity, SCOPES, counts_syns, limits_in, masks},
+    limits::{Identity, SCOPES, limits_in, masks, met_by_packets},
 };
 use crate::policy::{Action, FeedAction, Limit, Policy, PrefixLengths, Rule, Treatment};
 
@@ -41,7 +40,7 @@ pub fn fill(
     let budget = (Reason::OrphanBudget, policy.budgets.orphan_fragments_per_source);
     let identity = Identity { secret, slot: ORPHAN_RULE, name: "", prefix: PrefixLengths::SOURCE };
     orphans.source_mask = masks(identity.prefix);
-    set_limits(orphans, [budget], identity);
+    set_plain_limits(orphans, &[budget], identity);
 
     for (rule, slot) in policy.rules.iter().zip(FIRST_RULE..) {
         let reasons = reasons(rule);
@@ -55,10 +54,11 @@ pub fn fill(
         let identity = Identity { secret, slot, name: &rule.name, prefix: limiting.source_prefix };
         compiled.source_mask = masks(identity.prefix);
         if limiting.is_defence() {
-            compiled.defended = 1;
-            generation.defences[usize::from(slot)] = defences::compile(limiting, policy, identity);
+            let (defence, limits) = defences::compile(limiting, policy, identity);
+            (compiled.defended, generation.defences[usize::from(slot)]) = (1, defence);
+            compiled.limits[..limits.len()].copy_from_slice(&limits);
         } else {
-            set_limits(compiled, limits_in(limiting, Scope::Source), identity);
+            set_plain_limits(compiled, &limits_in(limiting, Scope::Source), identity);
         }
     }
 
@@ -72,6 +72,7 @@ pub fn fill(
     hostnames::fill(generation, policy, secret, outcome)?;
     defences::fill_shared(generation, policy, secret);
     fill_budgets(generation, policy);
+    generation.stages = stages(policy);
     for ports in policy.named_udp_ports() {
         generation.named_udp_ports[ports.first.into()..=ports.last.into()].fill(1);
     }
@@ -96,17 +97,23 @@ fn reasons(rule: &Rule) -> Vec<Reason> {
 }
 
 /// Those for SYNs alone must come last.
-fn set_limits(
-    rule: &mut generation::Rule,
-    limits: impl IntoIterator<Item = (Reason, Limit)>,
-    identity: Identity,
-) {
-    for (compiled, (reason, limit)) in rule.limits.iter_mut().zip(limits) {
-        *compiled = identity.compile(reason, limit);
-        let [for_any, for_syn] = &mut rule.limits_in_use;
-        *for_any += u8::from(!counts_syns(reason));
-        *for_syn += 1;
-    }
+fn set_plain_limits(rule: &mut generation::Rule, limits: &[(Reason, Limit)], identity: Identity) {
+    let compile = |&(reason, limit)| identity.compile(Scope::Source, reason, limit);
+    let limits: Vec<_> = limits.iter().map(compile).collect();
+    rule.limits[..limits.len()].copy_from_slice(&limits);
+    rule.plain_limits = met_by_packets(&limits);
+}
+
+/// The [`Stage::bit`] of each stage that the policy needs.
+pub fn stages(policy: &Policy) -> u16 {
+    let needs = |stage: &Stage| match stage {
+        Stage::Defend => policy.defences().next().is_some(),
+        Stage::Tls => policy.reads_hellos(),
+        Stage::Respond => {
+            policy.reads_hellos() || policy.defences().any(|it| it.1.challenge == Some(true))
+        }
+    };
+    Stage::ALL.into_iter().filter(needs).map(Stage::bit).sum()
 }
 
 fn fill_budgets(generation: &mut Generation, policy: &Policy) {

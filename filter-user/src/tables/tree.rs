@@ -8,13 +8,15 @@ use std::array;
 use bytemuck::must_cast;
 use filter_common::{
     address::{Address, Family},
-    lists::{Cell, Directory, INDEX_BITS, Link, NodeV4, NodeV6, Prefixes, Runs, Sieve, WideRuns},
+    lists::{
+        Cell, Directory, INDEX_BITS, Link, NodeV4, NodeV6, PrefixFilter, Prefixes, Runs, WideRuns,
+    },
 };
 
 use super::{
     cells::NewCells,
     flatten::{cut, spans},
-    sieve::prefix_count,
+    prefix_filter::prefix_count,
 };
 use crate::range::Span;
 
@@ -25,7 +27,7 @@ pub type Part = (Span, Link);
 #[derive(Clone, Copy)]
 pub struct Slots {
     family: Family,
-    sieve: Sieve,
+    filter: PrefixFilter,
     /// The addresses of a prefix this long have the same slot.
     length: u32,
 }
@@ -34,9 +36,9 @@ impl Slots {
     pub fn new(directory: &Directory, family: Family) -> Self {
         let length = match family {
             Family::V4 => INDEX_BITS,
-            Family::V6 => directory.sieve.prefix_mask.count_ones(),
+            Family::V6 => directory.filter.prefix_mask.count_ones(),
         };
-        Self { family, sieve: directory.sieve, length }
+        Self { family, filter: directory.filter, length }
     }
 
     /// How many pieces a span falls into, when it is cut between the prefixes.
@@ -50,7 +52,7 @@ impl Slots {
     }
 
     pub fn of(self, piece: Span) -> usize {
-        self.sieve.slot(self.family, (piece.first >> 64) as u64)
+        self.filter.slot(self.family, (piece.first >> 64) as u64)
     }
 
     /// All the addresses that may come to the tree of this piece.
@@ -62,7 +64,7 @@ impl Slots {
     }
 }
 
-/// Fills the index of a directory whose sieve is set.
+/// Fills the index of a directory whose prefix filter is set.
 pub fn fill(
     directory: &mut Directory,
     family: Family,

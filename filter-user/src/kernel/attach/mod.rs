@@ -16,7 +16,10 @@ use aya::programs::{
 };
 
 pub use self::ingress::XdpMode;
-use super::{Filter, Pins, pins::Hook};
+use super::{
+    Filter, Pins,
+    pins::{self, Hook},
+};
 use crate::{
     host::{self, Framing, Interface, Xdp},
     policy::Attach,
@@ -55,7 +58,7 @@ impl Filter {
             if is_first || self.flows_are_new {
                 catch_up(self)?;
             }
-            self.attach_ingress(interface, framing, wanted)
+            self.pinning_stages(interface.index, |it| it.attach_ingress(interface, framing, wanted))
         })();
         if attached.is_err() && is_first {
             self.detach(interface.index)?;
@@ -99,6 +102,7 @@ fn detach(index: u32, pins: Option<&Pins>) -> Result<()> {
         if let Ok(link) = PinnedLink::from_pin(pins.link(index, Hook::Tcx)) {
             link.unpin()?;
         }
+        pins::remove_dir(&pins.stages(index))?;
     }
     interface.as_ref().map_or(Ok(()), egress::detach_classic)?;
     if let Some(pins) = pins {

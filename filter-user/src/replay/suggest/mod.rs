@@ -1,7 +1,7 @@
 //! Suggests a policy from a capture of normal traffic.
 
 mod hosts;
-mod survey;
+mod profile;
 mod writer;
 
 use std::{io::Read, time::Duration};
@@ -9,7 +9,7 @@ use std::{io::Read, time::Duration};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use self::survey::Survey;
+use self::profile::TrafficProfile;
 use super::{
     headers::Headers,
     offload,
@@ -39,27 +39,30 @@ struct Seen {
 /// Works out the server's addresses if `hosts` is empty.
 pub fn suggest(capture: impl Read, hosts: &[AddressRange]) -> Result<Suggestion> {
     let begin = |opening: &[Seen]| {
-        let mut survey =
-            Survey::new(if hosts.is_empty() { hosts::find(opening)? } else { hosts.to_vec() });
-        opening.iter().try_for_each(|seen| survey.add(seen))?;
-        anyhow::Ok(survey)
+        let mut profile = TrafficProfile::new(if hosts.is_empty() {
+            hosts::find(opening)?
+        } else {
+            hosts.to_vec()
+        });
+        opening.iter().try_for_each(|seen| profile.add(seen))?;
+        anyhow::Ok(profile)
     };
-    let (mut opening, mut survey) = (Vec::new(), None::<Survey>);
+    let (mut opening, mut profile) = (Vec::new(), None::<TrafficProfile>);
     let mut capture = packets::read(capture, |packet| {
         let Some(headers) = packet.headers else { return Ok(()) };
         let segments = packet.segment_size.map_or(1, |it| offload::payloads(&headers, it).len());
         let seen = Seen { time: packet.time, headers, segments: segments as u64 };
-        if let Some(survey) = &mut survey {
-            return survey.add(&seen);
+        if let Some(profile) = &mut profile {
+            return profile.add(&seen);
         }
         opening.push(seen);
         if opening.len() == OPENING_PACKETS {
-            survey = Some(begin(&opening)?);
+            profile = Some(begin(&opening)?);
         }
         Ok(())
     })?;
     ensure!(!opening.is_empty(), "it holds no IP packet with whole headers; record with `-s 128`");
-    let findings = survey.map_or_else(|| begin(&opening), Ok)?.finish()?;
+    let findings = profile.map_or_else(|| begin(&opening), Ok)?.finish()?;
     capture.notes.extend_from_slice(&findings.notes);
     let policy = writer::policy(&findings, &capture)?;
     Ok(Suggestion { capture, hosts: findings.hosts, policy })

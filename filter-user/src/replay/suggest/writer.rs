@@ -11,7 +11,7 @@ use filter_common::{
     protocol::{ICMP, TCP},
 };
 
-use super::survey::{Class, Findings, Peak, Peaks};
+use super::profile::{Class, Findings, Peak, Peaks};
 use crate::{
     kernel,
     policy::{Limit, Policy, Protocol, Rule, Source, Unit},

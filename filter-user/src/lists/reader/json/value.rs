@@ -17,7 +17,7 @@ pub enum Inside {
 }
 
 /// Where a value stands.
-pub struct Place<'p> {
+pub struct Parent<'p> {
     /// The field that holds it, or holds its array.
     pub name: &'p str,
     /// Belongs to the object with that field.
@@ -27,7 +27,7 @@ pub struct Place<'p> {
 
 pub struct Value<'p, 'a> {
     pub walker: &'p mut Walker<'a>,
-    pub place: Place<'p>,
+    pub parent: Parent<'p>,
 }
 
 impl<'a> DeserializeSeed<'a> for Value<'_, 'a> {
@@ -76,10 +76,10 @@ impl<'a> Visitor<'a> for Value<'_, 'a> {
     }
 
     fn visit_seq<A: SeqAccess<'a>>(self, items: A) -> Result<Self::Value, A::Error> {
-        self.walker.array(items, self.place).map(|()| None)
+        self.walker.array(items, self.parent).map(|()| None)
     }
 
     fn visit_map<A: MapAccess<'a>>(self, map: A) -> Result<Self::Value, A::Error> {
-        self.walker.object(map, self.place.inside).map(|()| None)
+        self.walker.object(map, self.parent.inside).map(|()| None)
     }
 }

@@ -12,7 +12,7 @@ use super::{
     },
     found::Found,
     select::{Held, Selector},
-    value::{Inside, Place, Value},
+    value::{Inside, Parent, Value},
 };
 use crate::{range::AddressRange, text::quoted};
 
@@ -56,8 +56,8 @@ impl<'a> Walker<'a> {
         let mut parser = serde_json::Deserializer::from_str(json);
         let mut values = 0;
         let result = loop {
-            let place = Place { name: "", held: &mut Held::default(), inside: Inside::Nothing };
-            match (Value { walker: self, place }).deserialize(&mut parser) {
+            let parent = Parent { name: "", held: &mut Held::default(), inside: Inside::Nothing };
+            match (Value { walker: self, parent }).deserialize(&mut parser) {
                 Ok(Some(text)) => self.take(&text, false),
                 Ok(None) => {}
                 // Asking for the end costs a search for its line, so that is done only once.
@@ -130,16 +130,20 @@ impl<'a> Walker<'a> {
         Ok(())
     }
 
-    pub fn array<A: SeqAccess<'a>>(&mut self, mut items: A, place: Place) -> Result<(), A::Error> {
+    pub fn array<A: SeqAccess<'a>>(
+        &mut self,
+        mut items: A,
+        parent: Parent,
+    ) -> Result<(), A::Error> {
         self.descend()?;
-        let Place { name, held, inside } = place;
+        let Parent { name, held, inside } = parent;
         let (start, role) = (self.found.count(), self.role(name));
         let (mut length, mut addresses, mut first_number) = (0, 0, None);
         // Other text is a fault only if this turns out to be a list of addresses.
         let (mut strays, mut stray_count) = (Vec::new(), 0);
         while let Some(item) = items.next_element_seed(Value {
             walker: self,
-            place: Place { name, held, inside: Inside::Array },
+            parent: Parent { name, held, inside: Inside::Array },
         })? {
             length += 1;
             if let Some(text) = item {
@@ -197,7 +201,7 @@ impl<'a> Walker<'a> {
         let (mut held, mut meant_for, mut offset) = (Held::default(), None, None);
         while let Some(name) = map.next_key_seed(Value {
             walker: self,
-            place: Place { name: "", held: &mut held, inside: Inside::Nothing },
+            parent: Parent { name: "", held: &mut held, inside: Inside::Nothing },
         })? {
             let name = name.unwrap_or_default();
             let before = self.found.count();
@@ -207,8 +211,8 @@ impl<'a> Walker<'a> {
             }
             let key = self.found.tally.ranges.get(before).copied();
             let inside = key.map_or(Inside::Object, Inside::Entry);
-            let place = Place { name: &name, held: &mut held, inside };
-            match map.next_value_seed(Value { walker: self, place })? {
+            let parent = Parent { name: &name, held: &mut held, inside };
+            match map.next_value_seed(Value { walker: self, parent })? {
                 Some(value) if is_entry && entry::resembles(&value) => {
                     self.found.truncate(before);
                     self.report(format!(

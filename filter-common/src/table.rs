@@ -1,0 +1,121 @@
+//! The tables that packets write to. Each is an array of words, shared by all CPUs.
+//!
+//! A table's version is part of its pin's name. Raise it when the table's layout or meaning
+//! changes: the next agent then starts that table anew, and takes over all the others.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{flow, fragment, generation, hello, sample, verdict};
+
+/// What becomes of a table when its agent ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// It is not pinned.
+    Transient,
+    Pinned {
+        version: u32,
+    },
+    /// Like `Pinned`, but it is created only when a policy first needs a stage.
+    OnDemand {
+        version: u32,
+    },
+}
+
+macro_rules! tables {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $words:expr, $length:expr, $kind:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        pub enum Table { $($(#[$doc])* $variant,)* }
+
+        impl Table {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            /// The name of its map and of its pin.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// The size of an element.
+            pub const fn words(self) -> usize {
+                match self { $(Self::$variant => $words,)* }
+            }
+
+            /// The number of elements, a power of two. `None` if the policy sets it.
+            pub const fn fixed_length(self) -> Option<usize> {
+                match self { $(Self::$variant => $length,)* }
+            }
+
+            pub const fn kind(self) -> Kind {
+                use Kind::*;
+                match self { $(Self::$variant => $kind,)* }
+            }
+        }
+    };
+}
+
+tables! {
+    /// See [`crate::bucket`].
+    Buckets = "BUCKETS", 8, None, Pinned { version: 1 };
+    /// See [`flow`].
+    OpenedFlows = "OPENED_FLOWS", 8, None, Pinned { version: 1 };
+    HeardFlows = "HEARD_FLOWS", 8, None, Pinned { version: 1 };
+    Ports = "PORTS", 2, Some(flow::PORTS), Pinned { version: 1 };
+    Fragments = "FRAGMENTS", 1, Some(fragment::ENTRIES), Pinned { version: 1 };
+    /// Connections that the host has answered on, in which the agent looks for proxies.
+    ConnectionSamples = "CONNECTIONS", 5, Some(1024), Pinned { version: 1 };
+    /// See [`hello`]. It is small enough to stay in the cache.
+    PendingHellos = "PENDING_HELLOS", 8, None, Pinned { version: 1 };
+
+    /// A [`hello::Progress`] for each way of `PendingHellos`.
+    HelloProgress = "HELLO_PROGRESS", 8, None, OnDemand { version: 1 };
+    PastHellos = "PAST_HELLOS", 8, None, OnDemand { version: 1 };
+    /// By the counter of the total's refusals.
+    Totals = "TOTALS", 8, Some(verdict::COUNTERS), OnDemand { version: 1 };
+    /// See [`crate::proof`].
+    Handshakes = "HANDSHAKES", 8, None, OnDemand { version: 1 };
+    AcceptedFlows = "ACCEPTED_FLOWS", 8, None, OnDemand { version: 1 };
+    ProvenSources = "PROVEN_SOURCES", 8, None, OnDemand { version: 1 };
+    Challenges = "CHALLENGES", 8, None, OnDemand { version: 1 };
+    Bans = "BANS", 8, None, OnDemand { version: 1 };
+    /// The addresses of the same set of `Bans`.
+    BannedAddresses = "BANNED_ADDRESSES", 8, None, OnDemand { version: 1 };
+    /// Its first word counts the bans imposed.
+    BanCount = "BAN_COUNT", 8, Some(1), OnDemand { version: 1 };
+
+    /// A token bucket for each budget, alone on its cache line.
+    Budgets = "BUDGETS", 8, Some(generation::BUDGET_SLOTS), Transient;
+    /// Until when a rule's totals, and a subnet's own limits, count as refusing.
+    RefusingTotals = "REFUSING_TOTALS", 1, Some(generation::RULE_SLOTS), Transient;
+    RefusedSubnets = "REFUSED_SUBNETS", 1, Some(2048), Transient;
+    /// The first part of server names that a segment's end has cut, behind their flow's hash.
+    CutNames = "CUT_NAMES", 1 + hello::NAME_WORDS, Some(256), Transient;
+    /// A [`sample::Pace`] for each counter.
+    Paces = "PACES", 1, Some(verdict::COUNTERS), Transient;
+    /// 2 MB, which holds two seconds of two busy counters.
+    PacketSamples = "PACKET_SAMPLES", 8, Some(1 << 15), Transient;
+    HelloSamples = "HELLO_SAMPLES", 5 + hello::NAME_WORDS, Some(sample::HELLO_SAMPLES), Transient;
+    DropLog = "DROP_LOG", 4, Some(64), Transient;
+    /// By [`sample::Sampling`].
+    Sampling = "SAMPLING", 1, Some(8), Transient;
+    /// By table: the entries that it has forgotten before their time.
+    Evictions = "EVICTIONS", 1, Some(64), Transient;
+}
+
+/// Where a table lies in its array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Region {
+    pub first: u32,
+    /// The number of elements, less one.
+    pub mask: u32,
+}
+
+impl Region {
+    /// The element that a hash or an index picks.
+    pub const fn index(self, hash: u64) -> u32 {
+        self.first + (hash as u32 & self.mask)
+    }
+}
+
+/// By table.
+pub type Regions = [Region; Table::ALL.len()];

@@ -1,0 +1,198 @@
+//! Runs the stages on the host, to learn what the kernel would do with a frame.
+
+use std::cell::OnceCell;
+
+use filter_common::{
+    generation::{Generation, Stage},
+    hello::Finding,
+    limit::{Charge, Limit, LimitSet},
+    lists::Cell,
+    table::Table,
+    verdict::Decision,
+};
+
+pub use crate::stages::Match;
+use crate::{
+    parse::{Framing, Packet},
+    platform::{Memory, Tables, Word, Xdp},
+    stages::{self, Next, Scratch, Step, defend, fast_path, tls},
+    steps::{context::Context, limits},
+    tables::{buckets::BucketKey, token_bucket::Pass, totals::Total},
+};
+
+/// Each question starts from the tables as they are, and changes nothing in them.
+#[derive(Clone, Copy)]
+pub struct DryRun<'a> {
+    pub memory: &'a dyn Memory,
+    pub generation: &'a Generation,
+    pub far_cells: &'a [Cell],
+    pub now_ns: u64,
+    pub frame: &'a [u8],
+    /// The server name in the hello that follows the frame, which must then be a SYN.
+    pub name: Option<&'a [u8]>,
+}
+
+/// One of the buckets that a packet meets.
+pub struct Level {
+    pub limit: Limit,
+    pub charge: Charge,
+    pub debt: u64,
+    pub admits: bool,
+    /// Whether a refusal would be a challenge.
+    pub challenges: bool,
+}
+
+impl DryRun<'_> {
+    /// The rule that the frame meets, unless a step before the rules decides on it.
+    pub fn rule(self) -> Option<Match> {
+        self.on_copy(|cx| fast_path::screen(cx).continue_value())
+    }
+
+    pub fn decision(self) -> Decision {
+        self.on_copy(|cx| run(cx.xdp, cx.generation, self.now_ns, self.name))
+    }
+
+    /// The decision if the frame were to meet this rule.
+    pub fn decision_by(self, rule: Match) -> Decision {
+        self.on_copy(|cx| {
+            let mut scratch = Scratch::default();
+            let next = fast_path::apply(cx, rule, || Some(&mut scratch.handover)).finish(cx);
+            run_stages(cx.xdp, cx.generation, next, &mut scratch, self.name)
+        })
+    }
+
+    /// The buckets of a rule that the frame meets, in their order.
+    pub fn levels(self, matched: Match) -> Vec<Level> {
+        self.on_copy(|cx| {
+            let rule = cx.generation.rule(matched.slot);
+            if rule.defended == 0 {
+                let request = limits::Request::new(cx, rule, false);
+                let met = if matched.is_proxy { LimitSet::NONE } else { request.limits };
+                let level = |(_, limit)| level(cx, limit, request.bucket(cx.tables(), rule, limit));
+                return among(&rule.limits, met).map(level).collect();
+            }
+            let state = &mut defend::State::default();
+            defend::source::look_up(cx, matched, state);
+            defend::source::look_up_rest(cx, state);
+            let totals = state.defence(cx).totals;
+            let met = among(&rule.limits, state.limits(cx)).map(|(index, limit)| {
+                let mut level = level(cx, limit, defend::limits::bucket(cx, state, limit));
+                if totals.contains(index) {
+                    let total = Total::of(cx.tables(), cx.generation, limit, self.now_ns);
+                    level.debt = total.map_or(0, |it| it.bucket.owes(level.charge));
+                }
+                let admits = defend::limits::meeting(cx, state)(index, Pass::Look);
+                Level { admits, challenges: state.calls_for_challenge(), ..level }
+            });
+            met.collect()
+        })
+    }
+
+    /// The same for the hello that follows.
+    pub fn hello_levels(self, rule: Match) -> Vec<Level> {
+        let name = self.name.filter(|_| self.generation.rule(rule.slot).reads_hellos != 0);
+        let Some(name) = name else { return Vec::new() };
+        self.on_copy(|cx| {
+            let (state, length) = &mut hello_with(rule, name);
+            tls::names::find_section(cx, state, *length);
+            let all = &cx.generation.section(state.section).limits;
+            let met = among(all, tls::names::limits(cx, state)).map(|(index, limit)| {
+                state.limit = index;
+                level(cx, limit, tls::names::bucket(cx, state, limit))
+            });
+            met.collect()
+        })
+    }
+
+    fn on_copy<T>(self, ask: impl FnOnce(&Context) -> T) -> T {
+        let Self { generation, far_cells, frame, .. } = self;
+        let memory =
+            &CopyOnAccess { original: self.memory, copies: [const { OnceCell::new() }; _] };
+        let tables = Tables { memory, generation: Some(generation), far_cells };
+        let mut packet = Packet { time_ns: self.now_ns, ..Packet::EMPTY };
+        // A frame with no addresses stands for a packet whose fields are all 0.
+        let _ = packet.parse(&frame, Framing::Ethernet);
+        ask(&Context {
+            xdp: Xdp { bytes: frame, tables },
+            generation,
+            packet: &packet,
+            is_in_memory: true,
+        })
+    }
+}
+
+/// Takes an Ethernet frame through every stage that it needs.
+pub(crate) fn run(xdp: Xdp, generation: &Generation, now_ns: u64, name: Option<&[u8]>) -> Decision {
+    let mut scratch = Scratch::default();
+    let mut handover = Some(&mut scratch.handover);
+    let next = fast_path::run(xdp, generation, Framing::Ethernet, || now_ns, || handover.take());
+    run_stages(xdp, generation, next, &mut scratch, name)
+}
+
+fn run_stages(
+    xdp: Xdp,
+    generation: &Generation,
+    mut next: Next,
+    scratch: &mut Scratch,
+    name: Option<&[u8]>,
+) -> Decision {
+    loop {
+        next = match (next, name) {
+            (Next::Done { decision, .. }, _) => return decision,
+            (Next::Stage(Stage::Tls), Some(name)) => {
+                let packet = &scratch.handover.packet;
+                let cx = &Context { xdp, generation, packet, is_in_memory: true };
+                let (state, length) = &mut hello_with(scratch.handover.rule, name);
+                tls::names::judge(cx, state, *length);
+                Step::Decided(state.decision).finish(cx)
+            }
+            (Next::Stage(stage), _) => stages::run(stage, xdp, generation, scratch),
+        };
+    }
+}
+
+/// A real client's hello that has been read, and the length of its name.
+fn hello_with(rule: Match, name: &[u8]) -> (tls::State, u32) {
+    let mut state = tls::State {
+        finding: Finding::NAMED,
+        rule: rule.slot,
+        is_proven: true,
+        is_proxy: rule.is_proxy,
+        ..tls::State::default()
+    };
+    let name = &name[..name.len().min(u8::MAX.into())];
+    bytemuck::bytes_of_mut(&mut state.name)[..name.len()].copy_from_slice(name);
+    (state, name.len() as u32)
+}
+
+fn among(limits: &[Limit], set: LimitSet) -> impl Iterator<Item = (u8, &Limit)> {
+    (0..).zip(limits).filter(move |&(index, _)| set.contains(index))
+}
+
+fn level(cx: &Context, limit: &Limit, key: Option<BucketKey>) -> Level {
+    let (charge, bucket) = (cx.charge(limit, false), key.and_then(|key| key.find()));
+    let debt = bucket.as_ref().map_or(0, |it| it.tokens.owes(charge));
+    let admits = bucket.is_none_or(|it| it.tokens.admits(charge));
+    Level { limit: *limit, charge, debt, admits, challenges: false }
+}
+
+/// Copies each element when it is first asked for.
+struct CopyOnAccess<'a> {
+    original: &'a dyn Memory,
+    /// With the original's address. One packet reaches about 30.
+    copies: [OnceCell<(usize, Vec<Word>)>; 128],
+}
+
+impl Memory for CopyOnAccess<'_> {
+    fn element(&self, table: Table, hash: u64) -> Option<&[Word]> {
+        let original = self.original.element(table, hash)?;
+        let address = original.as_ptr().addr();
+        let copy = || (address, original.iter().map(|word| Word::new(word.load())).collect());
+        let mut copies = self.copies.iter().map(|it| it.get_or_init(copy));
+        copies.find(|it| it.0 == address).map(|it| &it.1[..])
+    }
+
+    fn secret(&self) -> u64 {
+        self.original.secret()
+    }
+}

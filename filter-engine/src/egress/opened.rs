@@ -1,0 +1,74 @@
+//! Tracks the flows that this host opens, and tells them from its answers to peers.
+
+use filter_common::{
+    flow::{Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE},
+    table::Table,
+};
+
+use crate::{
+    parse::{Packet, Role},
+    platform::Tables,
+    tables::flows::{FlowSet, Port},
+};
+
+/// Returns whether the packet's flow was open already, or `None` if it has no flow.
+pub fn track(
+    tables: Tables,
+    packet: &Packet,
+    is_from_this_host: bool,
+    is_strangers: impl Fn() -> bool,
+    now: u32,
+) -> Option<bool> {
+    let idle = match packet.role {
+        Role::Segment => TCP_IDLE,
+        Role::Syn | Role::Close => TCP_TRANSIENT,
+        Role::Datagram => UDP_IDLE,
+        Role::EchoRequest => PING_IDLE,
+        // The peer opened this connection, so any entry is left over from an earlier one.
+        Role::SynAck => 0,
+        _ => return None,
+    };
+    let flow = packet.outbound_flow();
+    let port = Port::new(tables, flow.local_port)?;
+    if let Some(found) = port.find_opened(now, || Some(flow)) {
+        match packet.role {
+            Role::Close => found.renew(true, now + TCP_TRANSIENT),
+            Role::Segment if found.entry.flag() => found.renew(true, now + TCP_TRANSIENT),
+            _ => found.renew(false, now + idle),
+        }
+        return Some(true);
+    }
+    let may_open = match packet.role {
+        Role::Syn | Role::EchoRequest => true,
+        Role::Datagram => !answers(tables, &flow, port, is_from_this_host, now),
+        _ => false,
+    };
+    if may_open && !is_strangers() {
+        port.opened.update(1);
+        FlowSet::of(tables, Table::OpenedFlows, &flow)?.insert_counting(false, now + idle, now);
+    }
+    Some(false)
+}
+
+/// Whether a UDP datagram that belongs to no opened flow is an answer to a peer.
+fn answers(tables: Tables, flow: &Flow, port: Port, is_from_this_host: bool, now: u32) -> bool {
+    let serving = port.serving_until.load() > now;
+    let named = tables.generation().is_some_and(|it| it.names_udp_port(flow.local_port));
+    if (serving && named) || port.crowded_until.load() > now {
+        port.serving_until.update(now + SERVING_IDLE);
+        return true;
+    }
+    let Some(set) = FlowSet::of(tables, Table::HeardFlows, flow) else { return false };
+    if let Some(found) = set.find(now) {
+        // A datagram that found no socket was not read by this host, so this is no answer to it.
+        // Otherwise a flood across the ports would spoil them for the host's own queries.
+        let unread = found.entry.flag() && is_from_this_host;
+        if !unread {
+            found.renew(false, now + UDP_IDLE);
+            port.serving_until.update(now + SERVING_IDLE);
+            return true;
+        }
+    }
+    // A flood may have pushed the peer's entry out.
+    serving && set.is_full(now)
+}

@@ -1,0 +1,190 @@
+//! Step 1: from a frame to the few fields that the other steps use.
+
+mod cursor;
+mod link;
+mod network;
+mod segment;
+mod transport;
+mod usual;
+
+pub(crate) use cursor::Cursor;
+pub use cursor::Frame;
+use filter_common::{
+    address::{Address, Family},
+    flow::Flow,
+    generation::Field,
+    verdict::Reason,
+};
+pub use link::Framing;
+pub use segment::Segment;
+pub use usual::usual;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fragment {
+    Whole,
+    First,
+    Later,
+}
+
+/// What the transport header says of the packet's part in a flow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// A later fragment, or a protocol or ICMP message that nothing looks into.
+    Other,
+    /// SYN without ACK, whatever the other flags.
+    Syn,
+    SynAck,
+    /// FIN or RST.
+    Close,
+    Segment,
+    Datagram,
+    EchoRequest,
+    EchoReply,
+    IcmpError,
+    NeighbourDiscovery,
+    /// MLD or IGMP.
+    Multicast,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    // This makes `None` 0, and so an empty packet is cleared in whole words.
+    Malformed = 1,
+    TooManyHeaders,
+}
+
+impl Fault {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Malformed => Reason::Malformed,
+            Self::TooManyHeaders => Reason::TooManyHeaders,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Packet {
+    /// When it arrived. The parser leaves this to its caller.
+    pub time_ns: u64,
+    pub source: Address,
+    pub destination: Address,
+    /// From the start of the IP header.
+    pub length: u32,
+    pub fragment_id: u32,
+    /// Where the transport header starts in the frame.
+    pub transport_offset: u16,
+    /// The IP header with its options or extension headers.
+    pub network_length: u16,
+    /// Both ports are 0 for a protocol without any. An echo message has its identifier in the
+    /// place of the asking side's port.
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub protocol: u8,
+    pub hop_limit: u8,
+    pub fragment: Fragment,
+    pub framing: Framing,
+    pub family: Family,
+    pub role: Role,
+    /// With a fault, only the addresses and the length can be relied on.
+    pub fault: Option<Fault>,
+    /// The verifier wants every byte set of what a subprogram is given.
+    pub padding: u8,
+}
+
+impl Default for Packet {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+impl Packet {
+    pub const EMPTY: Self = Self {
+        time_ns: 0,
+        source: Address { high: 0, low: 0 },
+        destination: Address { high: 0, low: 0 },
+        length: 0,
+        fragment_id: 0,
+        transport_offset: 0,
+        network_length: 0,
+        source_port: 0,
+        destination_port: 0,
+        framing: Framing::Ethernet,
+        family: Family::V4,
+        protocol: 0,
+        hop_limit: 0,
+        fragment: Fragment::Whole,
+        role: Role::Other,
+        fault: None,
+        padding: 0,
+    };
+
+    /// Fills in a packet that starts out [`Self::EMPTY`]. Fails for a frame that has no source
+    /// address to judge it by.
+    pub fn parse(&mut self, frame: &impl Frame, framing: Framing) -> Result<(), Reason> {
+        let mut cursor = Cursor::new(frame);
+        self.framing = framing;
+        let family = link::parse(&mut cursor, framing, self)?;
+        cursor.reset_for_verifier(frame);
+        self.parse_ip(frame, cursor, family)
+    }
+
+    fn parse_ip(
+        &mut self,
+        frame: &impl Frame,
+        mut cursor: Cursor,
+        family: Family,
+    ) -> Result<(), Reason> {
+        self.family = family;
+        let payload = match family {
+            Family::V4 => network::ipv4(&mut cursor, frame, self),
+            Family::V6 => network::ipv6(&mut cursor, frame, self),
+        };
+        let parsed = match payload.ok_or(Reason::Malformed)? {
+            Ok(_) if self.fragment == Fragment::Later => Ok(()),
+            Ok(length) => {
+                self.transport_offset = cursor.offset(frame) as u16;
+                self.network_length = (self.length - length) as u16;
+                transport::parse(&cursor, length, self).ok_or(Fault::Malformed)
+            }
+            Err(fault) => Err(fault),
+        };
+        if let Err(fault) = parsed {
+            self.fault = Some(fault);
+        }
+        Ok(())
+    }
+
+    pub fn field(&self, field: Field) -> u16 {
+        match field {
+            Field::SourcePort => self.source_port,
+        }
+    }
+
+    pub fn is_syn(&self) -> bool {
+        self.role == Role::Syn
+    }
+
+    /// The flow of a packet that arrives.
+    pub fn inbound_flow(&self) -> Flow {
+        Flow {
+            family: self.family,
+            protocol: self.protocol,
+            local: self.destination,
+            local_port: self.destination_port,
+            peer: self.source,
+            peer_port: self.source_port,
+        }
+    }
+
+    /// The flow of a packet that leaves.
+    pub fn outbound_flow(&self) -> Flow {
+        Flow {
+            local: self.source,
+            local_port: self.source_port,
+            peer: self.destination,
+            peer_port: self.destination_port,
+            ..self.inbound_flow()
+        }
+    }
+}

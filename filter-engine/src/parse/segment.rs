@@ -1,0 +1,56 @@
+//! The parts of a TCP header that only defences and hostnames look at, and so the parser leaves for later.
+
+use network_types::tcp::TcpHdr;
+
+use super::{
+    Cursor, Frame, Packet,
+    transport::{ACK, FIN, RST},
+};
+
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub sequence: u32,
+    pub acknowledgement: u32,
+    pub header_length: u32,
+    flags: u8,
+}
+
+impl Segment {
+    /// `packet` must be TCP, and come from this frame.
+    pub fn read(frame: &impl Frame, packet: &Packet) -> Option<Self> {
+        let cursor = Cursor::at(frame, packet.transport_offset.into());
+        let header = cursor.peek::<TcpHdr>()?;
+        let &[.., data_offset, flags] = cursor.peek::<[u8; 14]>()?;
+        Some(Self {
+            sequence: u32::from_be_bytes(header.seq),
+            acknowledgement: u32::from_be_bytes(header.ack_seq),
+            header_length: u32::from(data_offset >> 4) * 4,
+            flags,
+        })
+    }
+
+    pub fn data_offset(self, packet: &Packet) -> u32 {
+        u32::from(packet.transport_offset) + self.header_length
+    }
+
+    pub fn data_length(self, packet: &Packet) -> u32 {
+        packet.length - u32::from(packet.network_length) - self.header_length
+    }
+
+    /// `None` if the data begins in a later buffer.
+    pub fn first_byte(self, frame: &impl Frame, packet: &Packet) -> Option<u8> {
+        Cursor::at(frame, self.data_offset(packet)).peek().copied()
+    }
+
+    pub fn acknowledges(self) -> bool {
+        self.flags & ACK != 0
+    }
+
+    pub fn resets(self) -> bool {
+        self.flags & RST != 0
+    }
+
+    pub fn finishes(self) -> bool {
+        self.flags & FIN != 0
+    }
+}

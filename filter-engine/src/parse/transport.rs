@@ -1,0 +1,80 @@
+//! TCP, UDP and ICMP headers. A first fragment must hold the whole header (RFC 1858, RFC 7112).
+
+use filter_common::{
+    address::Family,
+    protocol::{ICMP, ICMPV6, IGMP, TCP, UDP},
+};
+use network_types::{tcp::TcpHdr, udp::UdpHdr};
+
+use super::{Cursor, Fragment, Packet, Role};
+
+pub const FIN: u8 = 0x01;
+const SYN: u8 = 0x02;
+pub const RST: u8 = 0x04;
+pub const ACK: u8 = 0x10;
+
+/// Returns `None` for a header that is cut short, or at odds with the `length` that IP gives it.
+pub fn parse(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<()> {
+    packet.role = match (packet.protocol, packet.family) {
+        (TCP, _) => tcp(cursor, length, packet)?,
+        (UDP, _) => udp(cursor, length, packet)?,
+        (ICMP, Family::V4) | (ICMPV6, Family::V6) => icmp(cursor, length, packet)?,
+        (IGMP, Family::V4) => Role::Multicast,
+        _ => Role::Other,
+    };
+    Some(())
+}
+
+fn tcp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
+    let header = cursor.peek::<TcpHdr>()?;
+    // The header's own accessors for these assemble them a bit at a time.
+    let &[.., data_offset, flags] = cursor.peek::<[u8; 14]>()?;
+    let header_length = u32::from(data_offset >> 4) * 4;
+    if header_length < TcpHdr::LEN as u32 || header_length > length {
+        return None;
+    }
+    packet.source_port = u16::from_be_bytes(header.source);
+    packet.destination_port = u16::from_be_bytes(header.dest);
+    Some(match (flags & SYN, flags & ACK) {
+        (0, _) if flags & (FIN | RST) != 0 => Role::Close,
+        (0, _) => Role::Segment,
+        (_, 0) => Role::Syn,
+        _ => Role::SynAck,
+    })
+}
+
+fn udp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
+    let header = cursor.peek::<UdpHdr>()?;
+    let stated = u32::from(u16::from_be_bytes(header.len));
+    // A first fragment holds less than the datagram that it begins.
+    let needed = if packet.fragment == Fragment::Whole { stated } else { UdpHdr::LEN as u32 };
+    if stated < UdpHdr::LEN as u32 || needed > length {
+        return None;
+    }
+    packet.source_port = u16::from_be_bytes(header.src);
+    packet.destination_port = u16::from_be_bytes(header.dst);
+    Some(Role::Datagram)
+}
+
+fn icmp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
+    let &[kind, _, _, _, id_high, id_low, _, _] = cursor.peek::<[u8; 8]>()?;
+    if length < 8 {
+        return None;
+    }
+    let identifier = u16::from_be_bytes([id_high, id_low]);
+    Some(match (packet.family, kind) {
+        (Family::V4, 8) | (Family::V6, 128) => {
+            packet.source_port = identifier;
+            Role::EchoRequest
+        }
+        (Family::V4, 0) | (Family::V6, 129) => {
+            packet.destination_port = identifier;
+            Role::EchoReply
+        }
+        // Unreachable, too big, time exceeded, parameter problem.
+        (Family::V4, 3 | 11 | 12) | (Family::V6, 1..=4) => Role::IcmpError,
+        (Family::V6, 133..=136) => Role::NeighbourDiscovery,
+        (Family::V6, 130..=132 | 143) => Role::Multicast,
+        _ => Role::Other,
+    })
+}

@@ -1,0 +1,104 @@
+//! The frames of both hooks.
+
+use core::marker::PhantomData;
+
+use aya_ebpf::{
+    bindings::xdp_md,
+    helpers::generated::{bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+    programs::{TcContext, XdpContext},
+};
+use bytemuck::Pod;
+
+use super::{Argument, Tables, unoptimised};
+use crate::parse::{Cursor, Frame};
+
+#[derive(Clone, Copy)]
+pub struct Xdp<'a> {
+    /// The context that the kernel passed to this program.
+    pub(super) context: *mut xdp_md,
+    run: PhantomData<&'a ()>,
+}
+
+impl<'a> Xdp<'a> {
+    pub fn new(context: &'a XdpContext) -> Self {
+        Self { context: context.ctx, run: PhantomData }
+    }
+
+    pub(crate) fn frame(self) -> XdpContext {
+        XdpContext::new(self.context)
+    }
+
+    #[expect(clippy::unused_self, reason = "the host's platform has the same method")]
+    pub fn tables(self) -> Tables<'a> {
+        Tables::default()
+    }
+
+    pub(crate) fn unoptimised(self) -> Self {
+        Self { context: unoptimised(self.context as u64) as *mut xdp_md, ..self }
+    }
+
+    /// Copies from an offset in any of the frame's buffers.
+    pub(crate) fn load(self, offset: u32, to: &mut [u8]) -> bool {
+        let (start, length) = (to.as_mut_ptr().cast(), to.len() as u32);
+        // SAFETY: the helper checks the offset, and fills `to` exactly.
+        unsafe { bpf_xdp_load_bytes(self.context, offset, start, length) == 0 }
+    }
+
+    /// Overwrites part of the headers.
+    pub fn store<T: Pod>(self, offset: u32, value: T) -> Option<()> {
+        let frame = self.frame();
+        let start = Cursor::at(&frame, offset).address_of(size_of::<T>())?;
+        // SAFETY: the bytes lie within the frame, which XDP may write to.
+        unsafe { (start as *mut T).write_unaligned(value) };
+        Some(())
+    }
+
+    pub(crate) fn truncate(self, length: u32) -> Option<()> {
+        let excess = self.frame().whole_length()?.wrapping_sub(length).cast_signed();
+        // SAFETY: the verifier refuses any later use of an earlier pointer into the frame.
+        (excess == 0 || unsafe { bpf_xdp_adjust_tail(self.context, -excess) } == 0).then_some(())
+    }
+}
+
+impl Argument for Xdp<'_> {
+    type Raw = *mut xdp_md;
+
+    fn into_raw(self) -> Self::Raw {
+        self.context
+    }
+
+    unsafe fn from_raw(context: Self::Raw) -> Option<Self> {
+        Some(Self { context, run: PhantomData })
+    }
+}
+
+// SAFETY: the kernel gives the bounds of the frame's first buffer.
+unsafe impl Frame for XdpContext {
+    fn start(&self) -> usize {
+        self.data()
+    }
+
+    fn end(&self) -> usize {
+        self.data_end()
+    }
+
+    fn whole_length(&self) -> Option<u32> {
+        // SAFETY: the pointer is the context that the kernel passed to this program.
+        Some(unsafe { bpf_xdp_get_buff_len(self.ctx) } as u32)
+    }
+}
+
+// SAFETY: as above.
+unsafe impl Frame for TcContext {
+    fn start(&self) -> usize {
+        self.data()
+    }
+
+    fn end(&self) -> usize {
+        self.data_end()
+    }
+
+    fn whole_length(&self) -> Option<u32> {
+        Some(self.len())
+    }
+}

@@ -1,0 +1,73 @@
+//! Decides whether to challenge a SYN, and takes the answer. See [`filter_common::challenge`].
+
+use filter_common::{
+    challenge::{Cookie, digest},
+    generation::{Budget, Stage},
+    verdict::{Decision, Reason},
+};
+
+use super::state::State;
+use crate::{
+    parse::Role,
+    platform::subprogram,
+    stages::handover::{Response, ResponseKind, Step},
+    steps::context::Context,
+    tables::{challenges::ChallengeSet, token_bucket::Pass},
+};
+
+pub fn set_of_syn<'a>(cx: &Context<'a>, state: &State) -> Option<ChallengeSet<'a>> {
+    ChallengeSet::of(cx.tables(), state.flow_hash, digest(cx.segment()?.sequence), cx.now_ns())
+}
+
+/// For a SYN that a limit refused for its rank.
+pub fn challenge(cx: &Context, state: &State, refusal: Decision, response: &mut Response) -> Step {
+    let challenged = Decision::new(state.slot, Reason::Challenged);
+    if !cx.generation.outcome(challenged).drops() {
+        return Step::Decided(challenged);
+    }
+    if !record_challenge(cx, state) {
+        return Step::Decided(Decision::new(state.slot, Reason::ChallengeBudget));
+    }
+    (response.kind, response.if_sent, response.otherwise) =
+        (ResponseKind::Challenge, challenged, refusal);
+    Step::Stage(Stage::Respond)
+}
+
+subprogram!(
+    /// Returns whether the budget allows a challenge. The entry is made either way.
+    fn record_challenge(cx: &Context, state: &State) -> bool {
+        if let Some(set) = set_of_syn(cx, state) {
+            set.set_challenged();
+        }
+        cx.meet_budget(Budget::Challenges, Pass::Take)
+    }
+);
+
+/// Whether the packet is the reset that returns a cookie.
+pub fn is_answer(cx: &Context, state: &State) -> bool {
+    state.defence(cx).challenges != 0 && cx.packet.role == Role::Close && take_answer(cx, state)
+}
+
+subprogram!(
+    fn take_answer(cx: &Context, state: &State) -> bool {
+        let Some(reset) = cx.segment().filter(|it| it.resets()) else { return false };
+        let (cookie, flow) = (Cookie(reset.sequence), cx.packet.inbound_flow());
+        if !cookie.is_valid(&cx.generation.cookie_key, &flow, cx.now_ns()) {
+            return false;
+        }
+        if let Some(set) =
+            ChallengeSet::of(cx.tables(), state.flow_hash, cookie.digest(), cx.now_ns())
+        {
+            set.set_answered();
+        }
+        true
+    }
+);
+
+subprogram!(
+    pub fn spend_cookie(cx: &Context, state: &State) {
+        if let Some(set) = set_of_syn(cx, state) {
+            set.set_spent();
+        }
+    }
+);

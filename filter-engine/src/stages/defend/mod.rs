@@ -1,0 +1,88 @@
+//! The stage for a rule with subnet or total limits, or a ban. It ranks the sender, charges the
+//! limits, and challenges or bans where they refuse.
+
+mod bans;
+mod challenges;
+mod connections;
+mod hints;
+pub mod limits;
+pub mod source;
+mod state;
+mod totals;
+
+use core::ops::ControlFlow::{self, Break, Continue};
+
+use filter_common::{
+    generation::MAX_LIMITS,
+    rank::Rank,
+    verdict::{Decision, Reason},
+};
+
+use self::state::Order;
+pub use self::state::State;
+use super::handover::{Match, Response, Step};
+use crate::{
+    steps::context::Context,
+    tables::token_bucket::{look_at_all, take_from_all},
+};
+
+/// Why the packet is not admitted.
+enum Refusal {
+    For(Reason),
+    /// The index of a limit.
+    ByLimit(u8),
+}
+
+pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response) -> Step {
+    match admit(cx, rule, state) {
+        Continue(()) => {
+            if state.rank == Rank::ANSWERED || state.rank == Rank::REPEATED {
+                challenges::spend_cookie(cx, state);
+            }
+            Step::admitted(cx, cx.generation.rule(rule.slot))
+        }
+        Break(Refusal::For(reason)) => Step::Decided(Decision::new(rule.slot, reason)),
+        Break(Refusal::ByLimit(index)) => {
+            state.limit = index;
+            let refusal = state.limit(cx).map_or(Reason::NoRule.into(), |it| it.refusal);
+            if state.calls_for_challenge() {
+                return challenges::challenge(cx, state, refusal, response);
+            }
+            if index == 0 && state.defence(cx).bans() && bans::completes_offence(cx, state) {
+                bans::impose_ban(cx, state);
+            }
+            Step::Decided(refusal)
+        }
+    }
+}
+
+/// Charges every bucket that the packet meets, or none.
+fn admit(cx: &Context, rule: Match, state: &mut State) -> ControlFlow<Refusal> {
+    let unless_refused =
+        |met: Result<(), u8>| met.map_or_else(|it| Break(Refusal::ByLimit(it)), Continue);
+    if source::look_up(cx, rule, state) {
+        return Break(Refusal::For(Reason::Banned));
+    }
+    if matches!(state.rank, Rank::STRAY | Rank::FAMILIAR) {
+        if connections::is_connected(cx, state) {
+            state.rank = Rank::CONNECTED;
+        } else if challenges::is_answer(cx, state) {
+            return Break(Refusal::For(Reason::ChallengeAnswer));
+        }
+    }
+
+    let all = state.limits(cx);
+    let is_totals_first = state.order == Order::TotalsFirst;
+    let looks_at_totals_alone = is_totals_first && state.rank.is_lowest();
+    if looks_at_totals_alone {
+        let totals = all.and(state.defence(cx).totals);
+        unless_refused(look_at_all::<MAX_LIMITS>(totals, limits::meeting(cx, state)))?;
+    }
+    if is_totals_first && source::look_up_rest(cx, state) {
+        return Break(Refusal::For(Reason::Banned));
+    }
+    if state.order != Order::TakeAtOnce && !looks_at_totals_alone {
+        unless_refused(look_at_all::<MAX_LIMITS>(all, limits::meeting(cx, state)))?;
+    }
+    unless_refused(take_from_all::<MAX_LIMITS>(all, limits::meeting(cx, state)))
+}

@@ -1,0 +1,70 @@
+//! What the steps of a defence know of a packet.
+
+use filter_common::{
+    defence::Defence,
+    generation::Rule,
+    limit::{Limit, LimitSet},
+    rank::Rank,
+};
+
+use crate::{
+    steps::{context::Context, limits},
+    tables::{buckets::PrefixBuckets, token_bucket::Pass},
+};
+
+#[derive(Default)]
+pub struct State {
+    /// Set only for TCP.
+    pub flow_hash: u64,
+    pub source_buckets: PrefixBuckets,
+    pub subnet_buckets: PrefixBuckets,
+    /// The rule's.
+    pub slot: u16,
+    pub rank: Rank,
+    pub order: Order,
+    /// The index of the limit that it is meeting, and what for.
+    pub limit: u8,
+    pub pass: Pass,
+    /// Whether the limit that refused might have admitted a higher rank.
+    pub is_outranked: bool,
+}
+
+/// The cheapest way through the limits. Whatever is admitted has met every step in each of them.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Order {
+    /// Every bucket is looked at before any is charged, the narrowest first. Refused sources are
+    /// then counted towards their bans, and put no pressure on a total.
+    #[default]
+    LookFirst,
+    /// No refusal is likely, so the buckets are charged without a look.
+    TakeAtOnce,
+    /// A total is refusing. An unproven packet is shown to the totals first, and most are refused
+    /// without a cache miss for their ban and buckets.
+    TotalsFirst,
+}
+
+impl State {
+    pub fn rule<'a>(&self, cx: &Context<'a>) -> &'a Rule {
+        cx.generation.rule(self.slot)
+    }
+
+    pub fn defence<'a>(&self, cx: &Context<'a>) -> &'a Defence {
+        cx.generation.defence(self.slot)
+    }
+
+    pub fn limit<'a>(&self, cx: &Context<'a>) -> Option<&'a Limit> {
+        limits::limit(self.rule(cx), self.limit)
+    }
+
+    /// After a refusal: whether answering a challenge might get the packet in.
+    pub fn calls_for_challenge(&self) -> bool {
+        self.is_outranked && self.rank.is_unvouched()
+    }
+
+    /// Those that the packet meets.
+    pub fn limits(&self, cx: &Context) -> LimitSet {
+        let defence = self.defence(cx);
+        let all = if cx.packet.is_syn() { defence.limits[1] } else { defence.limits[0] };
+        if self.rank == Rank::PROXY { all.and(defence.totals) } else { all }
+    }
+}

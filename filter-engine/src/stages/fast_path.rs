@@ -1,0 +1,126 @@
+//! The program on the interface. A packet meets its steps in order, and leaves at the first that
+//! decides.
+
+use core::ops::ControlFlow::{self, Break, Continue};
+
+use filter_common::{
+    address::Family,
+    generation::{Generation, ORPHAN_RULE, Stage},
+    protocol::{TCP, UDP},
+    verdict::{Decision, Reason},
+};
+
+use super::handover::{Handover, Match, Next, Step};
+use crate::{
+    parse::{self, Fragment, Frame, Framing, Packet},
+    platform::{Xdp, subprogram},
+    steps::{context::Context, fragments, limits, lists, replies, rules, upkeep},
+};
+
+/// `handover` is called only for a packet that goes on to a stage.
+pub fn run<'a>(
+    xdp: Xdp,
+    generation: &Generation,
+    framing: Framing,
+    now_ns: impl Fn() -> u64,
+    mut handover: impl FnMut() -> Option<&'a mut Handover>,
+) -> Next {
+    let mut judge = |packet: &Packet, is_in_memory| {
+        let cx = &Context { xdp, generation, packet, is_in_memory };
+        let step = match screen(cx) {
+            Break(decision) => Step::Decided(decision),
+            Continue(rule) => apply(cx, rule, &mut handover),
+        };
+        step.finish(cx)
+    };
+    // The usual frames get their own copies of the steps, in which much is constant.
+    macro_rules! judge_if_usual {
+        ($family:expr, $protocol:expr) => {
+            if let Some(packet) = parse::usual(&xdp.frame(), $family, $protocol) {
+                return judge(&Packet { time_ns: now_ns(), ..packet }, false);
+            }
+        };
+    }
+    if framing == Framing::Ethernet {
+        judge_if_usual!(Family::V4, UDP);
+        judge_if_usual!(Family::V4, TCP);
+        judge_if_usual!(Family::V6, UDP);
+        judge_if_usual!(Family::V6, TCP);
+    }
+    core::hint::cold_path();
+    let mut packet = Packet::EMPTY;
+    match parse_any(xdp, framing == Framing::Ethernet, &mut packet) {
+        None => {
+            packet.time_ns = now_ns();
+            judge(&packet, true)
+        }
+        Some(decision) => {
+            Next::count_frame(xdp, generation, decision, xdp.frame().whole_length().unwrap_or(0))
+        }
+    }
+}
+
+subprogram!(
+    /// Decides on a frame that has no source address to judge it by.
+    fn parse_any(xdp: Xdp, is_ethernet: bool, packet: &mut Packet) -> Option<Decision> {
+        let framing = if is_ethernet { Framing::Ethernet } else { Framing::Ip };
+        packet.parse(&xdp.frame(), framing).err().map(Decision::from)
+    }
+);
+
+/// The steps before a rule's limits.
+pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
+    let (mut block, mut from_row, mut is_proxy) = (None, 0, false);
+    if let Some(class) = lists::look_up(cx, cx.packet.source) {
+        if class.allowed_until > cx.now_ns() {
+            return Break(Reason::AllowList.into());
+        }
+        (from_row, is_proxy) = (class.from_row, class.is_proxy != 0);
+        block = lists::block(cx, class).filter(|_| !is_proxy);
+    }
+    if let Some(fault) = cx.packet.fault {
+        return Break(fault.reason().into());
+    }
+    if upkeep::passes(cx) {
+        return Break(Reason::Upkeep.into());
+    }
+    if let Some(block) = block {
+        return Break(block);
+    }
+    let (slot, is_follower) = if cx.packet.fragment == Fragment::Later {
+        match fragments::first_fragment(cx) {
+            first if first.is(Reason::WithinLimits) => (first.rule(), true),
+            fragments::ORPHAN => (ORPHAN_RULE, false),
+            first => return Break(first),
+        }
+    } else if replies::is_reply(cx) {
+        return Break(Reason::Reply.into());
+    } else {
+        (rules::first_match(cx, from_row), false)
+    };
+    Continue(Match { slot, is_proxy, is_follower })
+}
+
+/// Charges a rule's plain limits, and hands on a packet that needs more.
+pub(crate) fn apply<'a>(
+    cx: &Context,
+    matched: Match,
+    handover: impl FnOnce() -> Option<&'a mut Handover>,
+) -> Step {
+    let rule = cx.generation.rule(matched.slot);
+    if !matched.is_proxy
+        && let Some(refusal) = limits::charge(cx, rule, matched.is_follower)
+    {
+        return Step::Decided(refusal);
+    }
+    let step =
+        if rule.defended == 0 { Step::admitted(cx, rule) } else { Step::Stage(Stage::Defend) };
+    if let Step::Stage(_) = step {
+        let Some(handover) = handover() else { return Step::Decided(Reason::StageMissing.into()) };
+        let Some(packet) = cx.whole_packet() else {
+            return Step::Decided(Reason::Malformed.into());
+        };
+        (handover.packet, handover.parity, handover.rule) = (packet, cx.generation.parity, matched);
+    }
+    step
+}

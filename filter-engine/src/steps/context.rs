@@ -1,0 +1,96 @@
+//! What every step works with.
+
+use filter_common::{
+    address::Address,
+    flow::flow_time,
+    generation::{Budget, Generation},
+    limit::{Charge, Limit},
+};
+
+use crate::{
+    parse::{self, Packet, Segment},
+    platform::{Tables, Xdp},
+    tables::{
+        buckets::{BucketKey, PrefixBuckets},
+        token_bucket::{self, Pass},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub xdp: Xdp<'a>,
+    pub generation: &'a Generation,
+    pub packet: &'a Packet,
+    /// False in the fast path's copies for the usual frames, which keep the packet in registers.
+    pub is_in_memory: bool,
+}
+
+impl<'a> Context<'a> {
+    /// The packet, for a step that few packets reach. One in registers is parsed again, so that the
+    /// common path need not keep the fields that only such steps read.
+    pub fn whole_packet(&self) -> Option<Packet> {
+        if self.is_in_memory {
+            return Some(*self.packet);
+        }
+        core::hint::cold_path();
+        let Packet { family, protocol, time_ns, .. } = *self.packet;
+        Some(Packet { time_ns, ..parse::usual(&self.xdp.unoptimised().frame(), family, protocol)? })
+    }
+
+    /// Runs a subprogram, which takes the packet by its address.
+    #[cfg(target_arch = "bpf")]
+    pub fn in_memory<T: crate::platform::Number>(&self, run: impl FnOnce(&Context) -> T) -> T {
+        let copy;
+        let packet = if self.is_in_memory {
+            self.packet
+        } else {
+            // The frame is unchanged, so it parses as it did.
+            let Some(whole) = self.whole_packet() else { return T::from_number(0) };
+            copy = whole;
+            &copy
+        };
+        run(&Context { packet, is_in_memory: true, ..*self })
+    }
+
+    pub fn tables(&self) -> Tables<'a> {
+        self.xdp.tables()
+    }
+
+    pub fn now_ns(&self) -> u64 {
+        self.packet.time_ns
+    }
+
+    pub fn flow_time(&self) -> u32 {
+        flow_time(self.now_ns())
+    }
+
+    pub fn flow_hash(&self) -> u64 {
+        self.packet.inbound_flow().hash(self.tables().secret())
+    }
+
+    /// The packet must be TCP.
+    pub fn segment(&self) -> Option<Segment> {
+        Segment::read(&self.xdp.frame(), self.packet)
+    }
+
+    pub fn charge(&self, limit: &Limit, is_follower: bool) -> Charge {
+        limit.charge(self.packet.length, is_follower, self.now_ns())
+    }
+
+    pub fn source_prefix(&self, masks: &[Address; 2]) -> Address {
+        self.packet.source.masked(self.packet.family, masks)
+    }
+
+    pub fn prefix_buckets(&self, salt: u64, masks: &[Address; 2]) -> PrefixBuckets {
+        PrefixBuckets::new(salt, self.packet.family, self.source_prefix(masks), self.now_ns())
+    }
+
+    /// A bucket of the source's prefix that stands alone.
+    pub fn bucket(&self, salt: u64, scale: u32, masks: &[Address; 2]) -> Option<BucketKey<'a>> {
+        self.prefix_buckets(salt, masks).nth(self.tables(), 0, 0, scale)
+    }
+
+    pub fn meet_budget(&self, budget: Budget, pass: Pass) -> bool {
+        token_bucket::meet_budget(self.tables(), self.generation, budget, pass, self.now_ns())
+    }
+}

@@ -1,0 +1,61 @@
+//! One lookup answers for the allow list, the block list, the feeds and the rules' addresses.
+
+use filter_common::{
+    address::{Address, Family},
+    generation::{Generation, NO_RULE},
+    lists::{self, Class, Link},
+    verdict::{Decision, Reason},
+};
+
+use super::context::Context;
+use crate::platform::{Xdp, subprogram};
+
+/// What the lists say of an address, or `None` if it is on none.
+pub fn look_up<'a>(cx: &Context<'a>, address: Address) -> Option<&'a Class> {
+    let (family, [v4, v6]) = (cx.packet.family, &cx.generation.lists);
+    let directory = if family == Family::V4 { v4 } else { v6 };
+    if !directory.may_hold(family, address) {
+        return None;
+    }
+    let mut link = directory.root(family, address);
+    if link.is_node() {
+        link = descend(cx.xdp, cx.generation, family, &{ address }, link);
+    }
+    lists::class(link, family, address, |index| cx.tables().cell(cx.generation, index))
+}
+
+subprogram!(
+    /// Most trees are a single leaf, and the loop is much of the verifier's work.
+    fn descend(
+        xdp: Xdp,
+        generation: &Generation,
+        family: Family,
+        address: &Address,
+        node: Link,
+    ) -> Link {
+        lists::descend(node, family, *address, |index| xdp.tables().cell(generation, index))
+    }
+);
+
+/// The decision of the block list or of a feed, if one of them has the address.
+pub fn block(cx: &Context, class: &Class) -> Option<Decision> {
+    if class.blocked_until > cx.now_ns() {
+        return Some(Reason::BlockList.into());
+    }
+    (class.blocking_feed != NO_RULE).then(|| Decision::new(class.blocking_feed, Reason::BlockList))
+}
+
+subprogram!(
+    /// What to count a passed packet under. A feed in observe mode takes it only now, so that its
+    /// addresses still meet the rules.
+    pub fn observe_feeds(cx: &Context, decision: Decision) -> Decision {
+        let is_exempt =
+            decision.is(Reason::AllowList) || decision.is(Reason::Upkeep) || decision.resets();
+        match look_up(cx, cx.packet.source) {
+            Some(class) if class.observing_feed != NO_RULE && class.is_proxy == 0 && !is_exempt => {
+                Decision::new(class.observing_feed, Reason::BlockList)
+            }
+            _ => decision,
+        }
+    }
+);

@@ -1,0 +1,11 @@
+//! The parts that stages are made of. [`crate::stages`] puts them in order.
+
+pub mod context;
+pub mod counting;
+pub mod fragments;
+pub mod hellos;
+pub mod limits;
+pub mod lists;
+pub mod replies;
+pub mod rules;
+pub mod upkeep;

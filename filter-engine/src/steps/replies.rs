@@ -1,0 +1,70 @@
+//! Packets of flows that this host opened.
+
+use filter_common::{
+    flow::{CROWD, CROWD_PAUSE, SERVING_IDLE, UDP_IDLE, UNANSWERED_IDLE},
+    table::Table,
+    verdict::{Decision, Reason},
+};
+
+use super::context::Context;
+use crate::{
+    parse::Role,
+    platform::subprogram,
+    tables::flows::{FlowSet, Port},
+};
+
+pub fn is_reply(cx: &Context) -> bool {
+    let (packet, now) = (cx.packet, cx.flow_time());
+    if !matches!(
+        packet.role,
+        Role::SynAck | Role::Close | Role::Segment | Role::Datagram | Role::EchoReply
+    ) {
+        return false;
+    }
+    let Some(port) = Port::new(cx.tables(), packet.destination_port) else { return false };
+    let Some(found) = port.find_opened(now, || Some(cx.whole_packet()?.inbound_flow())) else {
+        return false;
+    };
+    // A UDP stream may need no word from this side for as long as it runs.
+    if packet.role == Role::Datagram {
+        found.renew(false, now + UDP_IDLE);
+    }
+    true
+}
+
+/// Records a UDP datagram that a peer sent unasked, so that answering it opens nothing.
+pub fn record_passed(cx: &Context, decision: Decision) {
+    if cx.packet.role != Role::Datagram || decision.is(Reason::Reply) {
+        return;
+    }
+    let (number, now) = (cx.packet.destination_port, cx.flow_time());
+    let Some(port) = Port::new(cx.tables(), number) else { return };
+    if cx.generation.names_udp_port(number) {
+        port.serving_until.update(now + SERVING_IDLE);
+    } else if port.crowded_until.load() <= now + UNANSWERED_IDLE {
+        record_heard(cx);
+    }
+}
+
+subprogram!(
+    fn record_heard(cx: &Context) {
+        let (flow, now) = (cx.packet.inbound_flow(), cx.flow_time());
+        let Some(set) = FlowSet::of(cx.tables(), Table::HeardFlows, &flow) else { return };
+        let Some(port) = Port::new(cx.tables(), flow.local_port) else { return };
+        let unread = || {
+            port.serving_until.load() <= now && !cx.xdp.has_udp_socket(&cx.packet.inbound_flow())
+        };
+        let expiry = now + UNANSWERED_IDLE;
+        if let Some(found) = set.find(now) {
+            return found.renew(found.entry.flag() && unread(), expiry.max(found.entry.expiry()));
+        }
+        set.insert_counting(unread(), expiry, now);
+
+        let (tally, this_second) = (port.newcomers.load(), now << 16);
+        let newcomers = if tally >> 16 == this_second >> 16 { tally as u16 } else { 0 };
+        port.newcomers.update(this_second | u32::from(newcomers.wrapping_add(1)));
+        if u32::from(newcomers) >= CROWD {
+            port.crowded_until.update(expiry + CROWD_PAUSE);
+        }
+    }
+);

@@ -1,0 +1,149 @@
+//! The tables of flows and ports, which both directions use. See [`filter_common::flow`].
+
+use filter_common::{
+    flow::{self, Entry, Flow, WAYS},
+    table::Table,
+};
+
+use crate::platform::{HalfWord, Tables, Word};
+
+/// The set in which an entry is, or would be.
+#[derive(Clone, Copy)]
+pub struct FlowSet<'a> {
+    tables: Tables<'a>,
+    table: Table,
+    pub(super) ways: &'a [Word; WAYS],
+    pub(super) hash: u64,
+}
+
+impl<'a> FlowSet<'a> {
+    pub fn of(tables: Tables<'a>, table: Table, flow: &Flow) -> Option<Self> {
+        Self::by_hash(tables, table, flow.hash(tables.secret()))
+    }
+
+    pub(crate) fn by_hash(tables: Tables<'a>, table: Table, hash: u64) -> Option<Self> {
+        Some(Self { tables, table, ways: tables.words(table, hash)?, hash })
+    }
+
+    /// Starts loading its cache line.
+    pub(crate) fn prefetch(&self) {
+        self.ways[0].load();
+    }
+
+    /// The entry, if it has not expired.
+    pub(crate) fn find(&self, now: u32) -> Option<Found<'a>> {
+        self.find_by(32, now)
+    }
+
+    /// The same, by the first `bits` of the fingerprint.
+    pub(super) fn find_by(&self, bits: u32, now: u32) -> Option<Found<'a>> {
+        for way in self.ways {
+            let entry = Entry(way.load());
+            if entry.agrees_with(self.hash, bits) && entry.expiry() > now {
+                return Some(Found { way, entry });
+            }
+        }
+        None
+    }
+
+    /// The way whose entry expires first, which is the one to replace.
+    pub(super) fn oldest(&self) -> usize {
+        flow::oldest(self.hash, |way| Entry(self.ways[way].load()).expiry().into())
+    }
+
+    /// Whether an entry may have been pushed out before its time.
+    pub(crate) fn is_full(&self, now: u32) -> bool {
+        Entry(self.ways[self.oldest()].load()).expiry() > now
+    }
+
+    /// Returns what it replaced.
+    pub(crate) fn insert(&self, flag: bool, expiry: u32) -> Entry {
+        // A second try, in case another CPU took the same way for another flow.
+        for _ in 0..2 {
+            let way = &self.ways[self.oldest()];
+            let old = way.load();
+            if way.replace(old, Entry::new(self.hash, flag, expiry).0) {
+                return Entry(old);
+            }
+        }
+        Entry(0)
+    }
+
+    /// The same, for a table whose evictions are reported.
+    pub(crate) fn insert_counting(&self, flag: bool, expiry: u32, now: u32) {
+        if self.insert(flag, expiry).expiry() > now {
+            self.tables.count_evictions(self.table, 1);
+        }
+    }
+
+    /// Keeps an entry for `idle` from now. Returns whether it is new.
+    pub fn renew_or_insert(&self, idle: u32, now: u32) -> bool {
+        let found = self.find(now);
+        match &found {
+            Some(found) => found.renew(false, now + idle),
+            None => self.insert_counting(false, now + idle, now),
+        }
+        found.is_none()
+    }
+}
+
+pub(crate) struct Found<'a> {
+    way: &'a Word,
+    pub entry: Entry,
+}
+
+impl Found<'_> {
+    /// Writes at most once a second for a busy flow.
+    pub fn renew(&self, flag: bool, expiry: u32) {
+        self.rewrite(self.entry.0, flag, expiry);
+    }
+
+    /// Returns false if another CPU has changed the entry.
+    pub fn remove(&self) -> bool {
+        self.way.replace(self.entry.0, 0)
+    }
+
+    pub fn rewrite(&self, hash: u64, flag: bool, expiry: u32) {
+        let renewed = Entry::new(hash, flag, expiry);
+        if renewed != self.entry {
+            // Losing the race means that the entry was renewed or replaced just now.
+            self.way.replace(self.entry.0, renewed.0);
+        }
+    }
+}
+
+/// What is known of a local port. Traffic cannot push any of it out. Times are flow time.
+///
+/// Each field stands by itself, and losing a race for one only miscounts a newcomer.
+#[derive(Clone, Copy)]
+pub struct Port<'a> {
+    tables: Tables<'a>,
+    /// 1 once a flow was opened from the port. A flood on a service's port stops here, and never
+    /// touches the table of flows.
+    pub opened: &'a HalfWord,
+    /// Until when the UDP port counts as a server's.
+    pub serving_until: &'a HalfWord,
+    pub(crate) crowded_until: &'a HalfWord,
+    /// The low half of the time, above the flows that peers have begun at that time.
+    pub(crate) newcomers: &'a HalfWord,
+}
+
+impl<'a> Port<'a> {
+    pub fn new(tables: Tables<'a>, number: u16) -> Option<Self> {
+        let [[opened, serving_until], [crowded_until, newcomers]] =
+            tables.words(Table::Ports, number.into())?.each_ref().map(Word::halves);
+        Some(Self { tables, opened, serving_until, crowded_until, newcomers })
+    }
+
+    /// The entry of a flow that this host opened from the port.
+    pub(crate) fn find_opened(
+        self,
+        now: u32,
+        flow: impl FnOnce() -> Option<Flow>,
+    ) -> Option<Found<'a>> {
+        if self.opened.load() == 0 {
+            return None;
+        }
+        FlowSet::of(self.tables, Table::OpenedFlows, &flow()?)?.find(now)
+    }
+}
