@@ -92,10 +92,11 @@ pub struct Rule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     SourcePort,
+    Ttl,
 }
 
 impl Field {
-    pub const ALL: [Self; 1] = [Self::SourcePort];
+    pub const ALL: [Self; 2] = [Self::SourcePort, Self::Ttl];
 }
 
 /// The narrow rules that accept each value of a [`Field`].
@@ -219,6 +220,6 @@ mod tests {
     #[test]
     fn the_version_goes_with_these_sizes() {
         let sizes = [size_of::<Generation>(), size_of::<Rule>(), size_of::<crate::lists::Class>()];
-        assert_eq!((VERSION, sizes), (2, [13_094_400, 480, 32]));
+        assert_eq!((VERSION, sizes), (2, [13_487_616, 480, 32]));
     }
 }

@@ -72,6 +72,30 @@ mod every_kernel {
     use super::*;
 
     #[test]
+    fn ttl_matches_what_the_packet_arrives_with() {
+        let low = rule("low", "ttl = [\"0-30\", 200]\naction = \"drop\"");
+        let link = rule("link", "ttl = 255\nports = 179\naction = \"pass\"");
+        let filter = Offline::new(&(low + &link + &rule("bgp", "ports = 179\naction = \"drop\"")));
+        for source in Family::ALL.map(|family| address(family, 2)) {
+            for (packet, ttl, verdict) in [
+                (Packet::udp(source, 1, 2), 0, "dropped: rule-drop of low"),
+                (Packet::ping(source, 1), 30, "dropped: rule-drop of low"),
+                (Packet::raw(source, 47).extras(2), 200, "dropped: rule-drop of low"),
+                (Packet::udp(source, 1, 2), 31, "passed: no-rule"),
+                (Packet::udp(source, 1, 2), 255, "passed: no-rule"),
+                (Packet::tcp(source, 1, 179, Packet::SYN), 255, "passed: rule-pass of link"),
+                (Packet::tcp(source, 1, 179, Packet::SYN), 254, "dropped: rule-drop of bgp"),
+            ] {
+                assert_eq!(
+                    filter.verdict(&packet.hop_limit(ttl).frame()),
+                    verdict,
+                    "{source} {ttl}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn it_does_so_with_several_words_of_narrow_rules() {
         check_against_the_model(&mut Offline::new(""), 1, 300, 10);
     }

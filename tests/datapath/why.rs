@@ -31,6 +31,7 @@ fn random_rule(random: &mut Rng, name: usize) -> String {
     };
     maybe(5, &|it| format!("from = [\"{}\", \"{}\", \"@named\"]", source(it), source(it)));
     maybe(6, &|it| format!("to = \"{}\"", address(pick(it, &Family::ALL), 1)));
+    maybe(6, &|_| "ttl = \"0-30\"".to_owned());
     if protocol != "icmp" {
         maybe(2, &|it| format!("ports = {}", pick(it, &[80, 80, 81])));
         maybe(6, &|_| "source-ports = \"0-30000\"".to_owned());
@@ -131,7 +132,7 @@ fn why_foretells_the_kernels_verdict_and_spends_nothing() {
             let source_port = pick(random, &[1000, 40_000]) + seed as u16 * 100 + step;
             let caller = Caller::new(from, source_port);
             let (protocol, frame) = match random.u8(..4) {
-                0 => ("udp", Packet::udp(from, source_port, port).frame()),
+                0 => ("udp", Packet::udp(from, source_port, port).hop_limit(30).frame()),
                 1 if port == 81 => ("icmp", Packet::ping(from, 1).frame()),
                 _ if port == 81 => {
                     ("tcp", Packet::tcp(from, source_port, port, Packet::SYN).frame())
@@ -144,6 +145,7 @@ fn why_foretells_the_kernels_verdict_and_spends_nothing() {
                 port: Some(port).filter(|_| protocol != "icmp"),
                 source_port: Some(source_port).filter(|_| protocol != "icmp"),
                 to: Some(address(Family::of(from), 1)),
+                ttl: Some(if protocol == "udp" { 30 } else { 64 }),
                 hostname: None,
             };
             let name = pick(random, &NAMES);

@@ -158,6 +158,7 @@ impl Packet {
     pub fn field(&self, field: Field) -> u16 {
         match field {
             Field::SourcePort => self.source_port,
+            Field::Ttl => self.hop_limit.into(),
         }
     }
 

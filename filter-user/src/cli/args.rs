@@ -208,6 +208,9 @@ pub struct Why {
     /// The destination address [default: any]
     #[arg(long, value_name = "ADDR")]
     pub to: Option<IpAddr>,
+    /// The TTL or hop limit with which it arrives [default: any]
+    #[arg(long, value_name = "N")]
+    pub ttl: Option<u8>,
     /// The server name in its TLS hello; "" for a hello with none
     #[arg(long, value_name = "NAME")]
     pub hostname: Option<String>,

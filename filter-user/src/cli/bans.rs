@@ -47,6 +47,7 @@ fn note_on_blocked(home: &Home, range: AddressRange) -> Option<String> {
         protocol: None,
         port: None,
         source_port: None,
+        ttl: None,
         to: None,
         hostname: None,
     };

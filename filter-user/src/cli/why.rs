@@ -26,7 +26,7 @@ use crate::{
 const SHOWN_CASES: usize = 12;
 
 pub fn run(home: &Home, arguments: Why, output: Output) -> Result<()> {
-    let Why { address, protocol, port, source_port, to, hostname } = arguments;
+    let Why { address, protocol, port, source_port, to, ttl, hostname } = arguments;
     let has_ports = port.or(source_port).is_some();
     let complaint = match protocol {
         None | Some(Protocol::Number(TCP)) => None,
@@ -40,7 +40,7 @@ pub fn run(home: &Home, arguments: Why, output: Output) -> Result<()> {
     // Clients may send what no pattern could be.
     let hostname = hostname
         .map(|it| it.parse::<Pattern>().map_or_else(|_| canonical(&it), |it| it.to_string()));
-    let question = Question { address, protocol, port, source_port, to, hostname };
+    let question = Question { address, protocol, port, source_port, to, ttl, hostname };
     let explanation: Explanation = ask(home, &Request::Why(question))?;
     output.show(&explanation, || describe(&explanation))
 }

@@ -18,7 +18,7 @@ use crate::{
     home::Home,
     kernel::{Filter, Levels},
     lists::{Entry, List},
-    policy::{HTTPS, Inbound, Known, Policy, Protocol, Rule},
+    policy::{HTTPS, Inbound, Known, Policy, Protocol, Rule, USUAL_TTL},
 };
 
 #[deprecated = "it is now `RuleVerdict`"]
@@ -32,6 +32,7 @@ pub struct Question {
     pub port: Option<u16>,
     pub source_port: Option<u16>,
     pub to: Option<IpAddr>,
+    pub ttl: Option<u8>,
     /// The server name in the hello that follows; see [`crate::policy::canonical`].
     pub hostname: Option<String>,
 }
@@ -48,8 +49,8 @@ impl Question {
     }
 
     fn known(&self) -> Known {
-        let Self { address: source, to: destination, port, source_port, .. } = *self;
-        Known { protocol: self.protocol(), source, destination, port, source_port }
+        let Self { address: source, to: destination, port, source_port, ttl, .. } = *self;
+        Known { protocol: self.protocol(), source, destination, port, source_port, ttl }
     }
 
     /// One of the packets that it could mean.
@@ -89,8 +90,7 @@ impl Subject<'_> {
         if let Some(address) = question.address {
             let class = self.filter.ground_at(address)?;
             (listings, proxy) = (self.listings(address, &class), class.is_proxy != 0);
-            ruling =
-                self.before_rules(&question.example(address), &levels, &listings, &mut slots)?;
+            ruling = self.before_rules(question, address, &levels, &listings, &mut slots)?;
         }
         let cases = slots.into_iter().map(|slot| self.by_rule(slot, question, proxy, &levels));
         let cases = cases.collect::<Result<Vec<_>>>()?;
@@ -109,22 +109,23 @@ impl Subject<'_> {
     /// that becomes the one which the kernel's own tables give.
     fn before_rules(
         &self,
-        packet: &Inbound,
+        question: &Question,
+        address: IpAddr,
         levels: &Levels,
         listings: &[Listing],
         slots: &mut [u16],
     ) -> Result<Option<Ruling>> {
-        let (mut cause, slot) = levels.judge(packet, true)?;
+        let (packet, ttl) = (&question.example(address), question.ttl.unwrap_or(USUAL_TTL));
+        let (mut cause, slot) = levels.judge(packet, ttl, true)?;
         if let Some(slot) = slot {
             if let [only] = slots {
                 *only = slot;
             }
             // A SYN is never a reply, but the rest of its flow would be.
-            let (later, slot) = levels.judge(packet, false)?;
+            let (later, slot) = levels.judge(packet, ttl, false)?;
             let None = slot else { return Ok(None) };
             cause = later;
         }
-        let address = packet.source.ip();
         let passes = |because: &str| Some(Ruling::of(&cause, because.to_owned()));
         Ok(self.by_feed(&cause, Some(address)).or_else(|| match cause.reason {
             Reason::AllowList => Some(self.by_list(List::Allow, &cause, address, listings)),

@@ -19,7 +19,10 @@ use filter_common::{
 use filter_engine::dry_run::{self, DryRun, Match};
 
 use super::{Filter, memory::View, tables::MappedTables};
-use crate::{policy::Inbound, samples::Cause};
+use crate::{
+    policy::{Inbound, USUAL_TTL},
+    samples::Cause,
+};
 
 /// The sender of a small packet that is about to arrive.
 #[derive(Clone, Copy)]
@@ -99,9 +102,10 @@ impl Levels<'_> {
     pub(crate) fn judge(
         &self,
         packet: &Inbound,
+        ttl: u8,
         is_syn: bool,
     ) -> Result<(Arc<Cause>, Option<u16>)> {
-        let frame = frame(packet, is_syn);
+        let frame = frame(packet, ttl, is_syn);
         let dry_run = self.dry_run(&frame, None);
         Ok((self.cause(dry_run.decision())?, dry_run.rule().map(|it| it.slot)))
     }
@@ -131,7 +135,7 @@ impl Sender {
     fn frame(self) -> Vec<u8> {
         let source = SocketAddr::new(self.source.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0);
         let protocol = if self.is_syn { TCP } else { UDP };
-        frame(&Inbound { protocol, source, destination: source }, true)
+        frame(&Inbound { protocol, source, destination: source }, USUAL_TTL, true)
     }
 
     fn levels(self, all: Vec<dry_run::Level>) -> Vec<Level> {
@@ -154,8 +158,7 @@ impl Sender {
 }
 
 /// A SYN or a bare ACK, an empty datagram, or a ping. The source's family is the packet's.
-fn frame(&Inbound { protocol, source, destination }: &Inbound, is_syn: bool) -> Vec<u8> {
-    const HOP_LIMIT: u8 = 64;
+fn frame(&Inbound { protocol, source, destination }: &Inbound, ttl: u8, is_syn: bool) -> Vec<u8> {
     let (source_port, destination_port) = (source.port(), destination.port());
     let transport = match protocol {
         TCP => {
@@ -171,14 +174,10 @@ fn frame(&Inbound { protocol, source, destination }: &Inbound, is_syn: bool) -> 
     };
     let link = PacketBuilder::ethernet2([2; 6], [2; 6]);
     let ip = match (source.ip(), destination.ip()) {
-        (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), HOP_LIMIT),
-        (IpAddr::V4(from), _) => {
-            link.ipv4(from.octets(), Ipv4Addr::UNSPECIFIED.octets(), HOP_LIMIT)
-        }
-        (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), HOP_LIMIT),
-        (IpAddr::V6(from), _) => {
-            link.ipv6(from.octets(), Ipv6Addr::UNSPECIFIED.octets(), HOP_LIMIT)
-        }
+        (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), ttl),
+        (IpAddr::V4(from), _) => link.ipv4(from.octets(), Ipv4Addr::UNSPECIFIED.octets(), ttl),
+        (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), ttl),
+        (IpAddr::V6(from), _) => link.ipv6(from.octets(), Ipv6Addr::UNSPECIFIED.octets(), ttl),
     };
     let mut frame = Vec::new();
     // It fails only for a payload that is too long.

@@ -10,7 +10,10 @@ use filter_common::{
 
 use super::{Addresses, Feed, PortRange, Rule};
 
-/// What rules look at in a packet.
+/// What is left of 64 after a path across the Internet.
+pub(crate) const USUAL_TTL: u8 = 50;
+
+/// What rules look at in a packet. Its TTL is taken to be a usual one.
 #[derive(Clone, Copy, Debug)]
 pub struct Inbound {
     pub protocol: u8,
@@ -26,6 +29,7 @@ pub(crate) struct Known {
     pub destination: Option<IpAddr>,
     pub port: Option<u16>,
     pub source_port: Option<u16>,
+    pub ttl: Option<u8>,
 }
 
 /// Whether a packet meets a rule.
@@ -57,6 +61,12 @@ impl Rule {
                 known: |it| it.source_port,
                 words: "from port",
             },
+            Field::Ttl => Condition {
+                key: "ttl",
+                accepted: &self.ttl,
+                known: |it| it.ttl.map(u16::from),
+                words: "with ttl",
+            },
         }
     }
 
@@ -73,6 +83,7 @@ impl Rule {
             destination: Some(packet.destination.ip()),
             port: Some(packet.destination.port()),
             source_port: Some(packet.source.port()),
+            ttl: Some(USUAL_TTL),
         };
         self.fit(&known, feeds) == Fit::Always
     }

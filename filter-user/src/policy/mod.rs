@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use filter_common::protocol::{TCP, UDP};
 use serde::Serialize;
 
-pub(crate) use self::matching::{Fit, Known};
+pub(crate) use self::matching::{Fit, Known, USUAL_TTL};
 pub use self::{
     ban::{Ladder, Period},
     feed::{Addresses, Feed, FeedAction, Origin, Percentage},

@@ -21,6 +21,8 @@ pub struct Rule {
     pub ports: Vec<PortRange>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub source_ports: Vec<PortRange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ttl: Vec<PortRange>,
     #[serde(skip_serializing_if = "Addresses::is_empty")]
     pub from: Addresses,
     #[serde(skip_serializing_if = "Addresses::is_empty")]

@@ -26,6 +26,7 @@ name = "ssh"
 protocol = "TCP"
 ports = 22
 source-ports = ["1024-65535"]
+ttl = ["32-128", 255]
 from = ["198.51.100.0/24"]
 to = ["10.0.0.1-10.0.0.9"]
 mode = "observe"
@@ -203,6 +204,7 @@ fn feeds_that_cannot_work_are_refused_with_a_remedy() {
         (blocking("file = \"f\"\nrefresh = \"1ms\""), "feed.refresh", "1s or more"),
         (feed("action = \"allow\"\nfile = \"f\"\nmode = \"observe\""), "feed.mode", "remove it"),
         (format!("allow = \"@a\"\n{}", blocking(file)), "allow", "action = \"allow\""),
+        (rule("ttl = \"0-256\"\naction = \"drop\""), "rule.ttl", "up to 255"),
         (rule("from = \"@b\"\naction = \"drop\""), "rule.from", "add a [[feed]]"),
     ] {
         let error = parse(&text).unwrap_err().to_string();
@@ -226,6 +228,7 @@ fn rules_that_cannot_match_are_warned_of() {
         &["from = \"192.0.2.0/24\"", "from = \"192.0.2.7\"\nports = [1]"],
         &["from = \"192.0.2.1\"\nto = \"2001:db8::1\""],
         &["from = \"10.1.0.0/16\""],
+        &["ttl = \"0-30\"", "ttl = 7"],
     ] {
         let warnings = warnings(dead);
         let expected = format!("rule `r{}`: it can never match", dead.len() - 1);
@@ -236,6 +239,7 @@ fn rules_that_cannot_match_are_warned_of() {
         &["ports = [\"0-65535\"]", ""],
         &["from = \"192.0.2.7\"", "from = \"192.0.2.0/24\""],
         &["source-ports = [53]", "protocol = \"udp\""],
+        &["ttl = \"0-30\"", "ttl = \"30-31\""],
     ] {
         assert_eq!(warnings(alive), [""; 0], "{alive:?}");
     }

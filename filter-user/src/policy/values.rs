@@ -217,6 +217,29 @@ impl fmt::Display for PortRange {
 
 spelled!(PortRange, "a port, or a range like \"8000-8099\"");
 
+#[derive(Clone, Copy, Debug)]
+pub struct TtlRange(pub PortRange);
+
+impl FromStr for TtlRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = text.parse().ok().filter(|it: &PortRange| it.last <= u8::MAX.into());
+        range.map(Self).ok_or_else(|| {
+            format!(
+                "{} is not a TTL; use a number up to 255, or a rising range like \"0-30\"",
+                quoted(text)
+            )
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for TtlRange {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        crate::text::spelling(from, "a TTL, or a range like \"0-30\"")
+    }
+}
+
 /// A name that Linux would accept for an interface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InterfaceName(String);

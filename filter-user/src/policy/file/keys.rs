@@ -13,7 +13,7 @@ use crate::{
     lists::Label,
     policy::{
         Action, Attach, FeedAction, InterfaceName, Mode, Percentage, Period, PortRange, Protocol,
-        values::OneOrMany,
+        values::{OneOrMany, TtlRange},
     },
     range::AddressRange,
 };
@@ -46,6 +46,7 @@ pub struct RuleKeys {
     pub protocol: Option<Protocol>,
     pub ports: Key<OneOrMany<PortRange>>,
     pub source_ports: Key<OneOrMany<PortRange>>,
+    pub ttl: Key<OneOrMany<TtlRange>>,
     pub from: Key<OneOrMany<Member>>,
     pub to: Key<OneOrMany<Member>>,
     pub mode: Key<Mode>,

@@ -203,7 +203,7 @@ impl Reader<'_> {
             if slots > MAX_RULES || narrow > NARROW_RULES {
                 let message = format!(
                     "too many rules: the most is {MAX_RULES} with the feeds and hostname sections, of which {NARROW_RULES} may have \
-                     `from`, `to` or `source-ports`; merge some"
+                     `from`, `to`, `source-ports` or `ttl`; merge some"
                 );
                 return Err(self.error(&place, "rule", message));
             }
@@ -225,11 +225,13 @@ impl Reader<'_> {
         }
         let treatment = self.treatment(name, &keys, place)?;
         let ports = |list: Key<_>| sorted(list.map_or(OneOrMany::default(), Spanned::into_inner).0);
+        let ttl = self.condition("rule.ttl", keys.ttl)?.into_iter();
         Ok(Rule {
             name: name.to_owned(),
             protocol,
             ports: ports(self.condition("rule.ports", keys.ports)?),
             source_ports: ports(self.condition("rule.source-ports", keys.source_ports)?),
+            ttl: sorted(ttl.flat_map(|it| it.into_inner().0).map(|it| it.0).collect()),
             from: self.addresses("rule.from", self.condition("rule.from", keys.from)?)?,
             to: self.addresses("rule.to", self.condition("rule.to", keys.to)?)?,
             mode: keys.mode.map(Spanned::into_inner).unwrap_or_default(),
