@@ -2,30 +2,32 @@
 
 #![expect(unsafe_code, reason = "a frame is raw memory")]
 
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ops::Deref};
 
 use filter_common::branchless::opaque;
 
 /// Past the longest headers that the parser follows, and a bound for the verifier.
 const FURTHEST: u32 = 0x7fff;
 
-/// A frame at either hook.
+/// A frame at either hook. It may lie in several buffers, and some drivers leave the first empty.
 ///
 /// # Safety
-/// `start..end` must be its first buffer, which holds the headers, and live as long as the frame.
+/// `start..end` must be its first buffer, and live as long as the frame.
 pub unsafe trait Frame {
     fn start(&self) -> usize;
     fn end(&self) -> usize;
     /// The length of all its buffers, if known. At XDP this is a call, so ask only when the first is short.
     fn whole_length(&self) -> Option<u32>;
+    /// Copies from an offset in any of its buffers.
+    fn load(&self, offset: u32, to: &mut [u8]) -> bool;
 }
 
 /// A frame as if it ended with its first buffer.
-pub struct FirstBuffer<'a>(Cursor<'a>);
+pub struct FirstBuffer<'a>(InPlace<'a>);
 
 impl<'a> FirstBuffer<'a> {
     pub fn of(frame: &'a impl Frame) -> Self {
-        Self(Cursor::new(frame))
+        Self(InPlace::new(frame))
     }
 }
 
@@ -42,15 +44,32 @@ unsafe impl Frame for FirstBuffer<'_> {
     fn whole_length(&self) -> Option<u32> {
         None
     }
+
+    fn load(&self, _: u32, _: &mut [u8]) -> bool {
+        false
+    }
 }
 
-pub struct Cursor<'a> {
+pub trait Cursor {
+    /// The header at the cursor, if the frame holds all of it.
+    fn peek<T: Header>(&self) -> Option<impl Deref<Target = T> + use<Self, T>>;
+    fn skip(&mut self, bytes: u32);
+    /// Leaves the cursor where it is, and makes the verifier forget how it got there. Linux 6.1
+    /// would otherwise check the rest again for each sequence of tags and extension headers.
+    fn reset_for_verifier(&mut self, _: &impl Frame) {}
+    fn offset(&self, frame: &impl Frame) -> u32;
+    /// How many bytes the frame is known to hold from the cursor on.
+    fn remaining(&self) -> u32;
+}
+
+/// Reads the first buffer, with no call.
+pub struct InPlace<'a> {
     at: usize,
     end: usize,
     frame: PhantomData<&'a [u8]>,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> InPlace<'a> {
     pub fn new(frame: &'a impl Frame) -> Self {
         Self { at: frame.start(), end: frame.end(), frame: PhantomData }
     }
@@ -61,7 +80,7 @@ impl<'a> Cursor<'a> {
         cursor
     }
 
-    /// The cursor's address, if the frame holds this many bytes from there.
+    /// The cursor's address, if the buffer holds this many bytes from there.
     pub fn address_of(&self, length: usize) -> Option<usize> {
         // Without the barrier the compiler may restate the check in a form that the verifier
         // does not take for one.
@@ -71,21 +90,20 @@ impl<'a> Cursor<'a> {
         }
         Some(self.at)
     }
+}
 
-    /// The header at the cursor, if the frame holds all of it.
-    pub fn peek<T: Header>(&self) -> Option<&'a T> {
+impl<'a> Cursor for InPlace<'a> {
+    fn peek<T: Header>(&self) -> Option<impl Deref<Target = T> + use<'a, T>> {
         // SAFETY: the bytes lie within the frame, and make a valid header.
-        self.address_of(size_of::<T>()).map(|start| unsafe { &*(start as *const T) })
+        self.address_of(size_of::<T>()).map(|start| -> &'a T { unsafe { &*(start as *const T) } })
     }
 
-    pub fn skip(&mut self, bytes: u32) {
+    fn skip(&mut self, bytes: u32) {
         // The verifier ties a bounds check to one register, so the sum must be computed only once.
         self.at = opaque((self.at + bytes as usize) as u64) as usize;
     }
 
-    /// Leaves the cursor where it is, and makes the verifier forget how it got there. Linux 6.1
-    /// would otherwise check the rest again for each sequence of tags and extension headers.
-    pub fn reset_for_verifier(&mut self, frame: &impl Frame) {
+    fn reset_for_verifier(&mut self, frame: &impl Frame) {
         // It does not follow a swap of bytes.
         let swap = |value: u64| opaque(value.swap_bytes());
         let offset = swap(swap(self.offset(frame).into())) as u32;
@@ -93,21 +111,58 @@ impl<'a> Cursor<'a> {
         self.skip(offset & FURTHEST);
     }
 
-    pub fn offset(&self, frame: &impl Frame) -> u32 {
+    fn offset(&self, frame: &impl Frame) -> u32 {
         (opaque(self.at as u64) - frame.start() as u64) as u32
     }
 
-    /// The bytes from the cursor to the end of the first buffer.
-    pub fn remaining(&self) -> u32 {
+    fn remaining(&self) -> u32 {
         (opaque(self.end as u64) - opaque(self.at as u64)) as u32
     }
 }
 
+/// Reads any buffer, with a call for each header.
+pub struct Copying<'a, F> {
+    pub frame: &'a F,
+    pub offset: u32,
+}
+
+/// Aligned, because the kernel refuses a misaligned load from the stack.
+#[repr(align(8))]
+struct Copied<T>([u8; 40], PhantomData<T>);
+
+impl<T: Header> Deref for Copied<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        const { assert!(size_of::<T>() <= 40) };
+        // SAFETY: there are enough bytes, and they make a valid header.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
+impl<'a, F: Frame> Cursor for Copying<'a, F> {
+    fn peek<T: Header>(&self) -> Option<impl Deref<Target = T> + use<'a, F, T>> {
+        let mut copy = Copied([0; _], PhantomData);
+        self.frame.load(self.offset, &mut copy.0[..size_of::<T>()]).then_some(copy)
+    }
+
+    fn skip(&mut self, bytes: u32) {
+        self.offset += bytes;
+    }
+
+    fn offset(&self, _: &impl Frame) -> u32 {
+        self.offset
+    }
+
+    fn remaining(&self) -> u32 {
+        0
+    }
+}
+
 /// Types that any bytes make, at any address. The trait is not exported, so there are no others.
-pub trait Header {}
+pub trait Header: 'static {}
 impl Header for u8 {}
 impl<const N: usize> Header for [u8; N] {}
 impl Header for network_types::ip::Ipv4Hdr {}
 impl Header for network_types::ip::Ipv6Hdr {}
-impl Header for network_types::tcp::TcpHdr {}
 impl Header for network_types::udp::UdpHdr {}

@@ -26,9 +26,13 @@ pub enum Framing {
 }
 
 /// Moves the cursor to the IP header.
-pub fn parse(cursor: &mut Cursor, framing: Framing, packet: &mut Packet) -> Result<Family, Reason> {
+pub fn parse(
+    cursor: &mut impl Cursor,
+    framing: Framing,
+    packet: &mut Packet,
+) -> Result<Family, Reason> {
     if let Framing::Ip = framing {
-        return match cursor.peek::<u8>().ok_or(Reason::Malformed)? >> 4 {
+        return match *cursor.peek::<u8>().ok_or(Reason::Malformed)? >> 4 {
             4 => Ok(Family::V4),
             6 => Ok(Family::V6),
             _ => Err(Reason::NotIp),
@@ -36,7 +40,7 @@ pub fn parse(cursor: &mut Cursor, framing: Framing, packet: &mut Packet) -> Resu
     }
 
     // These two header types ask for an alignment that a frame does not promise.
-    let &[.., first, second] = cursor.peek::<[u8; EthHdr::LEN]>().ok_or(Reason::Malformed)?;
+    let [.., first, second] = *cursor.peek::<[u8; EthHdr::LEN]>().ok_or(Reason::Malformed)?;
     let mut ether_type = u16::from_ne_bytes([first, second]);
     cursor.skip(EthHdr::LEN as u32);
     for tags in 0..=MAX_TAGS_READ {
@@ -49,7 +53,7 @@ pub fn parse(cursor: &mut Cursor, framing: Framing, packet: &mut Packet) -> Resu
         if tags == MAX_TAGS {
             packet.fault = Some(Fault::TooManyHeaders);
         }
-        let &[.., first, second] = cursor.peek::<[u8; VlanHdr::LEN]>().ok_or(Reason::Malformed)?;
+        let [.., first, second] = *cursor.peek::<[u8; VlanHdr::LEN]>().ok_or(Reason::Malformed)?;
         ether_type = u16::from_ne_bytes([first, second]);
         cursor.skip(VlanHdr::LEN as u32);
     }

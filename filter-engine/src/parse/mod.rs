@@ -7,8 +7,9 @@ mod segment;
 mod transport;
 mod usual;
 
-pub(crate) use cursor::Cursor;
 pub use cursor::Frame;
+use cursor::{Copying, Cursor};
+pub(crate) use cursor::{FirstBuffer, InPlace};
 use filter_common::{
     address::{Address, Family},
     flow::Flow,
@@ -122,7 +123,21 @@ impl Packet {
     /// Fills in a packet that starts out [`Self::EMPTY`]. Fails for a frame that has no source
     /// address to judge it by.
     pub fn parse(&mut self, frame: &impl Frame, framing: Framing) -> Result<(), Reason> {
-        let mut cursor = Cursor::new(frame);
+        let parsed = self.parse_with(frame, InPlace::new(frame), framing);
+        let is_cut = parsed == Err(Reason::Malformed) || self.fault == Some(Fault::Malformed);
+        if is_cut && frame.whole_length().is_some_and(|it| it > InPlace::new(frame).remaining()) {
+            (self.fault, self.fragment) = (None, Fragment::Whole);
+            return self.parse_with(frame, Copying { frame, offset: 0 }, framing);
+        }
+        parsed
+    }
+
+    fn parse_with(
+        &mut self,
+        frame: &impl Frame,
+        mut cursor: impl Cursor,
+        framing: Framing,
+    ) -> Result<(), Reason> {
         self.framing = framing;
         let family = link::parse(&mut cursor, framing, self)?;
         cursor.reset_for_verifier(frame);
@@ -132,7 +147,7 @@ impl Packet {
     fn parse_ip(
         &mut self,
         frame: &impl Frame,
-        mut cursor: Cursor,
+        mut cursor: impl Cursor,
         family: Family,
     ) -> Result<(), Reason> {
         self.family = family;

@@ -20,7 +20,7 @@ const MAX_DATAGRAM: u32 = 0xffff;
 
 type Payload = Result<u32, Fault>;
 
-pub fn ipv4(cursor: &mut Cursor, frame: &impl Frame, packet: &mut Packet) -> Option<Payload> {
+pub fn ipv4(cursor: &mut impl Cursor, frame: &impl Frame, packet: &mut Packet) -> Option<Payload> {
     const MORE_FRAGMENTS: u16 = 0x2000;
     const OFFSET: u16 = 0x1fff;
 
@@ -56,7 +56,7 @@ pub fn ipv4(cursor: &mut Cursor, frame: &impl Frame, packet: &mut Packet) -> Opt
     Some(Ok(payload))
 }
 
-pub fn ipv6(cursor: &mut Cursor, frame: &impl Frame, packet: &mut Packet) -> Option<Payload> {
+pub fn ipv6(cursor: &mut impl Cursor, frame: &impl Frame, packet: &mut Packet) -> Option<Payload> {
     let header = cursor.peek::<Ipv6Hdr>()?;
     packet.source = Address::from_v6(header.src_addr);
     packet.destination = Address::from_v6(header.dst_addr);
@@ -74,7 +74,7 @@ pub fn ipv6(cursor: &mut Cursor, frame: &impl Frame, packet: &mut Packet) -> Opt
 
 /// Sets the packet's length, and says whether the frame holds that much.
 fn measure(
-    cursor: &Cursor,
+    cursor: &impl Cursor,
     frame: &impl Frame,
     stated: u32,
     left_blank: bool,
@@ -94,7 +94,7 @@ fn measure(
 }
 
 fn extension_headers(
-    cursor: &mut Cursor,
+    cursor: &mut impl Cursor,
     frame: &impl Frame,
     mut payload: u32,
     packet: &mut Packet,
@@ -110,7 +110,7 @@ fn extension_headers(
         if seen == MAX_EXTENSION_HEADERS {
             break;
         }
-        let &[next, units, a, b, id @ ..] = cursor.peek::<[u8; 8]>().ok_or(Fault::Malformed)?;
+        let [next, units, a, b, id @ ..] = *cursor.peek::<[u8; 8]>().ok_or(Fault::Malformed)?;
         let length = if kind == FRAGMENT { 8 } else { (u32::from(units) + 1) * 8 };
         payload = payload.checked_sub(length).ok_or(Fault::Malformed)?;
         packet.protocol = next;

@@ -1,9 +1,7 @@
 //! The parts of a TCP header that only defences and hostnames look at, and so the parser leaves for later.
 
-use network_types::tcp::TcpHdr;
-
 use super::{
-    Cursor, Frame, Packet,
+    Copying, Cursor, Frame, InPlace, Packet,
     transport::{ACK, FIN, RST},
 };
 
@@ -18,12 +16,15 @@ pub struct Segment {
 impl Segment {
     /// `packet` must be TCP, and come from this frame.
     pub fn read(frame: &impl Frame, packet: &Packet) -> Option<Self> {
-        let cursor = Cursor::at(frame, packet.transport_offset.into());
-        let header = cursor.peek::<TcpHdr>()?;
-        let &[.., data_offset, flags] = cursor.peek::<[u8; 14]>()?;
+        let offset = packet.transport_offset.into();
+        Self::at(&InPlace::at(frame, offset)).or_else(|| Self::at(&Copying { frame, offset }))
+    }
+
+    fn at(cursor: &impl Cursor) -> Option<Self> {
+        let [_, _, _, _, a, b, c, d, e, f, g, h, data_offset, flags] = *cursor.peek()?;
         Some(Self {
-            sequence: u32::from_be_bytes(header.seq),
-            acknowledgement: u32::from_be_bytes(header.ack_seq),
+            sequence: u32::from_be_bytes([a, b, c, d]),
+            acknowledgement: u32::from_be_bytes([e, f, g, h]),
             header_length: u32::from(data_offset >> 4) * 4,
             flags,
         })
@@ -39,7 +40,7 @@ impl Segment {
 
     /// `None` if the data begins in a later buffer.
     pub fn first_byte(self, frame: &impl Frame, packet: &Packet) -> Option<u8> {
-        Cursor::at(frame, self.data_offset(packet)).peek().copied()
+        InPlace::at(frame, self.data_offset(packet)).peek().map(|byte| *byte)
     }
 
     pub fn acknowledges(self) -> bool {

@@ -14,7 +14,7 @@ pub const RST: u8 = 0x04;
 pub const ACK: u8 = 0x10;
 
 /// Returns `None` for a header that is cut short, or at odds with the `length` that IP gives it.
-pub fn parse(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<()> {
+pub fn parse(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<()> {
     packet.role = match (packet.protocol, packet.family) {
         (TCP, _) => tcp(cursor, length, packet)?,
         (UDP, _) => udp(cursor, length, packet)?,
@@ -25,16 +25,16 @@ pub fn parse(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<()> {
     Some(())
 }
 
-fn tcp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
-    let header = cursor.peek::<TcpHdr>()?;
-    // The header's own accessors for these assemble them a bit at a time.
-    let &[.., data_offset, flags] = cursor.peek::<[u8; 14]>()?;
+fn tcp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
+    // `TcpHdr` assembles its offset and flags a bit at a time.
+    let header = cursor.peek::<[u8; TcpHdr::LEN]>()?;
+    let (data_offset, flags) = (header[12], header[13]);
     let header_length = u32::from(data_offset >> 4) * 4;
     if header_length < TcpHdr::LEN as u32 || header_length > length {
         return None;
     }
-    packet.source_port = u16::from_be_bytes(header.source);
-    packet.destination_port = u16::from_be_bytes(header.dest);
+    packet.source_port = u16::from_be_bytes([header[0], header[1]]);
+    packet.destination_port = u16::from_be_bytes([header[2], header[3]]);
     Some(match (flags & SYN, flags & ACK) {
         (0, _) if flags & (FIN | RST) != 0 => Role::Close,
         (0, _) => Role::Segment,
@@ -43,7 +43,7 @@ fn tcp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     })
 }
 
-fn udp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
+fn udp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     let header = cursor.peek::<UdpHdr>()?;
     let stated = u32::from(u16::from_be_bytes(header.len));
     // A first fragment holds less than the datagram that it begins.
@@ -56,8 +56,8 @@ fn udp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     Some(Role::Datagram)
 }
 
-fn icmp(cursor: &Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
-    let &[kind, _, _, _, id_high, id_low, _, _] = cursor.peek::<[u8; 8]>()?;
+fn icmp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
+    let [kind, _, _, _, id_high, id_low, _, _] = *cursor.peek::<[u8; 8]>()?;
     if length < 8 {
         return None;
     }

@@ -8,7 +8,7 @@ use network_types::{
 
 use super::{
     Cursor, Fragment, Frame, Packet,
-    cursor::FirstBuffer,
+    cursor::{FirstBuffer, InPlace},
     link::{IPV4, IPV6},
 };
 
@@ -18,14 +18,16 @@ pub fn usual(frame: &impl Frame, family: Family, protocol: u8) -> Option<Packet>
     const FRAGMENTED: u16 = 0x3fff;
 
     let frame = &FirstBuffer::of(frame);
-    let (mut cursor, mut packet) = (Cursor::new(frame), Packet::EMPTY);
-    let &[.., first, second] = cursor.peek::<[u8; EthHdr::LEN]>()?;
+    let (mut cursor, mut packet) = (InPlace::new(frame), Packet::EMPTY);
+    let [.., first, second] = *cursor.peek::<[u8; EthHdr::LEN]>()?;
     cursor.skip(EthHdr::LEN as u32);
     let stated = match (u16::from_ne_bytes([first, second]), family) {
         (IPV4, Family::V4) => {
-            let plain =
-                |it: &&Ipv4Hdr| it.vihl == 0x45 && u16::from_be_bytes(it.frags) & FRAGMENTED == 0;
-            cursor.peek().filter(plain)?.proto
+            let header = cursor.peek::<Ipv4Hdr>()?;
+            let is_plain =
+                header.vihl == 0x45 && u16::from_be_bytes(header.frags) & FRAGMENTED == 0;
+            is_plain.then_some(())?;
+            header.proto
         }
         (IPV6, Family::V6) => cursor.peek::<Ipv6Hdr>()?.next_hdr,
         _ => return None,

@@ -71,6 +71,11 @@ unsafe impl Frame for &[u8] {
     fn whole_length(&self) -> Option<u32> {
         Some(self.len() as u32)
     }
+
+    fn load(&self, offset: u32, to: &mut [u8]) -> bool {
+        let from = self.get(offset as usize..offset as usize + to.len());
+        from.map(|from| to.copy_from_slice(from)).is_some()
+    }
 }
 
 #[expect(clippy::unused_self, reason = "the kernel's platform has the same methods")]
@@ -85,11 +90,6 @@ impl<'a> Xdp<'a> {
 
     pub(crate) fn unoptimised(self) -> Self {
         self
-    }
-
-    pub(crate) fn load(self, offset: u32, to: &mut [u8]) -> bool {
-        let from = self.bytes.get(offset as usize..offset as usize + to.len());
-        from.map(|from| to.copy_from_slice(from)).is_some()
     }
 
     pub(crate) fn store<T: Pod>(self, offset: u32, _: T) -> Option<()> {

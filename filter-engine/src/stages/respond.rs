@@ -11,7 +11,7 @@ use filter_common::{
 
 use super::handover::{Response, ResponseKind, Step};
 use crate::{
-    parse::{Cursor, Fragment, Framing},
+    parse::{Fragment, Frame, Framing},
     platform::{Xdp, subprogram},
     steps::context::Context,
 };
@@ -48,7 +48,10 @@ subprogram!(
         response.acknowledgement = Cookie::new(key, &flow, digest(syn.sequence), cx.now_ns()).0;
         response.sequence = 0;
 
-        let Some(&macs) = Cursor::new(&frame).peek::<[u8; 12]>() else { return false };
+        let mut macs = [0_u32; 3];
+        if !frame.load(0, bytemuck::bytes_of_mut(&mut macs)) {
+            return false;
+        }
         let [to, from]: [[u8; 6]; 2] = bytemuck::must_cast(macs);
         (to[0] | from[0]) & 1 == 0 && cx.xdp.store(0, [from, to]).is_some()
     }

@@ -4,7 +4,7 @@ use filter_common::{hello::HANDSHAKE, protocol::TCP};
 
 use super::context::Context;
 use crate::{
-    parse::{Fragment, Role, Segment},
+    parse::{FirstBuffer, Fragment, Role, Segment},
     tables::hellos::Hello,
 };
 
@@ -16,9 +16,10 @@ pub fn may_be_part_of_hello(cx: &Context) -> bool {
         Role::Syn => return true,
         _ => {}
     }
-    let frame = &cx.xdp.frame();
+    let frame = cx.xdp.frame();
+    let frame = &FirstBuffer::of(&frame);
     let Some(packet) = &cx.whole_packet() else { return true };
-    let Some(segment) = Segment::read(frame, packet) else { return false };
+    let Some(segment) = Segment::read(frame, packet) else { return true };
     // Most data is ruled out with one look at a table that stays in the cache.
     packet.fragment != Fragment::Whole
         || (segment.data_length(packet) != 0

@@ -9,7 +9,7 @@ use filter_common::{
 
 use super::context::Context;
 use crate::{
-    parse::{Fragment, Packet, Role},
+    parse::{Fragment, Frame, Packet, Role},
     platform::subprogram,
     tables::{flows::Port, token_bucket::Pass},
 };
@@ -76,5 +76,5 @@ fn quoted_flow(cx: &Context) -> Option<Flow> {
 
 fn load<T: bytemuck::Pod>(cx: &Context, offset: u32) -> Option<T> {
     let mut value = T::zeroed();
-    cx.xdp.load(offset, bytemuck::bytes_of_mut(&mut value)).then_some(value)
+    cx.xdp.frame().load(offset, bytemuck::bytes_of_mut(&mut value)).then_some(value)
 }

@@ -4,13 +4,16 @@ use core::marker::PhantomData;
 
 use aya_ebpf::{
     bindings::xdp_md,
-    helpers::generated::{bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+    helpers::generated::{
+        bpf_skb_load_bytes, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes,
+        bpf_xdp_store_bytes,
+    },
     programs::{TcContext, XdpContext},
 };
 use bytemuck::Pod;
 
 use super::{Argument, Tables, unoptimised};
-use crate::parse::{Cursor, Frame};
+use crate::parse::{Frame, InPlace};
 
 #[derive(Clone, Copy)]
 pub struct Xdp<'a> {
@@ -37,17 +40,15 @@ impl<'a> Xdp<'a> {
         Self { context: unoptimised(self.context as u64) as *mut xdp_md, ..self }
     }
 
-    /// Copies from an offset in any of the frame's buffers.
-    pub(crate) fn load(self, offset: u32, to: &mut [u8]) -> bool {
-        let (start, length) = (to.as_mut_ptr().cast(), to.len() as u32);
-        // SAFETY: the helper checks the offset, and fills `to` exactly.
-        unsafe { bpf_xdp_load_bytes(self.context, offset, start, length) == 0 }
-    }
-
-    /// Overwrites part of the headers.
-    pub fn store<T: Pod>(self, offset: u32, value: T) -> Option<()> {
-        let frame = self.frame();
-        let start = Cursor::at(&frame, offset).address_of(size_of::<T>())?;
+    /// Overwrites part of the frame.
+    pub fn store<T: Pod>(self, offset: u32, mut value: T) -> Option<()> {
+        let (frame, length) = (self.frame(), size_of::<T>());
+        let Some(start) = InPlace::at(&frame, offset).address_of(length) else {
+            let from = (&raw mut value).cast();
+            // SAFETY: the helper checks the offset, and reads `length` bytes.
+            let status = unsafe { bpf_xdp_store_bytes(self.context, offset, from, length as u32) };
+            return (status == 0).then_some(());
+        };
         // SAFETY: the bytes lie within the frame, which XDP may write to.
         unsafe { (start as *mut T).write_unaligned(value) };
         Some(())
@@ -86,6 +87,13 @@ unsafe impl Frame for XdpContext {
         // SAFETY: the pointer is the context that the kernel passed to this program.
         Some(unsafe { bpf_xdp_get_buff_len(self.ctx) } as u32)
     }
+
+    fn load(&self, offset: u32, to: &mut [u8]) -> bool {
+        // SAFETY: the helper checks the offset, and fills `to` exactly.
+        unsafe {
+            bpf_xdp_load_bytes(self.ctx, offset, to.as_mut_ptr().cast(), to.len() as u32) == 0
+        }
+    }
 }
 
 // SAFETY: as above.
@@ -100,5 +108,11 @@ unsafe impl Frame for TcContext {
 
     fn whole_length(&self) -> Option<u32> {
         Some(self.len())
+    }
+
+    fn load(&self, offset: u32, to: &mut [u8]) -> bool {
+        let (skb, length) = (self.skb.skb.cast(), to.len() as u32);
+        // SAFETY: as above.
+        unsafe { bpf_skb_load_bytes(skb, offset, to.as_mut_ptr().cast(), length) == 0 }
     }
 }

@@ -18,11 +18,12 @@ use crate::{parse::Fragment, steps::context::Context};
 /// For a packet that its rule would pass.
 pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response) -> Step {
     let passed = cx.generation.rule(rule.slot).decision;
-    let is_bare_syn = cx.packet.is_syn()
-        && cx.packet.fragment == Fragment::Whole
+    let is_bare = cx.packet.fragment == Fragment::Whole
         && cx.segment().is_some_and(|it| it.data_length(cx.packet) == 0);
-    if is_bare_syn {
+    if cx.packet.is_syn() {
         reading::await_hello(cx);
+    }
+    if is_bare {
         return Step::Decided(passed);
     }
     (state.rule, state.is_proxy, state.decision) = (rule.slot, rule.is_proxy, passed);

@@ -9,7 +9,7 @@ use filter_common::{
 
 use super::state::{State, as_buffer};
 use crate::{
-    parse::{Fragment, Segment},
+    parse::{Fragment, Frame, Segment},
     platform::{Word, subprogram},
     steps::context::Context,
     tables::hellos::{Hello, Pending},
@@ -39,9 +39,6 @@ subprogram!(
 
 /// Sets the state's finding. Returns false if the segment has no part in a hello.
 pub fn read(cx: &Context, state: &mut State) -> bool {
-    if cx.packet.is_syn() {
-        await_hello(cx);
-    }
     if !place_segment(cx, state) {
         return false;
     }
@@ -128,7 +125,7 @@ fn unknown(cx: &Context, state: &State, segment: Segment) -> Option<Finding> {
     let packet = cx.packet;
     let (mut start, last) = ([0; 16], segment.data_length(packet).checked_sub(1)?.min(15));
     let length = opaque(last.into()) as usize % 16 + 1;
-    let is_hello = cx.xdp.load(segment.data_offset(packet), &mut start[..length])
+    let is_hello = cx.xdp.frame().load(segment.data_offset(packet), &mut start[..length])
         && begins_like_hello(&start, length as u32)
         && !state.hello(cx).is_past()?;
     let is_whole = packet.fragment == Fragment::Whole;
@@ -143,7 +140,7 @@ subprogram!(
         }
         let (reader, origin) = (&mut state.progress.reader, state.origin);
         state.finding = reader.step(state.end, as_buffer(&mut state.name), |position, to| {
-            cx.xdp.load(origin.wrapping_add(position), to)
+            cx.xdp.frame().load(origin.wrapping_add(position), to)
         });
         if state.finding == Finding::WAITING
             && reader.name_length() > 0
