@@ -75,7 +75,7 @@ tables! {
     Handshakes = "HANDSHAKES", 8, None, OnDemand { version: 1 };
     AcceptedFlows = "ACCEPTED_FLOWS", 8, None, OnDemand { version: 1 };
     ProvenSources = "PROVEN_SOURCES", 8, None, OnDemand { version: 1 };
-    Challenges = "CHALLENGES", 8, None, OnDemand { version: 1 };
+    Challenges = "CHALLENGES", 8, None, OnDemand { version: 2 };
     Bans = "BANS", 8, None, OnDemand { version: 1 };
     /// The addresses of the same set of `Bans`.
     BannedAddresses = "BANNED_ADDRESSES", 8, None, OnDemand { version: 1 };

@@ -2,6 +2,7 @@
 
 use filter_common::{
     challenge::{Cookie, digest},
+    flow::Flow,
     generation::{Budget, Stage},
     verdict::{Decision, Reason},
 };
@@ -15,8 +16,14 @@ use crate::{
     tables::{challenges::ChallengeSet, token_bucket::Pass},
 };
 
-pub fn set_of_syn<'a>(cx: &Context<'a>, state: &State) -> Option<ChallengeSet<'a>> {
-    ChallengeSet::of(cx.tables(), state.flow_hash, digest(cx.segment()?.sequence), cx.now_ns())
+pub fn set_of_syn<'a>(cx: &Context<'a>) -> Option<ChallengeSet<'a>> {
+    set(cx, digest(cx.segment()?.sequence))
+}
+
+/// The sender's port is left out. The reset ends a NAT's mapping, so the repeat may get another.
+fn set<'a>(cx: &Context<'a>, digest: u32) -> Option<ChallengeSet<'a>> {
+    let flow = Flow { peer_port: 0, ..cx.packet.inbound_flow() };
+    ChallengeSet::of(cx.tables(), flow.hash(cx.tables().secret()), digest, cx.now_ns())
 }
 
 /// For a SYN that a limit refused for its rank.
@@ -25,7 +32,7 @@ pub fn challenge(cx: &Context, state: &State, refusal: Decision, response: &mut 
     if !cx.generation.outcome(challenged).drops() {
         return Step::Decided(challenged);
     }
-    if !record_challenge(cx, state) {
+    if !record_challenge(cx) {
         return Step::Decided(Decision::new(state.slot, Reason::ChallengeBudget));
     }
     (response.kind, response.if_sent, response.otherwise) =
@@ -35,8 +42,8 @@ pub fn challenge(cx: &Context, state: &State, refusal: Decision, response: &mut 
 
 subprogram!(
     /// Returns whether the budget allows a challenge. The entry is made either way.
-    fn record_challenge(cx: &Context, state: &State) -> bool {
-        if let Some(set) = set_of_syn(cx, state) {
+    fn record_challenge(cx: &Context) -> bool {
+        if let Some(set) = set_of_syn(cx) {
             set.set_challenged();
         }
         cx.meet_budget(Budget::Challenges, Pass::Take)
@@ -45,19 +52,17 @@ subprogram!(
 
 /// Whether the packet is the reset that returns a cookie.
 pub fn is_answer(cx: &Context, state: &State) -> bool {
-    state.defence(cx).challenges != 0 && cx.packet.role == Role::Close && take_answer(cx, state)
+    state.defence(cx).challenges != 0 && cx.packet.role == Role::Close && take_answer(cx)
 }
 
 subprogram!(
-    fn take_answer(cx: &Context, state: &State) -> bool {
+    fn take_answer(cx: &Context) -> bool {
         let Some(reset) = cx.segment().filter(|it| it.resets()) else { return false };
         let (cookie, flow) = (Cookie(reset.sequence), cx.packet.inbound_flow());
         if !cookie.is_valid(&cx.generation.cookie_key, &flow, cx.now_ns()) {
             return false;
         }
-        if let Some(set) =
-            ChallengeSet::of(cx.tables(), state.flow_hash, cookie.digest(), cx.now_ns())
-        {
+        if let Some(set) = set(cx, cookie.digest()) {
             set.set_answered();
         }
         true
@@ -65,8 +70,8 @@ subprogram!(
 );
 
 subprogram!(
-    pub fn spend_cookie(cx: &Context, state: &State) {
-        if let Some(set) = set_of_syn(cx, state) {
+    pub fn spend_cookie(cx: &Context) {
+        if let Some(set) = set_of_syn(cx) {
             set.set_spent();
         }
     }

@@ -37,7 +37,7 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
     match admit(cx, rule, state) {
         Continue(()) => {
             if state.rank == Rank::ANSWERED || state.rank == Rank::REPEATED {
-                challenges::spend_cookie(cx, state);
+                challenges::spend_cookie(cx);
             }
             Step::admitted(cx, cx.generation.rule(rule.slot))
         }

@@ -30,7 +30,7 @@ pub fn look_up(cx: &Context, rule: Match, state: &mut State) -> bool {
         find_buckets(cx, state);
         return false;
     }
-    if cx.packet.protocol == TCP {
+    if cx.packet.protocol == TCP && !cx.packet.is_syn() {
         state.flow_hash = cx.flow_hash();
     }
     state.order = hints::order(cx, state);
@@ -65,7 +65,7 @@ subprogram!(
         let proof =
             ranks.then(|| proofs::proof_set(cx.tables(), masks, packet.family, packet.source));
         let is_challenged = packet.is_syn() && defence.challenges != 0;
-        let challenge = is_challenged.then(|| challenges::set_of_syn(cx, state));
+        let challenge = is_challenged.then(|| challenges::set_of_syn(cx));
         let (proof, challenge) = (proof.flatten(), challenge.flatten());
         if proof.is_some() && is_segment() {
             connections::of(cx, state).set().inspect(FlowSet::prefetch);

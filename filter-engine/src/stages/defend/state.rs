@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct State {
-    /// Set only for TCP.
+    /// Set only for TCP segments other than SYNs.
     pub flow_hash: u64,
     pub source_buckets: PrefixBuckets,
     pub subnet_buckets: PrefixBuckets,
