@@ -1,4 +1,4 @@
-//! The table of SYNs that were challenged. See [`filter_common::challenge`].
+//! The table of SYNs that were challenged, or that earned a strike. See [`filter_common::challenge`].
 
 use filter_common::{
     challenge::{Entry, Status, syn_hash},
@@ -41,6 +41,16 @@ impl<'a> ChallengeSet<'a> {
                 self.write(way, Status::Challenged);
             }
         }
+    }
+
+    /// Records the SYN anew if it is there, and says whether it was.
+    pub fn renew(self) -> bool {
+        self.find().map(|way| self.write(way, Status::Challenged)).is_some()
+    }
+
+    /// Says whether the SYN was there.
+    pub fn remove(self) -> bool {
+        self.find().map(|way| way.store(0)).is_some()
     }
 
     pub fn set_answered(self) {

@@ -12,7 +12,7 @@ use super::{hints, state::State};
 use crate::{
     platform::{Word, subprogram},
     steps::context::Context,
-    tables::{bans::BanSet, buckets::BucketKey, token_bucket::Pass},
+    tables::{bans::BanSet, buckets::BucketKey, challenges::ChallengeSet, token_bucket::Pass},
 };
 
 // These make a ladder's salt key three kinds of bucket.
@@ -51,13 +51,15 @@ subprogram!(
             return false;
         }
 
-        let kind = if cx.packet.is_syn() { SYN_STRIKES } else { OTHER_STRIKES };
-        let (masks, now) = (&state.rule(cx).source_mask, bucket_time(cx.now_ns()));
-        let key = cx.bucket(ladder.salt ^ kind, ladder.strikes_scale as u32, masks);
+        let (key, now) = (strikes(cx, state), bucket_time(cx.now_ns()));
         let Some(bucket) = key.and_then(|key| key.find_for(Pass::Take, now)) else { return false };
         let (word, epoch) = (bucket.tokens.full_at, bucket.tokens.epoch);
         let mut seen = word.load();
-        match Strikes(seen).count(now, epoch) {
+        let count = Strikes(seen).count(now, epoch);
+        if count < ladder.after && cx.packet.is_syn() && is_repeat(cx) {
+            return false;
+        }
+        match count {
             0 => {
                 let first = Strikes::first(now, ladder.within, epoch).0;
                 if !word.replace(seen, first) {
@@ -73,6 +75,41 @@ subprogram!(
         Strikes(seen).count(now, epoch) >= ladder.after
             && (!needs_proof || counted.syns_only == 0 || finishes_handshakes(cx, state, counted))
             && word.replace(seen, Strikes::none(now, epoch).0)
+    }
+);
+
+fn strikes<'a>(cx: &Context<'a>, state: &State) -> Option<BucketKey<'a>> {
+    let ladder = &state.defence(cx).ladder;
+    let kind = if cx.packet.is_syn() { SYN_STRIKES } else { OTHER_STRIKES };
+    cx.bucket(ladder.salt ^ kind, ladder.strikes_scale as u32, &state.rule(cx).source_mask)
+}
+
+/// Where a SYN that has earned a strike is recorded, apart from those that were challenged.
+fn struck_syn<'a>(cx: &Context<'a>) -> Option<ChallengeSet<'a>> {
+    ChallengeSet::of(cx.tables(), !cx.flow_hash(), cx.segment()?.sequence, cx.now_ns())
+}
+
+subprogram!(
+    /// Whether this very SYN has earned a strike already. If not, it is recorded.
+    fn is_repeat(cx: &Context) -> bool {
+        let Some(set) = struck_syn(cx) else { return false };
+        let is_repeat = set.renew();
+        set.set_challenged();
+        is_repeat
+    }
+);
+
+subprogram!(
+    /// For an admitted SYN. A client that has waited its turn was only slowed.
+    pub fn withdraw_strike(cx: &Context, state: &State) {
+        if struck_syn(cx).is_some_and(ChallengeSet::remove)
+            && let Some(bucket) = strikes(cx, state).and_then(|key| key.find())
+        {
+            let seen = bucket.tokens.full_at.load();
+            if Strikes(seen).count(bucket_time(cx.now_ns()), bucket.tokens.epoch) > 0 {
+                bucket.tokens.full_at.replace(seen, seen - Strikes::ONE);
+            }
+        }
     }
 );
 

@@ -41,6 +41,7 @@ subprogram!(
         let whole = cx.charge(limit, state.rank == Rank::FOLLOWER);
         let found = bucket(cx, state, limit).and_then(|key| key.find_for(state.pass, whole.now));
         let Some(bucket) = found else { return true };
+        state.was_refused |= bucket.has_refused();
         let mut own = whole;
         if is_for_subnets(limit) && bucket.has_refused() {
             own = whole.leaving(state.rank.subnet_reserve(whole.cost, whole.headroom));

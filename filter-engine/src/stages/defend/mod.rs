@@ -39,6 +39,9 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
             if state.rank == Rank::ANSWERED || state.rank == Rank::REPEATED {
                 challenges::spend_cookie(cx);
             }
+            if state.was_refused && cx.packet.is_syn() && state.defence(cx).bans() {
+                bans::withdraw_strike(cx, state);
+            }
             Step::admitted(cx, cx.generation.rule(rule.slot))
         }
         Break(Refusal::For(reason)) => Step::Decided(Decision::new(rule.slot, reason)),

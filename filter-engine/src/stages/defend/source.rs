@@ -23,7 +23,7 @@ use crate::{
 ///
 /// Under [`Order::TotalsFirst`] it leaves the ban and the buckets to [`look_up_rest`].
 pub fn look_up(cx: &Context, rule: Match, state: &mut State) -> bool {
-    state.slot = rule.slot;
+    (state.slot, state.was_refused) = (rule.slot, false);
     if rule.is_proxy || rule.is_follower {
         state.rank = if rule.is_proxy { Rank::PROXY } else { Rank::FOLLOWER };
         state.order = Order::LookFirst;

@@ -27,6 +27,8 @@ pub struct State {
     pub pass: Pass,
     /// Whether the limit that refused might have admitted a higher rank.
     pub is_outranked: bool,
+    /// Whether one of its buckets has refused a packet before.
+    pub was_refused: bool,
 }
 
 /// The cheapest way through the limits. Whatever is admitted has met every step in each of them.
