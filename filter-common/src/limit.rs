@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     branchless::{min, opaque},
+    fragment::MAX_FOLLOWERS,
     verdict::Decision,
 };
 
@@ -19,8 +20,8 @@ pub const EPOCH_MASK: u64 = 0b111;
 
 /// The longest time that an empty bucket may take to fill: 30 days.
 pub const MAX_REFILL_NS: u64 = 30 * 24 * 3600 * 1_000_000_000;
-/// How far the later fragments of an admitted datagram may overdraw a bucket: 13 days.
-pub const OVERDRAFT: u64 = 1 << 58;
+/// The most that a bucket is ever overdrawn by: 13 days.
+const MAX_OVERDRAFT: u64 = 1 << 58;
 /// No real debt reaches 2^60 (52 days), so a larger one is a moment in the past.
 pub const DEBT_BITS: u32 = 60;
 
@@ -69,6 +70,11 @@ impl Rate {
         self.per_packet + (((self.per_byte * length as u64) >> BYTE_FRACTION_BITS) & !EPOCH_MASK)
     }
 
+    /// What the later fragments of the largest datagram add to it.
+    pub fn datagram(&self) -> u64 {
+        (self.cost(u16::MAX) + self.per_packet * (MAX_FOLLOWERS - 1)).min(MAX_OVERDRAFT)
+    }
+
     /// The most debt with which a packet of this cost is still admitted. A full bucket admits
     /// any packet, so that one that offload merged beyond the burst is not refused for ever.
     pub fn headroom(&self, cost: u64) -> u64 {
@@ -93,6 +99,10 @@ pub struct Limit {
     /// Secret, and derived from the rule's name and the limit, so that buckets outlive a reload
     /// for exactly as long as both stay the same.
     pub salt: u64,
+    /// How far followers may take the bucket into debt. Refusing one wastes the rest of its
+    /// datagram, so a source's next datagram waits instead. It is 0 for a shared bucket, whose debt
+    /// would keep others out.
+    pub overdraft: u64,
     /// See [`crate::bucket::scale`].
     pub scale: u32,
     pub refusal: Decision,
@@ -104,12 +114,27 @@ pub struct Limit {
     pub syns_only: u32,
 }
 
+/// What a packet is charged for: itself, and the orphans of its datagram that came before it.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub bytes: u16,
+    pub orphans: u16,
+}
+
 impl Limit {
-    /// A follower is a later fragment of an admitted datagram. Refusing it would waste the rest, so
-    /// its bucket goes into debt instead, and the next datagram waits.
-    pub fn charge(&self, length: u32, is_follower: bool, now_ns: u64) -> Charge {
-        let overdraft = if is_follower { OVERDRAFT } else { 0 };
-        Charge::new(&self.rate, length.min(u16::MAX.into()) as u16, overdraft, now_ns)
+    pub fn charge(&self, size: Size, is_follower: bool, now_ns: u64) -> Charge {
+        let cost = self.rate.cost(size.bytes) + self.rate.per_packet * u64::from(size.orphans);
+        let overdraft = if is_follower { self.overdraft } else { 0 };
+        Charge { now: bucket_time(now_ns), cost, headroom: self.rate.headroom(cost) + overdraft }
+    }
+
+    /// The same for a shared bucket, which a packet can at most empty. It leaves room for the
+    /// packet's `followers`, as far as half of the burst goes.
+    pub fn shared_charge(&self, size: Size, followers: u8, now_ns: u64) -> Charge {
+        let charge = self.charge(size, false, now_ns);
+        let cost = min(charge.cost, self.rate.depth & !EPOCH_MASK);
+        let room = min(min(cost, MAX_OVERDRAFT >> 6) * u64::from(followers), charge.headroom / 2);
+        Charge { cost, ..charge.leaving(room) }
     }
 }
 
@@ -157,9 +182,14 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub fn new(rate: &Rate, length: u16, overdraft: u64, now_ns: u64) -> Self {
-        let cost = rate.cost(length);
-        Self { now: bucket_time(now_ns), cost, headroom: rate.headroom(cost) + overdraft }
+    pub fn one_packet(rate: &Rate, now_ns: u64) -> Self {
+        let cost = rate.cost(0);
+        Self { now: bucket_time(now_ns), cost, headroom: rate.headroom(cost) }
+    }
+
+    #[must_use]
+    pub fn times(self, count: u16) -> Self {
+        Self { cost: self.cost * u64::from(count), ..self }
     }
 
     /// The same charge, for one who must leave `reserve` in the bucket.
@@ -172,7 +202,7 @@ impl Charge {
     #[must_use]
     pub fn one_part_in(self, parts: u64) -> Self {
         // The bound keeps the slowest limits from overflowing.
-        let cost = min(self.cost, OVERDRAFT / 16) * parts;
+        let cost = min(self.cost, MAX_OVERDRAFT / 16) * parts;
         Self { cost, headroom: (self.headroom + self.cost).saturating_sub(cost), ..self }
     }
 }
@@ -206,7 +236,7 @@ mod tests {
     #[test]
     fn the_deepest_overdrawn_bucket_still_reads_as_debt() {
         let rate = Rate::bytes(64_000, MAX_REFILL_NS, 64_000);
-        let deepest = rate.headroom(rate.cost(u16::MAX)) + OVERDRAFT + rate.cost(u16::MAX);
+        let deepest = rate.headroom(rate.cost(u16::MAX)) + rate.datagram() + rate.cost(u16::MAX);
         assert_eq!(debt(deepest, 0), deepest);
     }
 }

@@ -27,12 +27,13 @@ impl Rank {
     const OTHER: u8 = 1 << 5;
 
     pub const PROXY: Self = Self(0);
-    /// A later fragment of an admitted datagram.
-    pub const FOLLOWER: Self = Self(Self::OTHER);
     /// A first-time client within its share.
     pub const WITHIN_SHARE: Self = Self(1);
     /// A segment of an open connection, with an acknowledgement that fits it.
     pub const CONNECTED: Self = Self(2);
+    /// A later fragment of an admitted datagram, which goes just before its source's next one.
+    pub const PROVEN_FOLLOWER: Self = Self(2 | Self::OTHER);
+    pub const FOLLOWER: Self = Self(4 | Self::HAS_SHARE | Self::OTHER);
     /// A SYN or datagram from a source that has finished a handshake.
     pub const PROVEN: Self = Self(3);
     /// A SYN whose challenge was answered.
@@ -53,7 +54,7 @@ impl Rank {
     }
 
     pub const fn is_proven(self) -> bool {
-        self.level() <= Self::PROVEN.level() && self.0 != Self::FOLLOWER.0
+        self.level() <= Self::PROVEN.level()
     }
 
     pub const fn is_lowest(self) -> bool {

@@ -170,7 +170,7 @@ fn among(limits: &[Limit], set: LimitSet) -> impl Iterator<Item = (u8, &Limit)> 
 }
 
 fn level(cx: &Context, limit: &Limit, key: Option<BucketKey>) -> Level {
-    let (charge, bucket) = (cx.charge(limit, false), key.and_then(|key| key.find()));
+    let (charge, bucket) = (cx.charge(limit), key.and_then(|key| key.find()));
     let debt = bucket.as_ref().map_or(0, |it| it.tokens.owes(charge));
     let admits = bucket.is_none_or(|it| it.tokens.admits(charge));
     Level { limit: *limit, charge, debt, admits, challenges: false }

@@ -75,7 +75,7 @@ fn in_seeded_orders(test: fn()) {
 }
 
 fn one_of(burst: u64) -> Charge {
-    Charge::new(&Rate::packets(1, HOUR_NS, burst), 0, 0, NOW_NS)
+    Charge::one_packet(&Rate::packets(1, HOUR_NS, burst), NOW_NS)
 }
 
 fn tokens_taken(bucket: TokenBucket) -> usize {
@@ -176,6 +176,7 @@ static BANNING: LazyLock<Box<Generation>> = LazyLock::new(|| {
     rule.limits[0] = Limit {
         rate,
         salt: 1 << 60,
+        overdraft: 0,
         scale: bucket::scale(&rate),
         refusal: Decision::new(FIRST_RULE, Reason::SourcePackets),
         scope: Scope::Source as u16,

@@ -13,7 +13,9 @@ pub(crate) use cursor::{FirstBuffer, InPlace};
 use filter_common::{
     address::{Address, Family},
     flow::Flow,
+    fragment::Orphans,
     generation::Field,
+    limit::Size,
     verdict::Reason,
 };
 pub use link::Framing;
@@ -73,6 +75,9 @@ pub struct Packet {
     /// From the start of the IP header.
     pub length: u32,
     pub fragment_id: u32,
+    /// For a first fragment, those that came before it. The parser leaves this to its caller.
+    pub orphans: Orphans,
+    pub unused: u32,
     /// Where the transport header starts in the frame.
     pub transport_offset: u16,
     /// The IP header with its options or extension headers.
@@ -106,6 +111,8 @@ impl Packet {
         destination: Address { high: 0, low: 0 },
         length: 0,
         fragment_id: 0,
+        orphans: Orphans::NONE,
+        unused: 0,
         transport_offset: 0,
         network_length: 0,
         source_port: 0,
@@ -175,6 +182,11 @@ impl Packet {
             Field::SourcePort => self.source_port,
             Field::Ttl => self.hop_limit.into(),
         }
+    }
+
+    pub fn size(&self) -> Size {
+        let bytes = (self.length + u32::from(self.orphans.bytes())).min(u16::MAX.into()) as u16;
+        Size { bytes, orphans: self.orphans.count }
     }
 
     pub fn is_syn(&self) -> bool {

@@ -52,6 +52,9 @@ pub fn run<'a>(
     match parse_any(xdp, framing == Framing::Ethernet, &mut packet) {
         None => {
             packet.time_ns = now_ns();
+            if packet.fragment == Fragment::First {
+                fragments::find_orphans(xdp, &mut packet);
+            }
             judge(&packet, true)
         }
         Some(decision) => {

@@ -2,9 +2,11 @@
 
 use filter_common::{
     address::Address,
+    branchless::at,
     flow::flow_time,
     generation::{Budget, Generation},
     limit::{Charge, Limit},
+    table::Table,
 };
 
 use crate::{
@@ -12,7 +14,7 @@ use crate::{
     platform::{Tables, Xdp},
     tables::{
         buckets::{BucketKey, PrefixBuckets},
-        token_bucket::{self, Pass},
+        token_bucket::{Pass, TokenBucket},
     },
 };
 
@@ -73,8 +75,9 @@ impl<'a> Context<'a> {
         Segment::read(&self.xdp.frame(), self.packet)
     }
 
-    pub fn charge(&self, limit: &Limit, is_follower: bool) -> Charge {
-        limit.charge(self.packet.length, is_follower, self.now_ns())
+    /// For a packet that is no follower.
+    pub fn charge(&self, limit: &Limit) -> Charge {
+        limit.charge(self.packet.size(), false, self.now_ns())
     }
 
     pub fn source_prefix(&self, masks: &[Address; 2]) -> Address {
@@ -91,6 +94,13 @@ impl<'a> Context<'a> {
     }
 
     pub fn meet_budget(&self, budget: Budget, pass: Pass) -> bool {
-        token_bucket::meet_budget(self.tables(), self.generation, budget, pass, self.now_ns())
+        self.budget(budget).is_some_and(|(bucket, charge)| bucket.meet(pass, charge))
+    }
+
+    /// A budget's bucket, and what one packet asks of it.
+    pub fn budget(&self, budget: Budget) -> Option<(TokenBucket<'a>, Charge)> {
+        let [full_at, ..] = self.tables().words::<8>(Table::Budgets, budget as u64)?;
+        let rate = at(&self.generation.budgets, budget as usize);
+        Some((TokenBucket::alone(full_at), Charge::one_packet(rate, self.now_ns())))
     }
 }

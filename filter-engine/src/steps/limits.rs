@@ -4,7 +4,7 @@ use filter_common::{
     address::{Address, Family},
     branchless::opaque,
     generation::Rule,
-    limit::{Limit, LimitSet},
+    limit::{Limit, LimitSet, Size},
     verdict::Decision,
 };
 
@@ -25,7 +25,7 @@ const MOST: usize = 3;
 pub struct Request {
     source: Address,
     time_ns: u64,
-    length: u32,
+    size: Size,
     /// Those that it meets.
     pub limits: LimitSet,
     family: Family,
@@ -38,7 +38,7 @@ impl Request {
         Self {
             source: packet.source,
             time_ns: packet.time_ns,
-            length: packet.length,
+            size: packet.size(),
             limits: if packet.is_syn() { rule.plain_limits[1] } else { rule.plain_limits[0] },
             family: packet.family,
             is_follower,
@@ -61,7 +61,7 @@ impl Request {
     }
 
     fn meet(&self, tables: Tables, rule: &Rule, limit: &Limit, pass: Pass) -> bool {
-        let charge = limit.charge(self.length, self.is_follower, self.time_ns);
+        let charge = limit.charge(self.size, self.is_follower, self.time_ns);
         self.bucket(tables, rule, limit).is_none_or(|bucket| bucket.meet(pass, charge))
     }
 }

@@ -1,13 +1,8 @@
 //! Taking and refunding tokens, exactly and without waiting, from any number of CPUs.
 
-use filter_common::{
-    branchless::at,
-    generation::{Budget, Generation},
-    limit::{Charge, EPOCH_MASK, LimitSet, debt},
-    table::Table,
-};
+use filter_common::limit::{Charge, EPOCH_MASK, LimitSet, debt};
 
-use crate::platform::{Tables, Word, unoptimised};
+use crate::platform::{Word, unoptimised};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, bytemuck::Zeroable)]
 #[repr(u8)]
@@ -114,17 +109,4 @@ impl<'a> TokenBucket<'a> {
     pub fn refund(self, charge: Charge) {
         self.full_at.add(charge.cost.wrapping_neg());
     }
-}
-
-/// Shows one packet to a budget that all sources share.
-pub fn meet_budget(
-    tables: Tables,
-    generation: &Generation,
-    budget: Budget,
-    pass: Pass,
-    now_ns: u64,
-) -> bool {
-    let charge = Charge::new(at(&generation.budgets, budget as usize), 0, 0, now_ns);
-    let words = tables.words::<8>(Table::Budgets, budget as u64);
-    words.is_some_and(|[full_at, ..]| TokenBucket::alone(full_at).meet(pass, charge))
 }

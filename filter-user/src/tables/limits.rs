@@ -79,6 +79,7 @@ impl Identity<'_> {
         limit::Limit {
             rate,
             salt: self.salt(&format!("{} {limit}", reason.name())),
+            overdraft: if scope == Scope::Source { rate.datagram() } else { 0 },
             scale: bucket::scale(&rate),
             refusal: Decision::new(self.slot, reason),
             scope: scope as u16,

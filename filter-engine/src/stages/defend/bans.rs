@@ -47,7 +47,7 @@ subprogram!(
         let needs_proof = ladder.spoofable == 0;
         let observes = !cx.generation.outcome(Decision::new(state.slot, Reason::Banned)).drops();
         let may_be_forged = counted.syns_only == 0 && state.rank != Rank::CONNECTED;
-        if observes || state.rank == Rank::FOLLOWER || (needs_proof && may_be_forged) {
+        if observes || state.is_follower || (needs_proof && may_be_forged) {
             return false;
         }
 
@@ -139,14 +139,14 @@ pub fn count_finished(cx: &Context, state: &State) {
     if counted.syns_only != 0
         && let Some(bucket) = finished(cx, state, counted)
     {
-        let one = cx.charge(counted, false);
+        let one = cx.charge(counted);
         let (cost, burst) = ((one.cost + one.cost / 4) & !7, one.headroom + one.cost);
         bucket.meet(Pass::Take, Charge { cost, headroom: burst + burst / 2, ..one });
     }
 }
 
 fn finishes_handshakes(cx: &Context, state: &State, counted: &Limit) -> bool {
-    let one = cx.charge(counted, false);
+    let one = cx.charge(counted);
     let bucket = finished(cx, state, counted).and_then(|key| key.find());
     bucket.is_some_and(|bucket| bucket.tokens.owes(one) > one.headroom + one.cost)
 }

@@ -38,7 +38,7 @@ fn is_for_subnets(limit: &Limit) -> bool {
 subprogram!(
     fn meet_bucket(cx: &Context, state: &mut State) -> bool {
         let Some(limit) = state.limit(cx) else { return true };
-        let whole = cx.charge(limit, state.rank == Rank::FOLLOWER);
+        let whole = state.charge(cx, limit);
         let found = bucket(cx, state, limit).and_then(|key| key.find_for(state.pass, whole.now));
         let Some(bucket) = found else { return true };
         state.was_refused |= bucket.has_refused();

@@ -10,10 +10,10 @@ use super::{
     state::{Order, State},
 };
 use crate::{
-    parse::Role,
+    parse::{Fragment, Role},
     platform::subprogram,
     stages::handover::Match,
-    steps::context::Context,
+    steps::{context::Context, fragments},
     tables::{
         bans::BanSet, buckets::PrefixBuckets, challenges::ChallengeSet, flows::FlowSet, proofs,
     },
@@ -23,9 +23,15 @@ use crate::{
 ///
 /// Under [`Order::TotalsFirst`] it leaves the ban and the buckets to [`look_up_rest`].
 pub fn look_up(cx: &Context, rule: Match, state: &mut State) -> bool {
-    (state.slot, state.was_refused) = (rule.slot, false);
+    (state.slot, state.is_follower, state.was_refused) = (rule.slot, rule.is_follower, false);
+    let is_first = cx.packet.fragment == Fragment::First;
+    state.followers = if is_first { fragments::expected_followers(cx) as u8 } else { 0 };
     if rule.is_proxy || rule.is_follower {
-        state.rank = if rule.is_proxy { Rank::PROXY } else { Rank::FOLLOWER };
+        state.rank = match () {
+            () if rule.is_proxy => Rank::PROXY,
+            () if is_proven(cx) => Rank::PROVEN_FOLLOWER,
+            () => Rank::FOLLOWER,
+        };
         state.order = Order::LookFirst;
         find_buckets(cx, state);
         return false;
@@ -46,6 +52,17 @@ pub fn look_up_rest(cx: &Context, state: &mut State) -> bool {
     state.defence(cx).bans() && bans::is_banned(cx, state)
 }
 
+fn proof<'a>(cx: &Context<'a>) -> Option<FlowSet<'a>> {
+    let (family, address) = (cx.packet.family, cx.packet.source);
+    proofs::proof_set(cx.tables(), &cx.generation.proof_mask, family, address)
+}
+
+subprogram!(
+    fn is_proven(cx: &Context) -> bool {
+        proof(cx).is_some_and(|it| it.find(cx.flow_time()).is_some())
+    }
+);
+
 fn find_buckets(cx: &Context, state: &mut State) {
     let defence = state.defence(cx);
     state.source_buckets = cx.prefix_buckets(defence.source_salt, &state.rule(cx).source_mask);
@@ -61,9 +78,7 @@ subprogram!(
         // These take a call each to find, so none is read until the last is found.
         let ban = (looks_up_all && defence.bans()).then(|| bans::set(cx, state)).flatten();
         let ranks = cx.generation.keeps_proofs != 0 && (!is_segment() || defence.limits_segments());
-        let masks = &cx.generation.proof_mask;
-        let proof =
-            ranks.then(|| proofs::proof_set(cx.tables(), masks, packet.family, packet.source));
+        let proof = ranks.then(|| proof(cx));
         let is_challenged = packet.is_syn() && defence.challenges != 0;
         let challenge = is_challenged.then(|| challenges::set_of_syn(cx));
         let (proof, challenge) = (proof.flatten(), challenge.flatten());

@@ -3,7 +3,7 @@
 use filter_common::{
     defence::Defence,
     generation::Rule,
-    limit::{Limit, LimitSet},
+    limit::{Charge, Limit, LimitSet, Scope},
     rank::Rank,
 };
 
@@ -21,6 +21,9 @@ pub struct State {
     /// The rule's.
     pub slot: u16,
     pub rank: Rank,
+    pub is_follower: bool,
+    /// For a first fragment: about how many are to come.
+    pub followers: u8,
     pub order: Order,
     /// The index of the limit that it is meeting, and what for.
     pub limit: u8,
@@ -56,6 +59,14 @@ impl State {
 
     pub fn limit<'a>(&self, cx: &Context<'a>) -> Option<&'a Limit> {
         limits::limit(self.rule(cx), self.limit)
+    }
+
+    pub fn charge(&self, cx: &Context, limit: &Limit) -> Charge {
+        if limit.scope == Scope::Source as u16 {
+            limit.charge(cx.packet.size(), self.is_follower, cx.now_ns())
+        } else {
+            limit.shared_charge(cx.packet.size(), self.followers, cx.now_ns())
+        }
     }
 
     /// After a refusal: whether answering a challenge might get the packet in.

@@ -28,7 +28,7 @@ subprogram!(
     pub fn meet_total(cx: &Context, state: &mut State) -> bool {
         let Some(limit) = state.limit(cx) else { return true };
         let Some(total) = total(cx, limit) else { return true };
-        let charge = cx.charge(limit, state.rank == Rank::FOLLOWER);
+        let charge = state.charge(cx, limit);
         if state.pass == Pass::Refund {
             return total.bucket.meet(Pass::Refund, charge);
         }
@@ -83,6 +83,6 @@ fn admits(cx: &Context, state: &State, total: &Total, charge: Charge, syns: bool
 /// Lets one more suspect in on trial, because a newcomer has finished its handshake.
 pub fn extend_trial(cx: &Context, state: &State) -> Option<()> {
     let limit = limits::limit(state.rule(cx), state.defence(cx).total_connections as u8)?;
-    let (trial, charge) = (total(cx, limit)?.trial, cx.charge(limit, false).one_part_in(TRIAL));
+    let (trial, charge) = (total(cx, limit)?.trial, cx.charge(limit).one_part_in(TRIAL));
     (trial.owes(charge) > 0).then(|| trial.refund(charge))
 }

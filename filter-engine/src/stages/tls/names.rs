@@ -97,6 +97,6 @@ pub fn bucket<'a>(cx: &Context<'a>, state: &State, limit: &Limit) -> Option<Buck
 subprogram!(
     fn meet_handshakes(cx: &Context, state: &State) -> bool {
         let Some(limit) = limit(cx, state, state.limit) else { return true };
-        bucket(cx, state, limit).is_none_or(|it| it.meet(state.pass, cx.charge(limit, false)))
+        bucket(cx, state, limit).is_none_or(|it| it.meet(state.pass, cx.charge(limit)))
     }
 );
