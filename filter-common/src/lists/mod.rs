@@ -44,7 +44,10 @@ pub struct Class {
     /// it; 0 for none.
     pub blocking_feed: u16,
     pub observing_feed: u16,
-    pub padding: [u16; 3],
+    /// 1 if some feed of that kind takes the replies to this host's own traffic too.
+    pub blocks_replies: u16,
+    pub observes_replies: u16,
+    pub padding: u16,
 }
 
 impl Class {

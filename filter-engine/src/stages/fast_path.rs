@@ -14,7 +14,12 @@ use super::handover::{Handover, Match, Next, Step};
 use crate::{
     parse::{self, Fragment, Frame, Framing, Packet},
     platform::{Xdp, subprogram},
-    steps::{context::Context, fragments, limits, lists, replies, rules, upkeep},
+    steps::{
+        context::Context,
+        fragments, limits,
+        lists::{self, Block},
+        replies, rules, upkeep,
+    },
 };
 
 /// `handover` is called only for a packet that goes on to a stage.
@@ -73,13 +78,13 @@ subprogram!(
 
 /// The steps before a rule's limits.
 pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
-    let (mut block, mut from_row, mut is_proxy) = (None, 0, false);
+    let (mut block, mut from_row, mut is_proxy) = (Block::No, 0, false);
     if let Some(class) = lists::look_up(cx, cx.packet.source) {
         if class.allowed_until > cx.now_ns() {
             return Break(Reason::AllowList.into());
         }
         (from_row, is_proxy) = (class.from_row, class.is_proxy != 0);
-        block = lists::block(cx, class).filter(|_| !is_proxy);
+        block = lists::block(cx, class);
     }
     if let Some(fault) = cx.packet.fault {
         return Break(fault.reason().into());
@@ -87,19 +92,21 @@ pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
     if upkeep::passes(cx) {
         return Break(Reason::Upkeep.into());
     }
-    if let Some(block) = block {
+    if let Block::Always(block) = block {
         return Break(block);
     }
-    let (slot, is_follower) = if cx.packet.fragment == Fragment::Later {
-        match fragments::first_fragment(cx) {
-            first if first.is(Reason::WithinLimits) => (first.rule(), true),
-            fragments::ORPHAN => (ORPHAN_RULE, false),
-            first => return Break(first),
-        }
-    } else if replies::is_reply(cx) {
+    let first = (cx.packet.fragment == Fragment::Later).then(|| fragments::first_fragment(cx));
+    if first.map_or_else(|| replies::is_reply(cx), |it| it.is(Reason::Reply)) {
         return Break(Reason::Reply.into());
-    } else {
-        (rules::first_match(cx, from_row), false)
+    }
+    if let Block::UnlessReply(block) = block {
+        return Break(block);
+    }
+    let (slot, is_follower) = match first {
+        None => (rules::first_match(cx, from_row), false),
+        Some(first) if first.is(Reason::WithinLimits) => (first.rule(), true),
+        Some(fragments::ORPHAN) => (ORPHAN_RULE, false),
+        Some(first) => return Break(first),
     };
     Continue(Match { slot, is_proxy, is_follower })
 }

@@ -37,12 +37,23 @@ subprogram!(
     }
 );
 
-/// The decision of the block list or of a feed, if one of them has the address.
-pub fn block(cx: &Context, class: &Class) -> Option<Decision> {
-    if class.blocked_until > cx.now_ns() {
-        return Some(Reason::BlockList.into());
+/// Whether the block list or a feed has an address.
+#[derive(Clone, Copy)]
+pub enum Block {
+    No,
+    UnlessReply(Decision),
+    Always(Decision),
+}
+
+pub fn block(cx: &Context, class: &Class) -> Block {
+    let by_feed = Decision::new(class.blocking_feed, Reason::BlockList);
+    match class.blocking_feed {
+        _ if class.is_proxy != 0 => Block::No,
+        _ if class.blocked_until > cx.now_ns() => Block::Always(Reason::BlockList.into()),
+        NO_RULE => Block::No,
+        _ if class.blocks_replies != 0 => Block::Always(by_feed),
+        _ => Block::UnlessReply(by_feed),
     }
-    (class.blocking_feed != NO_RULE).then(|| Decision::new(class.blocking_feed, Reason::BlockList))
 }
 
 subprogram!(
@@ -51,10 +62,13 @@ subprogram!(
     pub fn observe_feeds(cx: &Context, decision: Decision) -> Decision {
         let is_exempt =
             decision.is(Reason::AllowList) || decision.is(Reason::Upkeep) || decision.resets();
-        match look_up(cx, cx.packet.source) {
-            Some(class) if class.observing_feed != NO_RULE && class.is_proxy == 0 && !is_exempt => {
-                Decision::new(class.observing_feed, Reason::BlockList)
-            }
+        let observes = |class: &&Class| {
+            class.observing_feed != NO_RULE
+                && class.is_proxy == 0
+                && (class.observes_replies != 0 || !decision.is(Reason::Reply))
+        };
+        match look_up(cx, cx.packet.source).filter(observes) {
+            Some(class) if !is_exempt => Decision::new(class.observing_feed, Reason::BlockList),
             _ => decision,
         }
     }

@@ -116,15 +116,12 @@ impl Subject<'_> {
         slots: &mut [u16],
     ) -> Result<Option<Ruling>> {
         let (packet, ttl) = (&question.example(address), question.ttl.unwrap_or(USUAL_TTL));
-        let (mut cause, slot) = levels.judge(packet, ttl, true)?;
+        let (cause, slot) = levels.judge(packet, ttl)?;
         if let Some(slot) = slot {
             if let [only] = slots {
                 *only = slot;
             }
-            // A SYN is never a reply, but the rest of its flow would be.
-            let (later, slot) = levels.judge(packet, ttl, false)?;
-            let None = slot else { return Ok(None) };
-            cause = later;
+            return Ok(None);
         }
         let passes = |because: &str| Some(Ruling::of(&cause, because.to_owned()));
         Ok(self.by_feed(&cause, Some(address)).or_else(|| match cause.reason {

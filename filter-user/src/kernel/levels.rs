@@ -99,13 +99,9 @@ impl Levels<'_> {
     }
 
     /// The decision on a packet, and the slot of its rule unless an earlier step decides.
-    pub(crate) fn judge(
-        &self,
-        packet: &Inbound,
-        ttl: u8,
-        is_syn: bool,
-    ) -> Result<(Arc<Cause>, Option<u16>)> {
-        let frame = frame(packet, ttl, is_syn);
+    pub(crate) fn judge(&self, packet: &Inbound, ttl: u8) -> Result<(Arc<Cause>, Option<u16>)> {
+        // Before the rules, a SYN fares as the rest of its flow does, except that it is never a reply.
+        let frame = frame(packet, ttl, false);
         let dry_run = self.dry_run(&frame, None);
         Ok((self.cause(dry_run.decision())?, dry_run.rule().map(|it| it.slot)))
     }

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use url::Url;
 
 use super::{
-    Mode, Period,
+    Action, Mode, Period,
     values::{keywords, spelled},
 };
 use crate::{
@@ -30,6 +30,8 @@ pub struct Feed {
     /// These two are set only for a feed that blocks.
     pub mode: Option<Mode>,
     pub include_private: Option<bool>,
+    /// What a feed that blocks does with replies to the host's own traffic. By default they pass.
+    pub replies: Option<Action>,
     #[serde(skip_serializing_if = "selects_all")]
     pub select: Select,
     /// Empty until a copy is loaded.

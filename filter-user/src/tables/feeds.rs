@@ -11,7 +11,7 @@ use filter_common::{
 
 use crate::{
     lists::{Contents, private},
-    policy::{Feed, FeedAction, MAX_FEEDS, Policy},
+    policy::{Action, Feed, FeedAction, MAX_FEEDS, Policy},
     range::Span,
 };
 
@@ -27,6 +27,7 @@ pub struct Layers {
     blocking: u64,
     observing: u64,
     leaving_private_out: u64,
+    dropping_replies: u64,
     first_slot: u16,
 }
 
@@ -51,6 +52,7 @@ impl Layers {
             blocking: mask(&|feed| feed.action == FeedAction::Block),
             observing: mask(&Feed::observes),
             leaving_private_out: mask(&Feed::leaves_private_out),
+            dropping_replies: mask(&|feed| feed.replies == Some(Action::Drop)),
             // Unless it matters, a new rule must not make the layers differ.
             first_slot: if policy.blocks_by_feed() { first_slot(policy) } else { NO_RULE },
         }
@@ -105,6 +107,8 @@ impl Layers {
             allowed_until: if present & self.allowing == 0 { below.allowed_until } else { FOREVER },
             blocking_feed: first(blocking & !self.observing),
             observing_feed: first(blocking & self.observing),
+            blocks_replies: (blocking & !self.observing & self.dropping_replies != 0).into(),
+            observes_replies: (blocking & self.observing & self.dropping_replies != 0).into(),
             ..below
         }
     }

@@ -70,6 +70,7 @@ impl Reader<'_> {
         for (key, place) in [
             ("feed.mode", keys.mode.as_ref().map(Spanned::span)),
             ("feed.include-private", keys.include_private.as_ref().map(Spanned::span)),
+            ("feed.replies", keys.replies.as_ref().map(Spanned::span)),
         ] {
             if let Some(place) = place.filter(|_| !blocks) {
                 return Err(self.error(
@@ -98,6 +99,7 @@ impl Reader<'_> {
             max_change: keys.max_change.map_or(MAX_CHANGE, Spanned::into_inner),
             mode: blocks.then(|| keys.mode.map(Spanned::into_inner).unwrap_or_default()),
             include_private: blocks.then(|| keys.include_private.is_some_and(Spanned::into_inner)),
+            replies: keys.replies.map(Spanned::into_inner),
             select: Select(
                 keys.select.into_iter().map(|(field, it)| (field, values(it))).collect(),
             ),

@@ -151,6 +151,7 @@ pub struct FeedKeys {
     pub refresh: Key<Period>,
     pub mode: Key<Mode>,
     pub include_private: Key<bool>,
+    pub replies: Key<Action>,
     pub max_coverage: Option<Percentage>,
     pub max_change: Key<u32>,
 }
