@@ -77,6 +77,14 @@ impl Address {
         Self { high: self.high & mask.high, low: self.low & mask.low }
     }
 
+    /// Whether it is a multicast address, or IPv4's broadcast one.
+    pub const fn is_group(self, family: Family) -> bool {
+        match family {
+            Family::V4 => self.high >> 56 >= 224,
+            Family::V6 => self.high >> 56 == 0xff,
+        }
+    }
+
     pub const fn to_ip(self, family: Family) -> IpAddr {
         match family {
             Family::V4 => IpAddr::V4(Ipv4Addr::from_bits((self.high >> 32) as u32)),

@@ -29,6 +29,10 @@ pub const TCP_IDLE: u32 = seconds(12 * 3600);
 /// Before the handshake is over, and after this host's FIN or RST.
 pub const TCP_TRANSIENT: u32 = seconds(300);
 pub const UDP_IDLE: u32 = seconds(180);
+/// SCTP sends a heartbeat every 30 s by default.
+pub const SCTP_IDLE: u32 = seconds(3600);
+/// After a query to a multicast or broadcast address. SSDP lets an answer wait for 5 s.
+pub const GROUP_IDLE: u32 = seconds(10);
 pub const PING_IDLE: u32 = seconds(30);
 /// For a peer's UDP flow that has had no answer. Connection tracking keeps such a flow for 30 s,
 /// and NAT gives no container its port meanwhile.
@@ -48,6 +52,12 @@ pub struct Flow {
 }
 
 impl Flow {
+    /// Stands for the flows of all who may answer a query to a group.
+    #[must_use]
+    pub const fn with_any_peer(&self) -> Self {
+        Self { peer: Address { high: 0, low: 0 }, peer_port: 0, ..*self }
+    }
+
     /// The low half picks the set, and the high half is the entry's fingerprint.
     pub const fn hash(&self, secret: u64) -> u64 {
         let ports = (self.local_port as u64) << 16 | self.peer_port as u64;

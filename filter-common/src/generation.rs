@@ -51,6 +51,8 @@ pub enum Budget {
     OrphanFragments,
     DebugLog,
     Challenges,
+    /// Answers to this host's multicast and broadcast queries.
+    GroupReplies,
 }
 
 pub const BUDGET_SLOTS: usize = 16;

@@ -7,7 +7,7 @@ mod opened;
 use filter_common::flow::flow_time;
 
 use crate::{
-    parse::{Frame, Framing, Packet, Role},
+    parse::{self, Frame, Framing, Packet, Role},
     platform::Tables,
 };
 
@@ -19,8 +19,14 @@ pub fn run(frame: &impl Frame, framing: Framing, arrived_on: u32, tables: Tables
     }
     // What came in through the filter is a stranger's, even when it leaves again.
     let is_strangers = || arrived_on != 0 && tables.is_filtered(arrived_on);
+    // Only the link's header shows that an address is a subnet's broadcast one.
+    let is_to_group = matches!(packet.role, Role::Datagram | Role::EchoRequest)
+        && (packet.destination.is_group(packet.family)
+            || (framing == Framing::Ethernet && parse::is_to_group(frame)));
     let now = flow_time(now_ns);
-    let Some(is_opened) = opened::track(tables, &packet, arrived_on == 0, is_strangers, now) else {
+    let Some(is_opened) =
+        opened::track(tables, &packet, is_to_group, arrived_on == 0, is_strangers, now)
+    else {
         return;
     };
     if packet.role == Role::SynAck

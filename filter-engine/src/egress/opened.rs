@@ -1,7 +1,9 @@
 //! Tracks the flows that this host opens, and tells them from its answers to peers.
 
 use filter_common::{
-    flow::{Flow, PING_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE},
+    flow::{
+        Flow, GROUP_IDLE, PING_IDLE, SCTP_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE,
+    },
     table::Table,
 };
 
@@ -15,20 +17,24 @@ use crate::{
 pub fn track(
     tables: Tables,
     packet: &Packet,
+    is_to_group: bool,
     is_from_this_host: bool,
     is_strangers: impl Fn() -> bool,
     now: u32,
 ) -> Option<bool> {
     let idle = match packet.role {
         Role::Segment => TCP_IDLE,
-        Role::Syn | Role::Close => TCP_TRANSIENT,
+        Role::Syn | Role::Close | Role::SctpInit => TCP_TRANSIENT,
+        Role::Sctp => SCTP_IDLE,
+        Role::Datagram | Role::EchoRequest if is_to_group => GROUP_IDLE,
         Role::Datagram => UDP_IDLE,
         Role::EchoRequest => PING_IDLE,
         // The peer opened this connection, so any entry is left over from an earlier one.
         Role::SynAck => 0,
         _ => return None,
     };
-    let flow = packet.outbound_flow();
+    let flow =
+        if is_to_group { packet.outbound_flow().with_any_peer() } else { packet.outbound_flow() };
     let port = Port::new(tables, flow.local_port)?;
     if let Some(found) = port.find_opened(now, || Some(flow)) {
         match packet.role {
@@ -39,12 +45,12 @@ pub fn track(
         return Some(true);
     }
     let may_open = match packet.role {
-        Role::Syn | Role::EchoRequest => true,
+        Role::Syn | Role::SctpInit | Role::EchoRequest => true,
         Role::Datagram => !answers(tables, &flow, port, is_from_this_host, now),
         _ => false,
     };
     if may_open && !is_strangers() {
-        port.opened.update(1);
+        port.set_opened(is_to_group);
         FlowSet::of(tables, Table::OpenedFlows, &flow)?.insert_counting(false, now + idle, now);
     }
     Some(false)

@@ -41,6 +41,9 @@ pub enum Role {
     Close,
     Segment,
     Datagram,
+    /// The packet that opens an association, and any other.
+    SctpInit,
+    Sctp,
     EchoRequest,
     EchoReply,
     IcmpError,
@@ -215,4 +218,9 @@ impl Packet {
             ..self.inbound_flow()
         }
     }
+}
+
+/// Whether an Ethernet frame is for a multicast or broadcast address.
+pub fn is_to_group(frame: &impl Frame) -> bool {
+    InPlace::new(frame).peek::<u8>().is_some_and(|first| *first & 1 != 0)
 }

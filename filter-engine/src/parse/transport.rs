@@ -1,8 +1,8 @@
-//! TCP, UDP and ICMP headers. A first fragment must hold the whole header (RFC 1858, RFC 7112).
+//! TCP, UDP, SCTP and ICMP headers. A first fragment must hold the whole header (RFC 1858, RFC 7112).
 
 use filter_common::{
     address::Family,
-    protocol::{ICMP, ICMPV6, IGMP, TCP, UDP},
+    protocol::{ICMP, ICMPV6, IGMP, SCTP, TCP, UDP},
 };
 use network_types::{tcp::TcpHdr, udp::UdpHdr};
 
@@ -20,6 +20,7 @@ pub fn parse(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<(
         (UDP, _) => udp(cursor, length, packet)?,
         (ICMP, Family::V4) | (ICMPV6, Family::V6) => icmp(cursor, length, packet)?,
         (IGMP, Family::V4) => Role::Multicast,
+        (SCTP, _) => sctp(cursor, length, packet).unwrap_or(Role::Other),
         _ => Role::Other,
     };
     Some(())
@@ -54,6 +55,14 @@ fn udp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     packet.source_port = u16::from_be_bytes(header.src);
     packet.destination_port = u16::from_be_bytes(header.dst);
     Some(Role::Datagram)
+}
+
+fn sctp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
+    const INIT: u8 = 1;
+    let [a, b, c, d, .., first_chunk] = *cursor.peek::<[u8; 13]>().filter(|_| length >= 13)?;
+    packet.source_port = u16::from_be_bytes([a, b]);
+    packet.destination_port = u16::from_be_bytes([c, d]);
+    Some(if first_chunk == INIT { Role::SctpInit } else { Role::Sctp })
 }
 
 fn icmp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {

@@ -32,14 +32,10 @@ subprogram!(
     /// lets a bare ACK through as the sign of a half-open connection.
     fn prepare_challenge(cx: &Context, response: &mut Response) -> bool {
         let (packet, frame) = (cx.packet, cx.xdp.frame());
-        let is_group = |address: Address| match packet.family {
-            Family::V4 => address.high >> 56 >= 224,
-            Family::V6 => address.high >> 56 == 0xff,
-        };
         if packet.fragment != Fragment::Whole
             || packet.framing != Framing::Ethernet
-            || is_group(packet.source)
-            || is_group(packet.destination)
+            || packet.source.is_group(packet.family)
+            || packet.destination.is_group(packet.family)
         {
             return false;
         }

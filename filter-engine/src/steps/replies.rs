@@ -1,7 +1,9 @@
 //! Packets of flows that this host opened.
 
 use filter_common::{
+    address::Family,
     flow::{CROWD, CROWD_PAUSE, SERVING_IDLE, UDP_IDLE, UNANSWERED_IDLE},
+    generation::Budget,
     table::Table,
     verdict::{Decision, Reason},
 };
@@ -10,20 +12,23 @@ use super::context::Context;
 use crate::{
     parse::Role,
     platform::subprogram,
-    tables::flows::{FlowSet, Port},
+    tables::{
+        flows::{FlowSet, Port},
+        token_bucket::Pass,
+    },
 };
 
 pub fn is_reply(cx: &Context) -> bool {
     let (packet, now) = (cx.packet, cx.flow_time());
     if !matches!(
         packet.role,
-        Role::SynAck | Role::Close | Role::Segment | Role::Datagram | Role::EchoReply
+        Role::SynAck | Role::Close | Role::Segment | Role::Datagram | Role::Sctp | Role::EchoReply
     ) {
         return false;
     }
     let Some(port) = Port::new(cx.tables(), packet.destination_port) else { return false };
     let Some(found) = port.find_opened(now, || Some(cx.whole_packet()?.inbound_flow())) else {
-        return false;
+        return port.has_asked_a_group() && answers_group_query(cx);
     };
     // A UDP stream may need no word from this side for as long as it runs.
     if packet.role == Role::Datagram {
@@ -31,6 +36,22 @@ pub fn is_reply(cx: &Context) -> bool {
     }
     true
 }
+
+subprogram!(
+    /// Anyone on the link may answer such a query, so the answers have a budget.
+    fn answers_group_query(cx: &Context) -> bool {
+        let flow = cx.packet.inbound_flow();
+        let difference = flow.peer.high ^ flow.local.high;
+        let is_near = match flow.family {
+            Family::V4 => difference >> 48 == 0,
+            Family::V6 => difference == 0 || flow.peer.high >> 48 == 0xfe80,
+        };
+        let query = FlowSet::of(cx.tables(), Table::OpenedFlows, &flow.with_any_peer());
+        is_near
+            && query.is_some_and(|set| set.find(cx.flow_time()).is_some())
+            && cx.meet_budget(Budget::GroupReplies, Pass::Take)
+    }
+);
 
 /// Records a UDP datagram that a peer sent unasked, so that answering it opens nothing.
 pub fn record_passed(cx: &Context, decision: Decision) {

@@ -20,10 +20,9 @@ pub fn passes(cx: &Context) -> bool {
 }
 
 fn budget(packet: &Packet) -> Option<Budget> {
-    match (packet.role, packet.source_port, packet.destination_port, packet.family) {
-        (Role::Datagram, 67, 68, Family::V4) | (Role::Datagram, 547, 546, Family::V6) => {
-            Some(Budget::Dhcp)
-        }
+    match (packet.role, packet.destination_port, packet.family) {
+        // A server may send from any port (RFC 8415, 7.2).
+        (Role::Datagram, 68, Family::V4) | (Role::Datagram, 546, Family::V6) => Some(Budget::Dhcp),
         // No router forwards a packet without lowering this, so it comes from the link.
         (Role::NeighbourDiscovery, ..) if packet.hop_limit == 255 => {
             Some(Budget::NeighbourDiscovery)

@@ -118,9 +118,9 @@ impl Found<'_> {
 #[derive(Clone, Copy)]
 pub struct Port<'a> {
     tables: Tables<'a>,
-    /// 1 once a flow was opened from the port. A flood on a service's port stops here, and never
-    /// touches the table of flows.
-    pub opened: &'a HalfWord,
+    /// A bit for each kind of flow that has been opened from the port. A flood on a service's port
+    /// stops here, and never touches the table of flows.
+    opened: &'a HalfWord,
     /// Until when the UDP port counts as a server's.
     pub serving_until: &'a HalfWord,
     pub(crate) crowded_until: &'a HalfWord,
@@ -129,10 +129,22 @@ pub struct Port<'a> {
 }
 
 impl<'a> Port<'a> {
+    const ANY_FLOW: u32 = 1;
+    const GROUP_QUERY: u32 = 2;
+
     pub fn new(tables: Tables<'a>, number: u16) -> Option<Self> {
         let [[opened, serving_until], [crowded_until, newcomers]] =
             tables.words(Table::Ports, number.into())?.each_ref().map(Word::halves);
         Some(Self { tables, opened, serving_until, crowded_until, newcomers })
+    }
+
+    pub fn set_opened(self, is_group_query: bool) {
+        let group = if is_group_query { Self::GROUP_QUERY } else { 0 };
+        self.opened.update(self.opened.load() | Self::ANY_FLOW | group);
+    }
+
+    pub(crate) fn has_asked_a_group(self) -> bool {
+        self.opened.load() & Self::GROUP_QUERY != 0
     }
 
     /// The entry of a flow that this host opened from the port.

@@ -55,10 +55,8 @@ impl Question {
 
     /// One of the packets that it could mean.
     fn example(&self, source: IpAddr) -> Inbound {
-        let port = self.port.unwrap_or(0);
-        // Only a DHCP server sends to these, and from these.
-        let dhcp = [(68, 67), (546, 547)].into_iter().find(|it| it.0 == port).map(|it| it.1);
-        let source = SocketAddr::new(source, self.source_port.or(dhcp).unwrap_or(0));
+        let (source, port) =
+            (SocketAddr::new(source, self.source_port.unwrap_or(0)), self.port.unwrap_or(0));
         let to = self.to.or_else(|| own_address_for(source)).unwrap_or(source.ip());
         Inbound { protocol: self.protocol().unwrap_or(UDP), source, destination: (to, port).into() }
     }

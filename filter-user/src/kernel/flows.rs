@@ -6,8 +6,8 @@ use anyhow::Result;
 use aya::maps::HashMap;
 use filter_common::{
     address::Family,
-    flow::{Flow, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
-    protocol::TCP,
+    flow::{Flow, SCTP_IDLE, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
+    protocol::{SCTP, TCP},
     table::Table,
 };
 use filter_engine::{
@@ -25,9 +25,13 @@ impl Filter {
     /// Notes connections that the host opened before the egress program could see it.
     pub fn note_opened(&mut self, connections: &[Connection]) -> Result<()> {
         self.record(&[Table::OpenedFlows, Table::Ports], connections, |tables, it, now| {
-            let idle = if it.protocol == TCP { TCP_IDLE } else { UDP_IDLE };
+            let idle = match it.protocol {
+                TCP => TCP_IDLE,
+                SCTP => SCTP_IDLE,
+                _ => UDP_IDLE,
+            };
             FlowSet::of(tables, Table::OpenedFlows, &flow_of(it))?.renew_or_insert(idle, now);
-            Port::new(tables, it.local.port()).map(|port| port.opened.update(1))
+            Port::new(tables, it.local.port()).map(|port| port.set_opened(false))
         })
     }
 

@@ -121,6 +121,7 @@ fn fill_budgets(generation: &mut Generation, policy: &Policy) {
     for (budget, rate) in [
         (Budget::NeighbourDiscovery, budgets.neighbour_discovery.rate()),
         (Budget::Multicast, budgets.multicast.rate()),
+        (Budget::GroupReplies, budgets.multicast.rate()),
         (Budget::Dhcp, budgets.dhcp.rate()),
         (Budget::IcmpErrors, budgets.icmp_errors.rate()),
         (Budget::FlowErrors, budgets.flow_errors.rate()),
