@@ -19,6 +19,7 @@ pub mod hash;
 pub mod hello;
 pub mod limit;
 pub mod lists;
+pub mod nat64;
 pub mod proof;
 pub mod protocol;
 pub mod rank;

@@ -112,12 +112,9 @@ impl DryRun<'_> {
         let mut packet = Packet { time_ns: self.now_ns, ..Packet::EMPTY };
         // A frame with no addresses stands for a packet whose fields are all 0.
         let _ = packet.parse(&frame, Framing::Ethernet);
-        ask(&Context {
-            xdp: Xdp { bytes: frame, tables },
-            generation,
-            packet: &packet,
-            is_in_memory: true,
-        })
+        let xdp = Xdp { bytes: frame, tables };
+        fast_path::complete(xdp, generation, &mut packet);
+        ask(&Context { xdp, generation, packet: &packet, is_in_memory: true })
     }
 }
 

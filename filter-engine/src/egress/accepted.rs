@@ -53,7 +53,8 @@ pub fn track(
         if !segment.finishes() {
             connection.accept(segment.sequence);
         }
-        proofs::prove(tables, &generation.proof_mask, flow.family, flow.peer, now);
+        let (family, client) = generation.nat64.client(flow.family, flow.peer);
+        proofs::prove(tables, &generation.proof_mask, family, client, now);
     }
     Some(())
 }

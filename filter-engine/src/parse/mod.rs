@@ -68,6 +68,7 @@ impl Fault {
     }
 }
 
+/// It has no padding, since the verifier wants every byte set of what a subprogram is given.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Packet {
@@ -80,7 +81,8 @@ pub struct Packet {
     pub fragment_id: u32,
     /// For a first fragment, those that came before it. The parser leaves this to its caller.
     pub orphans: Orphans,
-    pub unused: u32,
+    /// The IPv4 address that the source counts as, if `is_nat64`. The caller sets these too.
+    pub nat64_source: u32,
     /// Where the transport header starts in the frame.
     pub transport_offset: u16,
     /// The IP header with its options or extension headers.
@@ -97,8 +99,7 @@ pub struct Packet {
     pub role: Role,
     /// With a fault, only the addresses and the length can be relied on.
     pub fault: Option<Fault>,
-    /// The verifier wants every byte set of what a subprogram is given.
-    pub padding: u8,
+    pub is_nat64: bool,
 }
 
 impl Default for Packet {
@@ -115,7 +116,7 @@ impl Packet {
         length: 0,
         fragment_id: 0,
         orphans: Orphans::NONE,
-        unused: 0,
+        nat64_source: 0,
         transport_offset: 0,
         network_length: 0,
         source_port: 0,
@@ -127,7 +128,7 @@ impl Packet {
         fragment: Fragment::Whole,
         role: Role::Other,
         fault: None,
-        padding: 0,
+        is_nat64: false,
     };
 
     /// Fills in a packet that starts out [`Self::EMPTY`]. Fails for a frame that has no source
@@ -184,6 +185,15 @@ impl Packet {
         match field {
             Field::SourcePort => self.source_port,
             Field::Ttl => self.hop_limit.into(),
+        }
+    }
+
+    /// Who the lists, rules and limits take it to be from.
+    pub fn sender(&self) -> (Family, Address) {
+        if self.is_nat64 {
+            (Family::V4, Address::from_v4(self.nat64_source.to_be_bytes()))
+        } else {
+            (self.family, self.source)
         }
     }
 

@@ -41,7 +41,9 @@ pub fn run<'a>(
     // The usual frames get their own copies of the steps, in which much is constant.
     macro_rules! judge_if_usual {
         ($family:expr, $protocol:expr) => {
-            if let Some(packet) = parse::usual(&xdp.frame(), $family, $protocol) {
+            if let Some(packet) = parse::usual(&xdp.frame(), $family, $protocol)
+                && ($family == Family::V4 || !generation.nat64.may_hold(packet.source))
+            {
                 return judge(&Packet { time_ns: now_ns(), ..packet }, false);
             }
         };
@@ -57,14 +59,22 @@ pub fn run<'a>(
     match parse_any(xdp, framing == Framing::Ethernet, &mut packet) {
         None => {
             packet.time_ns = now_ns();
-            if packet.fragment == Fragment::First {
-                fragments::find_orphans(xdp, &mut packet);
-            }
+            complete(xdp, generation, &mut packet);
             judge(&packet, true)
         }
         Some(decision) => {
             Next::count_frame(xdp, generation, decision, xdp.frame().whole_length().unwrap_or(0))
         }
+    }
+}
+
+/// Fills in what the parser leaves to its caller, but for the time.
+pub(crate) fn complete(xdp: Xdp, generation: &Generation, packet: &mut Packet) {
+    if packet.fragment == Fragment::First {
+        fragments::find_orphans(xdp, packet);
+    }
+    if packet.family == Family::V6 && generation.nat64.may_hold(packet.source) {
+        lists::find_nat64_source(xdp, generation, packet);
     }
 }
 
@@ -79,7 +89,7 @@ subprogram!(
 /// The steps before a rule's limits.
 pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
     let (mut block, mut from_row, mut is_proxy) = (Block::No, 0, false);
-    if let Some(class) = lists::look_up(cx, cx.packet.source) {
+    if let Some(class) = lists::look_up(cx, cx.packet.sender()) {
         if class.allowed_until > cx.now_ns() {
             return Break(Reason::AllowList.into());
         }

@@ -1,7 +1,7 @@
 //! What every step works with.
 
 use filter_common::{
-    address::Address,
+    address::{Address, Family},
     branchless::at,
     flow::flow_time,
     generation::{Budget, Generation},
@@ -80,12 +80,14 @@ impl<'a> Context<'a> {
         limit.charge(self.packet.size(), false, self.now_ns())
     }
 
-    pub fn source_prefix(&self, masks: &[Address; 2]) -> Address {
-        self.packet.source.masked(self.packet.family, masks)
+    pub fn source_prefix(&self, masks: &[Address; 2]) -> (Family, Address) {
+        let (family, source) = self.packet.sender();
+        (family, source.masked(family, masks))
     }
 
     pub fn prefix_buckets(&self, salt: u64, masks: &[Address; 2]) -> PrefixBuckets {
-        PrefixBuckets::new(salt, self.packet.family, self.source_prefix(masks), self.now_ns())
+        let (family, prefix) = self.source_prefix(masks);
+        PrefixBuckets::new(salt, family, prefix, self.now_ns())
     }
 
     /// A bucket of the source's prefix that stands alone.

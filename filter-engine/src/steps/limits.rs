@@ -34,13 +34,13 @@ pub struct Request {
 
 impl Request {
     pub fn new(cx: &Context, rule: &Rule, is_follower: bool) -> Self {
-        let packet = cx.packet;
+        let (packet, (family, source)) = (cx.packet, cx.packet.sender());
         Self {
-            source: packet.source,
+            source,
             time_ns: packet.time_ns,
             size: packet.size(),
             limits: if packet.is_syn() { rule.plain_limits[1] } else { rule.plain_limits[0] },
-            family: packet.family,
+            family,
             is_follower,
         }
     }

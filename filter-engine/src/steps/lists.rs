@@ -8,11 +8,14 @@ use filter_common::{
 };
 
 use super::context::Context;
-use crate::platform::{Xdp, subprogram};
+use crate::{
+    parse::Packet,
+    platform::{Xdp, subprogram},
+};
 
 /// What the lists say of an address, or `None` if it is on none.
-pub fn look_up<'a>(cx: &Context<'a>, address: Address) -> Option<&'a Class> {
-    let (family, [v4, v6]) = (cx.packet.family, &cx.generation.lists);
+pub fn look_up<'a>(cx: &Context<'a>, (family, address): (Family, Address)) -> Option<&'a Class> {
+    let [v4, v6] = &cx.generation.lists;
     let directory = if family == Family::V4 { v4 } else { v6 };
     if !directory.may_hold(family, address) {
         return None;
@@ -34,6 +37,20 @@ subprogram!(
         node: Link,
     ) -> Link {
         lists::descend(node, family, *address, |index| xdp.tables().cell(generation, index))
+    }
+);
+
+subprogram!(
+    /// Has an IPv6 packet from a NAT64 count as from its IPv4 address, unless an entry or the
+    /// proxies name its IPv6 address. An allow of the IPv4 one beats that, as it beats any block.
+    pub fn find_nat64_source(xdp: Xdp, generation: &Generation, packet: &mut Packet) {
+        let Some(embedded) = generation.nat64.embedded(packet.source) else { return };
+        (packet.nat64_source, packet.is_nat64) = (embedded, true);
+        let (cx, now) = (&Context { xdp, generation, packet, is_in_memory: true }, packet.time_ns);
+        let is_named = look_up(cx, (Family::V6, packet.source))
+            .is_some_and(|it| it.allowed_until.max(it.blocked_until) > now || it.is_proxy != 0);
+        packet.is_nat64 =
+            !is_named || look_up(cx, packet.sender()).is_some_and(|it| it.allowed_until > now);
     }
 );
 
@@ -67,7 +84,7 @@ subprogram!(
                 && class.is_proxy == 0
                 && (class.observes_replies != 0 || !decision.is(Reason::Reply))
         };
-        match look_up(cx, cx.packet.source).filter(observes) {
+        match look_up(cx, cx.packet.sender()).filter(observes) {
             Some(class) if !is_exempt => Decision::new(class.observing_feed, Reason::BlockList),
             _ => decision,
         }

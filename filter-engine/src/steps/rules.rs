@@ -31,7 +31,8 @@ subprogram!(
         let matcher = &cx.generation.matcher;
         let to_row = match matcher.uses_destination {
             0 => 0,
-            _ => lists::look_up(cx, cx.packet.destination).map_or(0, |class| class.to_row),
+            _ => lists::look_up(cx, (cx.packet.family, cx.packet.destination))
+                .map_or(0, |class| class.to_row),
         };
         let candidates = at(&matcher.candidate_rows, candidates.into());
         let from = at(&matcher.from_rows, from_row.into());

@@ -38,9 +38,10 @@ impl Filter {
     /// Notes peers that finished a handshake before the filter kept proofs. `policy` is the one in
     /// force.
     pub fn note_proven(&mut self, policy: &Policy, peers: &[IpAddr]) -> Result<()> {
-        let masks = tables::proof_masks(policy);
+        let (masks, nat64) = (tables::proof_masks(policy), policy.nat64());
         self.record(&[Table::ProvenSources], peers, |tables, &peer, now| {
-            Some(proofs::prove(tables, &masks, Family::of(peer), peer.into(), now))
+            let (family, client) = nat64.client(Family::of(peer), peer.into());
+            Some(proofs::prove(tables, &masks, family, client, now))
         })
     }
 

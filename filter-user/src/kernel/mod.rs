@@ -21,6 +21,7 @@ mod words;
 
 use std::{
     collections::HashMap,
+    net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -31,8 +32,10 @@ use aya::{
     maps::{Map, MapData},
 };
 use filter_common::{
+    address::{Address, Family},
     generation::Probe,
     lists::FOREVER,
+    nat64::Nat64,
     table::{Kind, Table},
 };
 use nix::time::{ClockId, clock_getres};
@@ -54,7 +57,7 @@ use self::{counters::Counters, tables::TableMaps};
 use crate::{
     host::{Framing, heap},
     lists::Listed,
-    policy::{Budgets, Policy, TableSizes},
+    policy::{Budgets, Policy, TableSizes, client_address},
     samples::Cause,
     stats::{Stats, Traffic},
     tables::Timed,
@@ -102,6 +105,7 @@ pub struct Filter {
     published: Option<Published>,
     /// Those of the policy in force.
     budgets: Option<Budgets>,
+    nat64: Nat64,
     attachments: attach::Attachments,
     /// Whether the table of opened flows starts empty, rather than as an earlier agent left it.
     flows_are_new: bool,
@@ -156,6 +160,7 @@ impl Filter {
             loaded_stages: 0,
             published: None,
             budgets: None,
+            nat64: Nat64::new([]),
             attachments,
             flows_are_new,
         };
@@ -193,6 +198,11 @@ impl Filter {
                 entry.expires_at.map_or(FOREVER, |end| kernel_now.saturating_add(left(end)));
             Timed { list: entry.list, span: entry.range.span(), until }
         })
+    }
+
+    /// The address that a peer counts as under the policy in force.
+    fn client(&self, family: Family, peer: Address) -> IpAddr {
+        client_address(&self.nat64, peer.to_ip(family))
     }
 
     fn map_mut(&mut self, name: &str) -> Result<&mut Map> {

@@ -40,7 +40,7 @@ impl Filter {
                 time: Duration::from_nanos(sample.time_ns),
                 weight: sample.weight,
                 cause: self.counters.cause(sample.counter)?,
-                source: (sample.source.to_ip(family), sample.source_port).into(),
+                source: (self.client(family, sample.source), sample.source_port).into(),
                 destination: (sample.destination.to_ip(family), sample.destination_port).into(),
                 protocol: sample.protocol,
                 length: sample.length,
@@ -57,7 +57,7 @@ impl Filter {
                 time: Duration::from_nanos(sample.time_ns),
                 weight: sample.weight,
                 cause: self.counters.cause(sample.counter)?,
-                source: sample.source.to_ip(Family::from_number(sample.family)),
+                source: self.client(Family::from_number(sample.family), sample.source),
                 name: canonical(&name.escape_ascii().to_string()),
             })
         })
@@ -70,7 +70,7 @@ impl Filter {
         let taken = all.filter_map(|index| samples::take_connection(mapped.tables(), index));
         let inbound = taken.map(|flow| Inbound {
             protocol: flow.protocol,
-            source: (flow.peer.to_ip(flow.family), flow.peer_port).into(),
+            source: (self.client(flow.family, flow.peer), flow.peer_port).into(),
             destination: (flow.local.to_ip(flow.family), flow.local_port).into(),
         });
         Ok(inbound.collect())

@@ -26,6 +26,7 @@ impl Filter {
         self.set_inner([("CELLS", parity, far_cells)])?;
         self.set_inner([("GENERATION", 0, generation)])?;
 
+        self.nat64 = policy.nat64();
         // A debt run up under one budget means nothing under another.
         if self.budgets.replace(policy.budgets) != Some(policy.budgets) {
             let all = 0..self.tables.length(Table::Budgets) as u64;

@@ -8,6 +8,7 @@ mod hostname;
 mod limit;
 mod lint;
 mod matching;
+mod nat64;
 mod outlets;
 mod rule;
 mod values;
@@ -18,7 +19,6 @@ use anyhow::{Context, Result};
 use filter_common::protocol::{TCP, UDP};
 use serde::Serialize;
 
-pub(crate) use self::matching::{Fit, Known, USUAL_TTL};
 pub use self::{
     ban::{Ladder, Period},
     feed::{Addresses, Feed, FeedAction, Origin, Percentage},
@@ -29,6 +29,10 @@ pub use self::{
     outlets::{Alerts, Metrics},
     rule::{Action, Limiting, Limits, PrefixLengths, Rule, Treatment},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
+};
+pub(crate) use self::{
+    matching::{Fit, Known, USUAL_TTL},
+    nat64::client_address,
 };
 use crate::{
     lists::{List, Listed},
@@ -86,6 +90,8 @@ pub struct Policy {
     pub block: Vec<AddressRange>,
     #[serde(skip_serializing_if = "Addresses::is_empty")]
     pub proxies: Addresses,
+    #[serde(skip_serializing_if = "nat64::is_default")]
+    pub nat64_prefixes: Vec<AddressRange>,
     #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
     #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]

@@ -72,7 +72,7 @@ pub fn fill(
     hostnames::fill(generation, policy, secret, outcome)?;
     defences::fill_shared(generation, policy, secret);
     fill_budgets(generation, policy);
-    generation.stages = stages(policy);
+    (generation.stages, generation.nat64) = (stages(policy), policy.nat64());
     for ports in policy.named_udp_ports() {
         generation.named_udp_ports[ports.first.into()..=ports.last.into()].fill(1);
     }

@@ -21,8 +21,8 @@ const OTHER_STRIKES: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 const FINISHED: u64 = u64::MAX;
 
 pub fn set<'a>(cx: &Context<'a>, state: &State) -> Option<BanSet<'a>> {
-    let source = cx.source_prefix(&state.rule(cx).source_mask);
-    BanSet::of(cx.tables(), state.defence(cx).ladder.salt, cx.packet.family, source)
+    let (family, source) = cx.source_prefix(&state.rule(cx).source_mask);
+    BanSet::of(cx.tables(), state.defence(cx).ladder.salt, family, source)
 }
 
 pub fn refuses(cx: &Context, state: &State, set: &BanSet) -> bool {
@@ -116,7 +116,7 @@ subprogram!(
 subprogram!(
     pub fn impose_ban(cx: &Context, state: &State) {
         let Some(set) = set(cx, state) else { return };
-        let claim = || set.claim(cx.source_prefix(&state.rule(cx).source_mask), cx.now_ns());
+        let claim = || set.claim(cx.source_prefix(&state.rule(cx).source_mask).1, cx.now_ns());
         let Some(word) = set.find().or_else(claim) else { return };
         word.store(
             Ban(word.load()).next(&state.defence(cx).ladder, cx.packet.is_syn(), cx.now_ns()).0,

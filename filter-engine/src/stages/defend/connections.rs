@@ -58,8 +58,8 @@ subprogram!(
             Some(found) => connection.renew(&found, segment.acknowledgement, false),
             None => connection.accept(segment.acknowledgement),
         }
-        let (masks, packet) = (&cx.generation.proof_mask, cx.packet);
-        proofs::prove(cx.tables(), masks, packet.family, packet.source, cx.flow_time())
+        let (family, source) = cx.packet.sender();
+        proofs::prove(cx.tables(), &cx.generation.proof_mask, family, source, cx.flow_time())
     }
 );
 

@@ -35,7 +35,7 @@ pub fn totals<'a>(cx: &Context<'a>, state: &State) -> Option<&'a Word> {
 
 /// For a refusal by a ban or a narrower limit.
 pub fn subnet<'a>(cx: &Context<'a>, state: &State) -> Option<&'a Word> {
-    let subnet = cx.source_prefix(&state.defence(cx).subnet_mask);
-    let hash = mix(absorb(cx.tables().secret(), cx.packet.family, subnet));
+    let (family, subnet) = cx.source_prefix(&state.defence(cx).subnet_mask);
+    let hash = mix(absorb(cx.tables().secret(), family, subnet));
     cx.tables().word(Table::RefusedSubnets, hash)
 }

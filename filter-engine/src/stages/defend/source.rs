@@ -53,7 +53,7 @@ pub fn look_up_rest(cx: &Context, state: &mut State) -> bool {
 }
 
 fn proof<'a>(cx: &Context<'a>) -> Option<FlowSet<'a>> {
-    let (family, address) = (cx.packet.family, cx.packet.source);
+    let (family, address) = cx.packet.sender();
     proofs::proof_set(cx.tables(), &cx.generation.proof_mask, family, address)
 }
 

@@ -3,6 +3,7 @@
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use filter_common::nat64::MAX_PREFIXES;
 use toml::Spanned;
 use url::{Host, Url};
 
@@ -14,7 +15,8 @@ use super::{
 use crate::{
     lists::reader::Select,
     policy::{
-        Addresses, Feed, FeedAction, MAX_FEEDS, Origin, Percentage, Period, values::OneOrMany,
+        Addresses, Feed, FeedAction, MAX_FEEDS, Origin, Percentage, Period, nat64,
+        values::OneOrMany,
     },
     range::AddressRange,
     text::quoted,
@@ -161,6 +163,24 @@ impl Reader<'_> {
     }
 
     /// For `allow` and `block`, to which a feed adds by its own action.
+    pub(super) fn nat64_prefixes(
+        &self,
+        key: Key<OneOrMany<AddressRange>>,
+    ) -> Result<Vec<AddressRange>> {
+        let Some(key) = key else { return Ok(vec![nat64::well_known()]) };
+        let (place, prefixes) = (key.span(), sorted(key.into_inner().0));
+        let message = match prefixes.iter().find(|&&it| nat64::length(it).is_none()) {
+            Some(bad) => {
+                format!("{bad} is no NAT64 prefix; use an IPv6 /32, /40, /48, /56, /64 or /96")
+            }
+            None if prefixes.len() > MAX_PREFIXES => {
+                format!("the most is {MAX_PREFIXES}; remove some")
+            }
+            None => return Ok(prefixes),
+        };
+        Err(self.error(&place, "nat64-prefixes", message))
+    }
+
     pub(super) fn ranges(
         &self,
         key: &str,

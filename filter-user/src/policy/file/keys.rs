@@ -30,6 +30,7 @@ pub struct PolicyKeys {
     pub allow: Key<OneOrMany<Member>>,
     pub block: Key<OneOrMany<Member>>,
     pub proxies: Key<OneOrMany<Member>>,
+    pub nat64_prefixes: Key<OneOrMany<AddressRange>>,
     pub rule: Vec<Spanned<RuleKeys>>,
     pub feed: Vec<Spanned<FeedKeys>>,
     pub metrics: MetricsKeys,

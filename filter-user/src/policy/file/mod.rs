@@ -112,6 +112,7 @@ impl Reader<'_> {
             allow,
             block,
             proxies,
+            nat64_prefixes: self.nat64_prefixes(keys.nat64_prefixes)?,
             rules,
             feeds,
             fleet,
