@@ -6,7 +6,7 @@ use super::{
     drivers::{self, Traits},
 };
 use crate::{
-    host::{Driver, Framing, Interface, Queues, SINGLE_BUFFER_MTU, XdpMode},
+    host::{Driver, Framing, Interface, Offloads, Queues, SINGLE_BUFFER_MTU, XdpMode},
     policy::Attach,
     text::counted,
 };
@@ -26,6 +26,7 @@ pub struct Device<'a> {
 pub struct Port<'a> {
     pub interface: &'a Interface,
     pub driver: Driver,
+    pub offloads: Offloads,
 }
 
 /// Why a driver cannot run the filter itself, and what would let it.
@@ -57,6 +58,7 @@ impl Device<'_> {
         let order = others.each_ref().map(|it| it.topic);
         findings.extend(others.into_iter().filter(|it| !troubled.contains(&it.topic)));
         findings.sort_by_key(|finding| order.iter().position(|&topic| topic == finding.topic));
+        findings.extend(self.ports.iter().filter_map(|port| self.lost_offloads(port, mode)));
         findings
     }
 
@@ -74,8 +76,12 @@ impl Device<'_> {
             );
         }
         // Some drivers deny having XDP while their settings forbid it, so those come first.
-        let settings: Vec<_> =
-            self.ports.iter().flat_map(|it| [it.large_mtu(), it.many_queues()]).flatten().collect();
+        let settings: Vec<_> = self
+            .ports
+            .iter()
+            .flat_map(|it| [it.merges_segments(), it.large_mtu(), it.many_queues()])
+            .flatten()
+            .collect();
         match self.ports.iter().find(|it| it.has_xdp() == Some(false)) {
             Some(port) if settings.is_empty() => of_driver(
                 &format!("{} has no native XDP", self.name_of(port)),
@@ -145,7 +151,25 @@ impl Device<'_> {
             return Finding::ok(TOPIC, detail);
         }
         Finding::warning(TOPIC, format!("{detail}, so a flood is filtered on too few"))
-            .remedy(format!("`ethtool -L {} {setting} {useful}`", port.interface.name))
+            .remedy(port.set_queues(setting, useful))
+    }
+
+    /// The kernel turns these off for generic mode, and does not turn them on again.
+    fn lost_offloads(&self, port: &Port, mode: Option<XdpMode>) -> Option<Finding> {
+        if mode != Some(XdpMode::Generic) || self.running.is_some() {
+            return None;
+        }
+        let (names, command) =
+            port.active_offloads(Offloads { lro: true, hardware_gro: true }, "on")?;
+        let detail = format!(
+            "generic mode turns {names} off on {}, for which a driver may bounce the link, and \
+             leaves it so",
+            port.interface.name
+        );
+        Some(
+            Finding::warning("offloads", detail)
+                .remedy(format!("after taking the filter off, run {command}")),
+        )
     }
 
     fn bounce(&self, mode: Option<XdpMode>) -> Finding {
@@ -153,8 +177,8 @@ impl Device<'_> {
         if mode == Some(XdpMode::Generic) {
             return Finding::ok(TOPIC, "generic mode does not bounce the link");
         }
-        let resetting = self.names_of(|port| port.traits().is_some_and(|it| it.resets));
-        let unknown = self.names_of(|port| port.traits().is_none());
+        let resetting = self.names_of(|port| port.resets() == Some(true));
+        let unknown = self.names_of(|port| port.resets().is_none());
         let (culprit, does) = match (resetting.is_empty(), unknown.is_empty()) {
             (true, true) => return Finding::ok(TOPIC, "attaching does not bounce the link"),
             (true, false) => (unknown, "may bounce"),
@@ -175,8 +199,47 @@ impl Device<'_> {
 }
 
 impl Port<'_> {
+    /// `None` also for a driver that has native XDP only on other kernels or cards.
     fn traits(&self) -> Option<Traits> {
-        drivers::traits(self.driver.name.as_deref()?)
+        let name = self.driver.name.as_deref()?;
+        let is_native = self.driver.xdp.is_some_and(|it| it.native);
+        drivers::traits(name).filter(|_| is_native || !drivers::lacks_xdp(name))
+    }
+
+    fn resets(&self) -> Option<bool> {
+        self.traits()?.resets
+    }
+
+    /// The names of those among the `wanted` that are on, and a command that turns them `to`.
+    fn active_offloads(&self, wanted: Offloads, to: &str) -> Option<(String, String)> {
+        let all = [
+            (wanted.lro && self.offloads.lro, "LRO", "lro"),
+            (wanted.hardware_gro && self.offloads.hardware_gro, "hardware GRO", "rx-gro-hw"),
+        ];
+        let active = all.into_iter().filter(|it| it.0);
+        let (names, settings): (Vec<_>, Vec<_>) =
+            active.map(|(_, name, setting)| (name, format!("{setting} {to}"))).unzip();
+        let command = format!("`ethtool -K {} {}`", self.interface.name, settings.join(" "));
+        (!names.is_empty()).then(|| (names.join(" and "), command))
+    }
+
+    fn merges_segments(&self) -> Option<Obstacle> {
+        let traits = self.traits()?;
+        let refused =
+            Offloads { lro: traits.refuses_lro, hardware_gro: traits.refuses_hardware_gro };
+        let (names, command) = self.active_offloads(refused, "off")?;
+        Some(Obstacle {
+            topic: "driver",
+            cause: format!("{} has no native XDP with {names} on", self.interface.name),
+            remedy: format!("{command}, and the same in its configuration"),
+        })
+    }
+
+    fn set_queues(&self, setting: &str, count: u64) -> String {
+        // Native XDP wants as many sending queues as receiving ones, where they are set apart.
+        let also_sending = setting == "rx" && self.traits().is_some_and(|it| it.halves_queues);
+        let sending = if also_sending { format!(" tx {count}") } else { String::new() };
+        format!("`ethtool -L {} {setting} {count}{sending}`", self.interface.name)
     }
 
     /// `None` if there is no telling.
@@ -207,7 +270,7 @@ impl Port<'_> {
         (used > allowed).then(|| Obstacle {
             topic: "queues",
             cause: format!("{used} of {most} queues are in use, and native XDP needs half of them"),
-            remedy: format!("`ethtool -L {} {setting} {allowed}`", self.interface.name),
+            remedy: self.set_queues(setting, allowed),
         })
     }
 
@@ -223,15 +286,25 @@ mod tests {
 
     /// The troubles of a card with 8 queues, on a host with 8 CPUs.
     fn troubles(
+        driver: (&str, Option<XdpFeatures>),
+        settings: (u32, u64),
+        attach: Attach,
+    ) -> Vec<(&'static str, Level, String)> {
+        troubles_with(Offloads::default(), driver, settings, attach)
+    }
+
+    fn troubles_with(
+        offloads: Offloads,
         (name, xdp): (&str, Option<XdpFeatures>),
         (mtu, used): (u32, u64),
         attach: Attach,
     ) -> Vec<(&'static str, Level, String)> {
         let framing = Some(Framing::Ethernet);
         let interface = &Interface { name: "eth0".into(), mtu, framing, ..Interface::default() };
-        let queues = Some(Queues { used, most: 8, setting: "combined" });
-        let ports =
-            vec![Port { interface, driver: Driver { name: Some(name.into()), xdp, queues } }];
+        let setting = if name == "gve" { "rx" } else { "combined" };
+        let queues = Some(Queues { used, most: 8, setting });
+        let driver = Driver { name: Some(name.into()), xdp, queues };
+        let ports = vec![Port { interface, driver, offloads }];
         let device = Device { interface, ports, beneath: None, attach, running: None, cpus: 8 };
         let findings = device.findings().into_iter();
         findings.filter_map(|it| Some((it.topic, it.level, it.remedy?))).collect()
@@ -255,6 +328,46 @@ mod tests {
         }
         assert_eq!(topics(("ena", None), (3498, 4)), ["link"]);
         assert_eq!(troubles(("ena", None), (9001, 8), Attach::Generic), []);
+    }
+
+    const NATIVE: Option<XdpFeatures> = Some(XdpFeatures { native: true, multi_buffer: false });
+    const LRO: Offloads = Offloads { lro: true, hardware_gro: false };
+
+    #[test]
+    fn lro_is_named_where_it_prevents_native_mode() {
+        for driver in ["hv_netvsc", "gve", "ixgbe", "mlx5_core"] {
+            let found = troubles_with(LRO, (driver, NATIVE), (1500, 4), Attach::Native);
+            let ("driver", Level::Problem, remedy) = &found[0] else { panic!("{found:?}") };
+            assert!(remedy.contains("`ethtool -K eth0 lro off`"), "{remedy}");
+        }
+        assert_eq!(topics(("hv_netvsc", None), (1500, 8)), ["link"]);
+        assert_eq!(troubles_with(LRO, ("virtio_net", None), (1500, 8), Attach::Native), []);
+    }
+
+    #[test]
+    fn generic_mode_is_said_to_leave_offloads_off() {
+        let both = Offloads { lro: true, hardware_gro: true };
+        let found = troubles_with(both, ("bnxt_en", NATIVE), (1500, 8), Attach::Generic);
+        let [("offloads", Level::Warning, remedy)] = &found[..] else { panic!("{found:?}") };
+        assert!(remedy.contains("`ethtool -K eth0 lro on rx-gro-hw on`"), "{remedy}");
+    }
+
+    #[test]
+    fn gve_needs_a_small_mtu_and_half_its_queues_but_only_where_it_has_xdp() {
+        let found = troubles(("gve", NATIVE), (2033, 8), Attach::Auto);
+        let [("mtu", _, mtu), ("queues", _, queues)] = &found[..] else { panic!("{found:?}") };
+        assert!(mtu.contains("mtu 2032") && queues.contains("-L eth0 rx 4 tx 4"), "{found:?}");
+        assert_eq!(topics(("gve", NATIVE), (2032, 4)), ["link"]);
+        let denies = Some(XdpFeatures { native: false, multi_buffer: false });
+        for xdp in [None, denies] {
+            assert_eq!(topics(("gve", xdp), (8896, 8)), ["driver"]);
+        }
+    }
+
+    #[test]
+    fn ixgbe_takes_an_mtu_of_3046_at_most() {
+        assert_eq!(topics(("ixgbe", NATIVE), (3046, 8)), ["link"]);
+        assert_eq!(topics(("ixgbe", NATIVE), (3047, 8)), ["mtu"]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod coverage;
 mod device;
 mod drivers;
 mod finding;
+mod forwarding;
 mod system;
 
 use std::path::Path;
@@ -15,7 +16,7 @@ use self::device::{Device, Port};
 pub use self::finding::{Finding, Level};
 use crate::{
     home::Home,
-    host::{self, Driver, Interface},
+    host::{self, Driver, Interface, Offloads},
     kernel::Pins,
     policy::{Attach, InterfaceName, Policy},
 };
@@ -53,6 +54,7 @@ pub fn examine(home: &Home, named: &[InterfaceName], policy: Option<&Path>) -> R
     } else {
         findings.extend(coverage::examine(&all, &chosen, &routed));
     }
+    findings.extend(policy.iter().flat_map(forwarding::examine));
 
     let attach = policy.map_or(Attach::Auto, |it| it.attach);
     let interfaces = names.into_iter().map(|name| {
@@ -125,7 +127,10 @@ fn examine_interface(
     let is_filtered = pins.filters(interface);
     let device = Device {
         interface,
-        ports: ports.into_iter().map(|it| Port { interface: it, driver: Driver::of(it) }).collect(),
+        ports: ports
+            .into_iter()
+            .map(|it| Port { interface: it, driver: Driver::of(it), offloads: Offloads::of(it) })
+            .collect(),
         beneath: beneath(interface, all),
         attach,
         running: interface.xdp.filter(|_| is_filtered).map(|it| it.mode),

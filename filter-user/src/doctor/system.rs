@@ -24,28 +24,37 @@ pub fn examine(home: &Home, policy: Option<&Path>) -> (Vec<Finding>, Option<Poli
             (finding.remedy(format!("mend it until {} passes", check_command(policy))), None)
         }
     };
-    let mut findings = vec![version(), of_privileges(privileges), of_policy];
-    if kernel::preflight().is_ok() {
+    let preflight = privileges.may_filter().then(kernel::preflight);
+    let mut findings = vec![of_kernel(preflight.as_ref()), of_privileges(privileges), of_policy];
+    if matches!(preflight, Some(Ok(()))) {
         findings.extend(policy.as_ref().map(programs));
         findings.push(pins(home, privileges));
     }
     (findings, policy)
 }
 
-fn version() -> Finding {
+/// `preflight` is `None` if this process may not ask the kernel for its features.
+fn of_kernel(preflight: Option<&Result<()>>) -> Finding {
     const TOPIC: &str = "kernel";
     let upgrade = "upgrade to Linux 6.1 or later";
-    match KernelVersion::current() {
-        Ok(version) if version.has_tcx() => Finding::ok(TOPIC, format!("Linux {version}")),
-        Ok(version) if version.is_supported() => Finding::ok(
-            TOPIC,
-            format!("Linux {version}; it has no TCX, so a tc filter notes the host's own traffic"),
-        ),
-        Ok(version) => {
-            Finding::problem(TOPIC, format!("Linux {version} is too old")).remedy(upgrade)
+    let version = match KernelVersion::current() {
+        Ok(version) => version,
+        Err(error) => return Finding::problem(TOPIC, format!("{error:#}")).remedy(upgrade),
+    };
+    let detail = match preflight {
+        Some(Err(error)) => return Finding::problem(TOPIC, format!("{error:#}")).remedy(upgrade),
+        None if !version.is_supported() => {
+            let detail =
+                format!("Linux {version} is too old, unless newer features were added to it");
+            return Finding::warning(TOPIC, detail).remedy("run this with sudo to find out");
         }
-        Err(error) => Finding::problem(TOPIC, format!("{error:#}")).remedy(upgrade),
-    }
+        _ if version.has_tcx() => "",
+        _ if version.is_supported() => {
+            "; it has no TCX, so a tc filter notes the host's own traffic"
+        }
+        _ => " is older than any that is tested, but has the features that the filter needs",
+    };
+    Finding::ok(TOPIC, format!("Linux {version}{detail}"))
 }
 
 fn of_privileges(privileges: Privileges) -> Finding {

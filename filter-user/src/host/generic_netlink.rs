@@ -1,6 +1,6 @@
-//! Questions to the kernel's generic netlink families, whose answers are flat lists of numbers.
+//! Questions to the kernel's generic netlink families.
 
-use std::{collections::BTreeMap, io};
+use std::io;
 
 use netlink_packet_core::{
     DecodeError, DefaultNla, Emitable, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable,
@@ -13,17 +13,43 @@ use super::netlink::Netlink;
 
 /// The command, the version, and two reserved bytes.
 const HEADER: usize = 4;
+/// A length and a type.
+const ATTRIBUTE_HEADER: usize = 4;
 const VERSION: u8 = 1;
 
-/// The attributes of an answer that have the size of a number, by their type.
-pub type Numbers = BTreeMap<u16, u64>;
+/// The attributes of an answer, as the kernel sent them.
+pub struct Answer(Vec<u8>);
+
+impl Answer {
+    /// The first attribute of this type, if it has the size of a number.
+    pub fn number(&self, kind: u16) -> Option<u64> {
+        match *self.nested(&[kind]).first()? {
+            &[a, b] => Some(u16::from_ne_bytes([a, b]).into()),
+            &[a, b, c, d] => Some(u32::from_ne_bytes([a, b, c, d]).into()),
+            bytes => bytes.try_into().ok().map(u64::from_ne_bytes),
+        }
+    }
+
+    /// Every value that is reached through attributes of these types, from the outermost in.
+    pub fn nested(&self, path: &[u16]) -> Vec<&[u8]> {
+        path.iter().fold(vec![&self.0[..]], |outer, &kind| {
+            let inner =
+                outer.into_iter().flat_map(|it| NlasIterator::new(it).map_while(Result::ok));
+            let wanted = inner.filter(|it| it.kind() == kind);
+            wanted
+                .map(|it| (usize::from(it.length()), it.into_inner()))
+                .map(|(end, it)| &it[ATTRIBUTE_HEADER..end])
+                .collect()
+        })
+    }
+}
 
 /// Fails if the kernel has no such family, or the device does not support the command.
-pub fn ask(family: &str, command: u8, argument: &DefaultNla) -> io::Result<Numbers> {
+pub fn ask(family: &str, command: u8, argument: &DefaultNla) -> io::Result<Answer> {
     let name = DefaultNla::new(CTRL_ATTR_FAMILY_NAME as u16, format!("{family}\0").into_bytes());
     let found = exchange(GENL_ID_CTRL as u16, CTRL_CMD_GETFAMILY as u8, &name)?;
-    let id = found.get(&(CTRL_ATTR_FAMILY_ID as u16)).ok_or(io::ErrorKind::NotFound)?;
-    exchange(*id as u16, command, argument)
+    let id = found.number(CTRL_ATTR_FAMILY_ID as u16).ok_or(io::ErrorKind::NotFound)?;
+    exchange(id as u16, command, argument)
 }
 
 pub fn encoded(attribute: &DefaultNla) -> Vec<u8> {
@@ -32,23 +58,13 @@ pub fn encoded(attribute: &DefaultNla) -> Vec<u8> {
     bytes
 }
 
-fn exchange(family: u16, command: u8, argument: &DefaultNla) -> io::Result<Numbers> {
+fn exchange(family: u16, command: u8, argument: &DefaultNla) -> io::Result<Answer> {
     let payload = [vec![command, VERSION, 0, 0], encoded(argument)].concat();
-    let mut numbers = Numbers::new();
+    let mut attributes = Vec::new();
     Netlink::open(NETLINK_GENERIC)?.request(Message { family, payload }, 0, |answer| {
-        let attributes = NlasIterator::new(answer.payload.get(HEADER..).unwrap_or_default());
-        let attributes = attributes.map_while(Result::ok);
-        numbers.extend(attributes.filter_map(|it| Some((it.kind(), number(it.value())?))));
+        attributes.extend(answer.payload.get(HEADER..).unwrap_or_default());
     })?;
-    Ok(numbers)
-}
-
-fn number(bytes: &[u8]) -> Option<u64> {
-    match *bytes {
-        [a, b] => Some(u16::from_ne_bytes([a, b]).into()),
-        [a, b, c, d] => Some(u32::from_ne_bytes([a, b, c, d]).into()),
-        _ => bytes.try_into().ok().map(u64::from_ne_bytes),
-    }
+    Ok(Answer(attributes))
 }
 
 struct Message {

@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, fmt, io, os::fd::AsFd};
 
 use anyhow::{Context, Result};
-use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::{
     RouteNetlinkMessage,
     link::{
@@ -18,7 +17,7 @@ use nix::libc::{
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixDatagram;
 
-use super::netlink::Netlink;
+use super::{netlink::Netlink, route_netlink::Lenient};
 
 /// What a frame starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,30 +137,27 @@ impl From<LinkMessage> for Interface {
 }
 
 pub fn interfaces() -> Result<Vec<Interface>> {
-    get_links(LinkMessage::default(), NLM_F_DUMP).context("cannot list the network interfaces")
+    let dump = Lenient(RouteNetlinkMessage::GetLink(LinkMessage::default()));
+    Netlink::open(NETLINK_ROUTE)
+        .and_then(|netlink| netlink.dump(&dump, described))
+        .context("cannot list the network interfaces")
 }
 
 pub fn interface(index: u32) -> Result<Option<Interface>> {
-    let mut message = LinkMessage::default();
+    let (mut message, mut found) = (LinkMessage::default(), None);
     message.header.index = index;
-    match get_links(message, 0) {
-        Err(error) if error.raw_os_error() == Some(ENODEV) => Ok(None),
-        found => Ok(found?.pop()),
+    let request = Lenient(RouteNetlinkMessage::GetLink(message));
+    match Netlink::open(NETLINK_ROUTE)?.request(request, 0, |answer| found = described(answer)) {
+        Err(error) if error.raw_os_error() != Some(ENODEV) => Err(error.into()),
+        _ => Ok(found),
     }
 }
 
-fn get_links(message: LinkMessage, flags: u16) -> io::Result<Vec<Interface>> {
-    let mut found = Vec::new();
-    Netlink::open(NETLINK_ROUTE)?.request(
-        RouteNetlinkMessage::GetLink(message),
-        flags,
-        |answer| {
-            if let RouteNetlinkMessage::NewLink(link) = answer {
-                found.push(link.into());
-            }
-        },
-    )?;
-    Ok(found)
+fn described(answer: Lenient) -> Option<Interface> {
+    match answer.0 {
+        RouteNetlinkMessage::NewLink(link) => Some(link.into()),
+        _ => None,
+    }
 }
 
 /// Adds the VLANs, bonds and bridges above some interfaces. The stack says that a packet arrived

@@ -8,12 +8,15 @@ pub(crate) mod heap;
 mod interfaces;
 mod mounts;
 pub(crate) mod netlink;
+pub(crate) mod port_forwards;
 mod privileges;
 mod qdiscs;
+mod route_netlink;
 mod routes;
 mod sock_diag;
 mod version;
 
+pub(crate) use self::drivers::Offloads;
 pub use self::{
     connections::{
         Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets, established,

@@ -4,14 +4,13 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use filter_common::address::Family;
-use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::{
     AddressFamily, RouteNetlinkMessage,
     route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType, RouteVia},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
 
-use super::netlink::Netlink;
+use super::{netlink::Netlink, route_netlink::Lenient};
 
 #[derive(Clone, Copy, Debug)]
 pub struct DefaultRoute {
@@ -23,15 +22,21 @@ pub struct DefaultRoute {
 
 /// Every next hop of every default route, in both families.
 pub fn default_routes() -> Result<Vec<DefaultRoute>> {
-    let mut found = Vec::new();
-    let dump = RouteNetlinkMessage::GetRoute(RouteMessage::default());
-    let visit = |answer| {
-        let RouteNetlinkMessage::NewRoute(RouteMessage { header, attributes, .. }) = answer else {
-            return;
-        };
-        if header.destination_prefix_length != 0 || header.kind != RouteType::Unicast {
-            return;
+    let dump = Lenient(RouteNetlinkMessage::GetRoute(RouteMessage::default()));
+    let keep = |answer: Lenient| match answer.0 {
+        RouteNetlinkMessage::NewRoute(route)
+            if route.header.destination_prefix_length == 0
+                && route.header.kind == RouteType::Unicast =>
+        {
+            Some(route)
         }
+        _ => None,
+    };
+    let routes =
+        Netlink::open(NETLINK_ROUTE)?.dump(&dump, keep).context("cannot list the routes")?;
+
+    let mut found = Vec::new();
+    for RouteMessage { header, attributes, .. } in routes {
         let in_main_table = header.table == RouteHeader::RT_TABLE_MAIN;
         let hop = |interface, attributes: &[_]| DefaultRoute {
             interface,
@@ -47,10 +52,7 @@ pub fn default_routes() -> Result<Vec<DefaultRoute>> {
                 _ => {}
             }
         }
-    };
-    Netlink::open(NETLINK_ROUTE)?
-        .request(dump, NLM_F_DUMP, visit)
-        .context("cannot list the routes")?;
+    }
     Ok(found)
 }
 
@@ -86,15 +88,15 @@ impl Router {
         message.attributes.push(RouteAttribute::Destination(address.into()));
 
         let mut interface = None;
-        let visit = |answer| {
-            if let RouteNetlinkMessage::NewRoute(route) = answer {
+        let visit = |answer: Lenient| {
+            if let RouteNetlinkMessage::NewRoute(route) = answer.0 {
                 interface = route.attributes.iter().find_map(|attribute| match *attribute {
                     RouteAttribute::Oif(interface) => Some(interface),
                     _ => None,
                 });
             }
         };
-        self.0.request(RouteNetlinkMessage::GetRoute(message), 0, visit).ok()?;
+        self.0.request(Lenient(RouteNetlinkMessage::GetRoute(message)), 0, visit).ok()?;
         interface
     }
 }

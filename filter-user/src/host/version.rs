@@ -20,6 +20,7 @@ impl KernelVersion {
         Ok(Self { release, series })
     }
 
+    /// Whether the number alone vouches for it. An older kernel may have been given the features.
     pub fn is_supported(&self) -> bool {
         self.series >= (6, 1)
     }
