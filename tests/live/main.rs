@@ -28,6 +28,7 @@ mod odd_hosts;
 mod own_traffic;
 mod reloads;
 mod replay;
+mod replay_copies;
 mod replay_files;
 mod replay_formats;
 mod replay_suggest;

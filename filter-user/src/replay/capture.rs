@@ -13,7 +13,7 @@ use pcap_parser::{
     parse_unknownblock_le, traits::PcapNGPacketBlock,
 };
 
-use super::link::Link;
+use super::{copies::Place, link::Link};
 
 /// A longer record counts as damage. Capture tools cut packets at 256 KB.
 const BUFFER_BYTES: usize = 2 << 20;
@@ -28,6 +28,19 @@ pub struct Record<'a> {
     pub data: &'a [u8],
     /// How much more the packet held than the snap length let in.
     pub missing: usize,
+    /// How many file headers came before it.
+    file: u64,
+    /// Set in a pcapng section with several interfaces.
+    interface: Option<u32>,
+}
+
+impl Record<'_> {
+    /// `None` in a capture of one interface.
+    pub fn place(&self) -> Option<Place> {
+        let of_section = self.interface.map(|it| (Some(it), false));
+        let (interface, is_outgoing) = self.link.crossing(self.data).or(of_section)?;
+        Some(Place { file: self.file, interface: interface.or(self.interface), is_outgoing })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,14 +55,14 @@ pub enum Ending {
 pub fn read(mut source: impl Read, mut visit: impl FnMut(Record) -> Result<()>) -> Result<Ending> {
     let mut buffer = vec![0; BUFFER_BYTES];
     let (mut unread, mut offset) = (0..0, 0);
-    let mut format = Format::Unknown;
+    let (mut format, mut files) = (Format::Unknown, 0);
     let ending = loop {
-        match format.next(&buffer[unread.clone()]) {
+        match format.next(&buffer[unread.clone()], &mut files) {
             Ok((rest, record)) => {
                 let length = unread.len() - rest.len();
                 unread.start += length;
                 offset += length as u64;
-                record.map_or(Ok(()), &mut visit)?;
+                record.map_or(Ok(()), |record| visit(Record { file: files, ..record }))?;
             }
             Err(Stop::Refused(error)) => return Err(error),
             Err(Stop::NeedsMore) if unread.len() < BUFFER_BYTES => {
@@ -103,11 +116,12 @@ enum Format {
 }
 
 impl Format {
-    fn next<'a>(&mut self, input: &'a [u8]) -> Step<'a> {
+    fn next<'a>(&mut self, input: &'a [u8], files: &mut u64) -> Step<'a> {
         // A file header may come anywhere, as it does when `cat` joins the files of a rotation.
         if input.starts_with(&SHB_MAGIC.to_le_bytes()) {
             let (rest, header) = parse_sectionheaderblock(input)?;
             *self = Self::PcapNg(Section { big_endian: header.big_endian(), interfaces: vec![] });
+            *files += 1;
             return Ok((rest, None));
         }
         match parse_pcap_header(input) {
@@ -115,6 +129,7 @@ impl Format {
                 // The upper bits describe a checksum at the end of each frame.
                 let link = Link::numbered(header.network.0.cast_unsigned() as u16);
                 *self = Self::Pcap(header, link.map_err(Stop::Refused)?);
+                *files += 1;
                 return Ok((rest, None));
             }
             Err(nom::Err::Incomplete(_)) => return Err(Stop::NeedsMore),
@@ -142,7 +157,17 @@ fn pcap_record<'a>(header: &PcapHeader, link: Link, input: &'a [u8]) -> Step<'a>
     let stamp = Duration::from_secs(block.ts_sec.into())
         + Duration::from_nanos(u64::from(block.ts_usec) * unit_ns);
     let missing = block.origlen.saturating_sub(block.caplen) as usize;
-    Ok((rest, Some(Record { link, stamp: Some(stamp), data: block.data, missing })))
+    Ok((
+        rest,
+        Some(Record {
+            link,
+            stamp: Some(stamp),
+            data: block.data,
+            missing,
+            file: 0,
+            interface: None,
+        }),
+    ))
 }
 
 struct Section {
@@ -179,12 +204,15 @@ impl Section {
             Block::SimplePacket(it) => (0, None, &it.data[..it.packet_data().len()], it.origlen),
             _ => return Err(Stop::Damaged),
         };
+        let number = Some(interface).filter(|_| self.interfaces.len() > 1);
         let interface = self.interfaces.get(interface as usize).ok_or(Stop::Damaged)?;
         let record = Record {
             link: Link::numbered(interface.link_type).map_err(Stop::Refused)?,
             stamp: ticks.map(|ticks| interface.stamp(ticks)),
             data,
             missing: (length as usize).saturating_sub(data.len()),
+            file: 0,
+            interface: number,
         };
         Ok((rest, Some(record)))
     }

@@ -55,6 +55,18 @@ impl Link {
         }
     }
 
+    /// For a cooked header: the interface if it names one, and whether the packet was going out.
+    pub fn crossing(self, data: &[u8]) -> Option<(Option<u32>, bool)> {
+        const PACKET_OUTGOING: u8 = 4;
+        match (self, data) {
+            (Self::Cooked, &[_, kind, ..]) => Some((None, kind == PACKET_OUTGOING)),
+            (Self::CookedV2, &[_, _, _, _, a, b, c, d, _, _, kind, ..]) => {
+                Some((Some(u32::from_be_bytes([a, b, c, d])), kind == PACKET_OUTGOING))
+            }
+            _ => None,
+        }
+    }
+
     fn split(self, data: &[u8]) -> Option<(EtherType, &[u8])> {
         let typed = |header: usize, at: usize| {
             let payload = data.get(header..)?;

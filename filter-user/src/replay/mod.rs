@@ -1,6 +1,7 @@
 //! Runs recorded traffic through the real kernel programs, on the recording's own clock.
 
 mod capture;
+mod copies;
 mod headers;
 mod link;
 mod offload;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     capture::{self, Ending},
+    copies::Copies,
     headers::Headers,
     offload::SegmentSizes,
     timeline::Timeline,
@@ -49,11 +50,15 @@ pub fn read(source: impl Read, visit: impl FnMut(&Packet) -> Result<()>) -> Resu
         sizes: SegmentSizes::new(),
         summary: Summary::default(),
         untimed: 0,
+        copies: Copies::new(),
     };
     let ending = capture::read(source, |record| {
         reader.release(record.stamp)?;
         record.link.to_ethernet(record.data, &mut reader.frame);
-        reader.held = Some((record.stamp, record.missing));
+        let seen = record.place().zip(record.stamp);
+        if !seen.is_some_and(|(place, stamp)| reader.copies.is_copy(&reader.frame, place, stamp)) {
+            reader.held = Some((record.stamp, record.missing));
+        }
         Ok(())
     })?;
     reader.release(None)?;
@@ -70,6 +75,7 @@ struct Reader<F> {
     sizes: SegmentSizes,
     summary: Summary,
     untimed: u64,
+    copies: Copies,
 }
 
 impl<F: FnMut(&Packet) -> Result<()>> Reader<F> {
@@ -103,7 +109,7 @@ impl<F: FnMut(&Packet) -> Result<()>> Reader<F> {
     }
 
     fn finish(self, ending: Ending) -> Summary {
-        let Self { mut summary, timeline, untimed, .. } = self;
+        let Self { mut summary, timeline, untimed, copies, .. } = self;
         summary.seconds = timeline.elapsed.as_secs_f64();
         summary.cut_off = ending != Ending::Whole;
         let read = packets(summary.packets);
@@ -118,6 +124,12 @@ impl<F: FnMut(&Packet) -> Result<()>> Reader<F> {
             (summary.unjudged, "cut inside the headers, and passed unjudged; record with `-s 128`"),
             (timeline.jumps, "with a timestamp out of line; time went on from the packet before"),
             (untimed, "without a timestamp, so limits see one burst; record with tcpdump"),
+            (copies.left_out, "left out as copies that were recorded on a second interface"),
+            (
+                copies.doubtful,
+                "just like an earlier one, and counted again; on a bridge they are copies, so \
+                 record one interface, or with `tcpdump -i any -y LINUX_SLL2`",
+            ),
         ] {
             summary.notes.extend((count > 0).then(|| format!("{} {what}", packets(count))));
         }
