@@ -18,6 +18,7 @@ mod feeds;
 mod feeds_https;
 mod filtering;
 mod fleet;
+mod fleet_account;
 mod fleet_outages;
 mod guard;
 mod hostnames;

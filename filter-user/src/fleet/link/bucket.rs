@@ -25,6 +25,9 @@ pub const PATIENCE: Duration = Duration::from_secs(3);
 /// How long a silent host stays in `fleet status`.
 const HOST_MEMORY: Duration = Duration::from_hours(1);
 const MAX_HOSTS: i64 = 20_000;
+/// For an account that makes each stream reserve its size. A record takes about 350 bytes.
+const CHANGES_BYTES: i64 = 256_000_000;
+const HOSTS_BYTES: i64 = 16_000_000;
 const SILENT: &str = "JetStream does not answer; check that it is enabled, and that most of the \
                       cluster's servers reach each other";
 
@@ -49,12 +52,18 @@ pub struct StoredMessage {
 
 impl Bucket {
     pub async fn of_changes(client: &Client, fleet: &Fleet) -> Result<Self> {
-        let limits = Config { max_messages: 2 * i64::try_from(MAX_RECORDS)?, ..Config::default() };
+        let max_messages = 2 * i64::try_from(MAX_RECORDS)?;
+        let limits = Config { max_messages, max_bytes: CHANGES_BYTES, ..Config::default() };
         Self::open(client, fleet, &format!("floodwall-{}", fleet.name), limits).await
     }
 
     pub async fn of_hosts(client: &Client, fleet: &Fleet) -> Result<Self> {
-        let limits = Config { max_messages: MAX_HOSTS, max_age: HOST_MEMORY, ..Config::default() };
+        let limits = Config {
+            max_messages: MAX_HOSTS,
+            max_age: HOST_MEMORY,
+            max_bytes: HOSTS_BYTES,
+            ..Config::default()
+        };
         Self::open(client, fleet, &format!("hosts-floodwall-{}", fleet.name), limits).await
     }
 
@@ -72,7 +81,8 @@ impl Bucket {
             Err(error) => bail!("cannot open the bucket {bucket}: {error}"),
         }
         let usual_replicas = if client.server_info().cluster.is_some() { 3 } else { 1 };
-        let config = Config {
+        let reserved_bytes = limits.max_bytes;
+        let mut config = Config {
             name: own.name.clone(),
             subjects: vec![own.subject(">")],
             num_replicas: fleet.replicas.unwrap_or(usual_replicas).into(),
@@ -83,8 +93,16 @@ impl Bucket {
             discard: DiscardPolicy::New,
             ..limits
         };
-        let created =
-            own.api::<IgnoredAny>("STREAM.CREATE", &serde_json::to_value(config)?).await?;
+        let create = async |config: &Config| {
+            own.api::<IgnoredAny>("STREAM.CREATE", &serde_json::to_value(config)?).await
+        };
+        // A size is reserved in full, so it is given only where the account insists on one.
+        let mut created = create(&config).await?;
+        if created.as_ref().is_err_and(|it| it.error_code() == ErrorCode::STREAM_MAX_BYTES_REQUIRED)
+        {
+            config.max_bytes = reserved_bytes;
+            created = create(&config).await?;
+        }
         created.map_err(|error| {
             anyhow!("cannot create the bucket {bucket}: {error}; check `replicas` and the account's limits")
         })?;
