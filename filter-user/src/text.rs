@@ -2,8 +2,9 @@
 
 use std::{
     borrow::Cow,
+    cmp::Reverse,
     fmt::{self, Write as _},
-    io::Read,
+    io::{self, Read, Write},
     marker::PhantomData,
     str::FromStr,
     time::SystemTime,
@@ -11,10 +12,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde::{
-    Deserializer,
+    Deserializer, Serialize,
     de::{self, Visitor},
 };
 use sha2::{Digest, Sha256};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 /// Reads text as editors save it: UTF-8, or whatever its byte order mark says.
 pub fn read(source: impl Read, max_bytes: u64) -> Result<String> {
@@ -33,24 +38,104 @@ pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
-/// Escapes whatever a terminal would act on rather than show.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
-        return text.into();
-    }
-    let escape = |c: char| if acts(c) { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(escape).collect::<String>().into()
+/// Whether a terminal would act on it rather than show it: controls, line breaks, and the marks
+/// that change the direction of text.
+fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// A user's text for an error message: quoted, safe to print, and short.
+fn escape_unprintable(text: &str, escape: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return text.into();
+    }
+    let shown = |c: char| if is_unprintable(c) { escape(c) } else { c.to_string() };
+    text.chars().map(shown).collect::<String>().into()
+}
+
+/// Escapes whatever a terminal would act on rather than show.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape_unprintable(text, |c| c.escape_default().to_string())
+}
+
+/// Writes JSON that is safe to print, and that a parser reads as the same value.
+pub(crate) fn write_json(out: impl Write, value: &impl Serialize) -> io::Result<()> {
+    struct Printable;
+
+    impl serde_json::ser::Formatter for Printable {
+        fn write_string_fragment<W: Write + ?Sized>(
+            &mut self,
+            out: &mut W,
+            text: &str,
+        ) -> io::Result<()> {
+            let escaped = escape_unprintable(text, |c| format!("\\u{:04x}", u32::from(c)));
+            out.write_all(escaped.as_bytes())
+        }
+    }
+
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, Printable))?)
+}
+
+/// A TOML document that is safe to print, and that has the same meaning.
+pub(crate) fn printable_toml(document: &str) -> Result<String> {
+    let root = DeTable::parse(document)?.into_inner();
+    let (mut strings, mut pending) = (Vec::new(), vec![Spanned::new(0..0, DeValue::Table(root))]);
+    while let Some(value) = pending.pop() {
+        let place = value.span();
+        match value.into_inner() {
+            DeValue::String(text) => strings.push(Spanned::new(place, text)),
+            DeValue::Array(items) => pending.extend(items),
+            DeValue::Table(table) => {
+                for (key, value) in table {
+                    strings.push(key);
+                    pending.push(value);
+                }
+            }
+            _ => {}
+        }
+    }
+    strings.retain(|it| it.get_ref().contains(is_unprintable));
+    strings.sort_by_key(|it| Reverse(it.span().start));
+
+    // A string in single quotes has no escapes, so each is written anew. JSON's form is TOML too.
+    let mut document = document.to_owned();
+    for string in strings {
+        let mut escaped = Vec::new();
+        write_json(&mut escaped, string.get_ref())?;
+        document.replace_range(string.span(), str::from_utf8(&escaped)?);
+    }
+    Ok(document)
+}
+
+/// Cuts each URL down to its scheme and host, since its login, path or query may be a secret.
+pub(crate) fn without_url_secrets(text: &str) -> String {
+    let (mut shown, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("://") {
+        let ends_url = |c: char| c.is_whitespace() || matches!(c, '"' | '`');
+        let (url, following) = after.split_at(after.find(ends_url).unwrap_or(after.len()));
+        let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
+        let host = match authority.rsplit_once('@') {
+            Some((_, host)) => host,
+            // A password with a slash in it would pass for the host.
+            None if url.contains('@') => "",
+            None => authority,
+        };
+        shown.extend([before, "://", host, if host == url { "" } else { "/…" }]);
+        rest = following;
+    }
+    shown + rest
+}
+
+/// Someone else's text for a message: quoted, safe to print, short, and without a URL's secrets.
+/// It cannot end its own quotes, so a chat program shows it as code and reads no markup in it.
 pub fn quoted(text: &str) -> String {
     const MAX_CHARS: usize = 80;
-    match text.char_indices().nth(MAX_CHARS) {
-        Some((cut, _)) => format!("`{}…`", printable(&text[..cut])),
-        None => format!("`{}`", printable(text)),
-    }
+    // Far enough past the cut for any login to end, and no further, since a line may be huge.
+    let text = without_url_secrets(&text[..text.floor_char_boundary(50 * MAX_CHARS)]);
+    let cut = text.char_indices().nth(MAX_CHARS).map_or(text.len(), |(at, _)| at);
+    let more = if cut < text.len() { "…" } else { "" };
+    format!("`{}{more}`", printable(&text[..cut]).replace('`', "\\x60"))
 }
 
 /// Deserialises a value from its spelling, or from a number as its digits. Parsing inside the
@@ -148,6 +233,24 @@ mod tests {
     #[test]
     fn escape_sequences_and_line_breaks_are_shown_not_run() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
+    }
+
+    #[test]
+    fn quoted_text_cannot_end_its_quotes() {
+        assert_eq!(quoted("a` [b](c) `"), "`a\\x60 [b](c) \\x60`");
+    }
+
+    #[test]
+    fn a_url_keeps_only_its_host() {
+        for (text, shown) in [
+            ("https://example.com", "https://example.com"),
+            ("see \"https://example.com/T1/secret\", or", "see \"https://example.com/…\", or"),
+            ("http://[::1]:80?key=secret a://b#secret", "http://[::1]:80/… a://b/…"),
+            ("nats://user:secret@host:4222", "nats://host:4222/…"),
+            ("nats://user:secret/1@host", "nats:///…"),
+        ] {
+            assert_eq!(without_url_secrets(text), shown);
+        }
     }
 
     #[test]

@@ -17,6 +17,8 @@ pub fn client() -> ClientBuilder {
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder()
         .user_agent(concat!("floodwall/", env!("CARGO_PKG_VERSION")))
+        // On a redirect, this header would hand the first URL and its key to the next server.
+        .referer(false)
         .connect_timeout(SILENCE)
         .read_timeout(SILENCE)
 }

@@ -23,6 +23,7 @@ mod fleet_outages;
 mod guard;
 mod hostnames;
 mod insight;
+mod leaks;
 mod list_files;
 mod metrics;
 mod odd_hosts;

@@ -9,7 +9,7 @@ use super::output::{self, Output};
 use crate::{
     offline,
     policy::{Checked, Source},
-    text::{counted, printable},
+    text::{counted, printable, printable_toml},
 };
 
 /// Reads a policy, and prints its warnings.
@@ -35,7 +35,7 @@ pub fn run(file: Option<&Path>, print: bool, output: Output) -> Result<()> {
     let text = if print {
         report["policy"] = serde_json::to_value(&policy)?;
         let note = "# Any built-in rules are written out here, so `builtin-rules` is false.";
-        format!("{note}\n{}", policy.to_toml()?)
+        format!("{note}\n{}", printable_toml(&policy.to_toml()?)?)
     } else {
         let mut rules = counted(policy.rules.len(), "rule", "rules");
         if names > 0 {

@@ -9,7 +9,10 @@ use anyhow::{Error, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{control::Change, text::printable};
+use crate::{
+    control::Change,
+    text::{printable, write_json},
+};
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -20,7 +23,7 @@ impl Output {
     pub fn show(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         if self.json {
-            serde_json::to_writer(&mut out, value).map_err(io::Error::from)?;
+            write_json(&mut out, value)?;
             writeln!(out)?;
         } else {
             out.write_all(text().as_bytes())?;

@@ -69,11 +69,7 @@ impl Webhook {
 
 async fn deliver(url: &Url, alert: &Alert) -> bool {
     let host = host::name();
-    // Slack reads these three as markup, with which a name could ping a whole channel.
-    let text = printable(&format!("floodwall on {host}: {}", alert.text))
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;");
+    let text = without_markup(&format!("floodwall on {host}: {}", alert.text));
     let body = json!({ "text": text, "event": alert.event, "host": host }).to_string();
 
     let receiver = url.origin().ascii_serialization();
@@ -93,6 +89,20 @@ async fn deliver(url: &Url, alert: &Alert) -> bool {
         }
     }
     false
+}
+
+/// An alert names what strangers chose, such as the server names in TLS hellos. Those are
+/// [quoted](crate::text::quoted), and this covers what chat programs act on even so.
+fn without_markup(text: &str) -> String {
+    printable(text)
+        // Slack reads these three, with which a name could make a link or ping a whole channel.
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        // Others ping for a plain `@channel` or `@everyone`, which a zero-width space prevents.
+        .replace('@', "@\u{200b}")
+        // Empty quotes could pair up with the next name's, and leave that name outside.
+        .replace("``", "(none)")
 }
 
 async fn post(url: &Url, body: String) -> Result<(), Failure> {

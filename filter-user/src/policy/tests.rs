@@ -91,7 +91,7 @@ fn errors_name_the_file_line_key_and_remedy() {
     let twice = rule("action = \"drop\"").repeat(2);
     for (text, place, remedy) in [
         ("\nmode = \"on\"", "2: mode:", "\"enforce\" or \"observe\""),
-        ("mode = enforce", "1: `mode = enforce`:", "not TOML"),
+        ("mode = enforce", "1: `mode`, column 8:", "not TOML"),
         ("interface = \"eth0\"", "1: interface:", "expected one of `interfaces`"),
         ("block = [\n\"10.0.0.1\",\n\"10.0.0.0/40\"]", "3: block:", "0 to 32"),
         ("[rule]\nname = \"a\"", "1: rule:", "[[rule]]"),

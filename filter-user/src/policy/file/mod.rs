@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     range::AddressSet,
-    text::{printable, quoted},
+    text::{printable, quoted, without_url_secrets},
 };
 
 const BUILTIN: &str = include_str!("../builtin.toml");
@@ -126,13 +126,7 @@ impl Reader<'_> {
 
     fn keys(&self) -> Result<PolicyKeys> {
         let document = toml::Deserializer::parse(&self.source.text).map_err(|error| {
-            let place = error.span().unwrap_or_default();
-            let line = self.source.text.lines().nth(self.line(&place) - 1).unwrap_or_default();
-            self.error(
-                &place,
-                &quoted(line.trim()),
-                format!("this is not TOML: {}", error.message()),
-            )
+            self.syntax_error(&error.span().unwrap_or_default(), error.message())
         })?;
         serde_path_to_error::deserialize(document).map_err(|error| {
             let keys = error.path().iter().filter_map(|segment| match segment {
@@ -147,10 +141,33 @@ impl Reader<'_> {
                 {
                     format!("write [[{key}]], with two brackets")
                 }
-                other => other.replace("unknown field", "unknown key"),
+                other => without_url_secrets(other).replace("unknown field", "unknown key"),
             };
-            self.error(&error.inner().span().unwrap_or_default(), &key, message)
+            self.error(
+                &error.inner().span().unwrap_or_default(),
+                &without_url_secrets(&key),
+                message,
+            )
         })
+    }
+
+    /// Gives the line's key and the column, and never a value, which may be a secret.
+    fn syntax_error(&self, place: &Range<usize>, cause: &str) -> Error {
+        let text = &self.source.text;
+        let before = &text[..text.floor_char_boundary(place.start)];
+        let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+        let column = before[line_start..].chars().count() + 1;
+        let line = text[line_start..].lines().next().unwrap_or_default().trim();
+
+        let key = line.split_once('=').map(|it| it.0.trim_end());
+        let is_plain =
+            |it: &&str| it.chars().all(|c| c.is_ascii_lowercase() || "[]._-".contains(c));
+        let key = key.or(line.starts_with('[').then_some(line)).filter(is_plain);
+        let place_in_line = match key {
+            Some(key) if !key.is_empty() => format!("{}, column {column}", quoted(key)),
+            _ => format!("column {column}"),
+        };
+        self.error(place, &place_in_line, format!("this is not TOML: {cause}"))
     }
 
     fn rules(
