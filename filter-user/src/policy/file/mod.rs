@@ -6,6 +6,7 @@ mod hostnames;
 mod keys;
 mod limiting;
 mod outlets;
+mod proxies;
 mod sizes;
 
 use std::{
@@ -92,6 +93,9 @@ impl Reader<'_> {
                 );
                 self.warn(place, &format!("feed {}", quoted(&feed.name)), message);
             }
+        }
+        if keys.mode != Mode::Observe {
+            self.warn_of_health_checks(&rules, &places, &proxies);
         }
         rules.extend_from_slice(appended);
         for (rule, place) in rules.iter().zip(&places) {
