@@ -22,6 +22,7 @@ mod fleet_account;
 mod fleet_outages;
 mod guard;
 mod hostnames;
+mod import_slips;
 mod insight;
 mod leaks;
 mod list_files;

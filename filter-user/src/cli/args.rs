@@ -226,7 +226,7 @@ pub struct Replay {
     #[arg(long, value_name = "FILE")]
     pub against: Option<PathBuf>,
     /// The server's address or prefix, whose packets leave rather than arrive; repeat it for more
-    #[arg(long = "host", value_name = "ADDR", value_delimiter = ',')]
+    #[arg(long = "host", value_name = "ADDR", value_delimiter = ',', value_parser = usage::range)]
     pub hosts: Vec<AddressRange>,
     /// Print a policy that fits this capture of normal traffic; needs no root
     #[arg(long, conflicts_with_all = ["policy", "against"])]
@@ -262,6 +262,10 @@ pub enum ListCommand {
         tag: Option<Tag>,
     },
     /// Add a list: plain text, CSV, JSON, `ipset save` output or nginx rules
+    #[command(mut_arg("force", |it| it.help(
+        "Do it even if the file looks like a log, covers over a fifth of IPv4 or IPv6, or cuts \
+         off the gateway, a resolver or an SSH session"
+    )))]
     Import {
         /// The file, or - for standard input
         file: PathBuf,

@@ -5,7 +5,14 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{args::FeedCommand, ask, input, output::Output, progress::Progress, times};
+use super::{
+    args::FeedCommand,
+    ask,
+    input::{self, ListFile},
+    output::{self, Output},
+    progress::Progress,
+    times,
+};
 use crate::{
     control::{Feeds, Request},
     home::Home,
@@ -74,7 +81,11 @@ fn check(file: &Path, pairs: Vec<(String, String)>, output: Output) -> Result<()
     for (field, value) in pairs {
         select.0.entry(field).or_default().push(value);
     }
-    let Reading { ranges, skipped, bad_lines, .. } = input::list(file, &select, &Progress::new())?;
+    let ListFile { reading, doubt } = input::list(file, &select, &Progress::new())?;
+    if let Some(doubt) = doubt {
+        output::warn(&format!("{}: {doubt}", input::name(file)));
+    }
+    let Reading { ranges, skipped, bad_lines, .. } = reading;
     let contents = Contents::new(&ranges);
     let checked = Checked {
         entries: ranges.len(),

@@ -6,11 +6,14 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 
 use super::{output, progress::Progress};
 use crate::{
-    lists::reader::{self, BadLine, MAX_FILE_BYTES, Reading, Select},
+    lists::{
+        coverage,
+        reader::{self, BadLine, MAX_FILE_BYTES, Reading, Select},
+    },
     text,
 };
 
@@ -26,16 +29,32 @@ pub fn open(file: &Path) -> Result<Box<dyn Read>> {
     Ok(if is_stdin(file) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) })
 }
 
+/// A list, and the first sign that it is not what its user takes it for.
+pub struct ListFile {
+    pub reading: Reading,
+    pub doubt: Option<Error>,
+}
+
 /// Reads a list and warns of its bad lines. It fails if there are only those.
-pub fn list(file: &Path, select: &Select, progress: &Progress) -> Result<Reading> {
+pub fn list(file: &Path, select: &Select, progress: &Progress) -> Result<ListFile> {
     let name = name(file);
+    let cannot_read = || format!("cannot read {name}");
     let text = open(file).and_then(|it| text::read(progress.reading(it), MAX_FILE_BYTES));
+    let text = text.with_context(cannot_read)?;
     progress.step("finding the entries".to_owned());
-    let reading = text
-        .and_then(|text| reader::read(&text, select))
-        .with_context(|| format!("cannot read {name}"))?;
+    let reading = reader::read(&text, select).with_context(cannot_read)?;
+    if let Err(doubt) = reader::refuse_likely_log(&text) {
+        // A warning for each of a log's lines would bury the remedy.
+        return if reading.ranges.is_empty() {
+            Err(doubt.context(cannot_read()))
+        } else {
+            Ok(ListFile { reading, doubt: Some(doubt) })
+        };
+    }
+    let widened = reader::dropped_host_bits(&text, &reading.ranges);
+    drop(text);
     progress.aside(|| {
-        for BadLine { line, error } in &reading.bad_lines {
+        for BadLine { line, error } in reading.bad_lines.iter().chain(&widened) {
             output::warn(&format!("{name}:{line}: {error}"));
         }
     });
@@ -43,5 +62,5 @@ pub fn list(file: &Path, select: &Select, progress: &Progress) -> Result<Reading
         !reading.ranges.is_empty() || reading.skipped == 0,
         "{name} has no line that is an address, a prefix or a range"
     );
-    Ok(reading)
+    Ok(ListFile { doubt: coverage::refuse_excess(&reading.ranges).err(), reading })
 }

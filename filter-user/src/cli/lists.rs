@@ -76,7 +76,7 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
         ListCommand::Import { file, replace, details, change } => {
             let progress = Progress::new();
             let Reading { ranges, skipped, bad_lines, .. } =
-                read(list, &file, &progress).context("nothing was changed")?;
+                read(list, &file, change.force.force, &progress).context("nothing was changed")?;
             let entries = ranges.len();
             progress.step(format!("storing and applying {}", counted(entries, "entry", "entries")));
             let mut outcome = add(ranges, details, change, replace)?;
@@ -93,8 +93,13 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
     }
 }
 
-fn read(list: List, file: &Path, progress: &Progress) -> Result<Reading> {
-    let reading = input::list(file, &Select::default(), progress)?;
-    reading.check_suits(list).with_context(|| format!("cannot import {}", input::name(file)))?;
+fn read(list: List, file: &Path, force: bool, progress: &Progress) -> Result<Reading> {
+    let input::ListFile { reading, doubt } = input::list(file, &Select::default(), progress)?;
+    let cannot_import = || format!("cannot import {}", input::name(file));
+    reading.check_suits(list).with_context(cannot_import)?;
+    if let Some(doubt) = doubt.filter(|_| !force) {
+        return Err(anyhow::anyhow!("{doubt}. To import it as it is, add --force"))
+            .with_context(cannot_import);
+    }
     Ok(reading)
 }

@@ -7,7 +7,7 @@ use clap::{
     error::{ContextKind, ContextValue, ErrorKind},
 };
 
-use super::args::Cli;
+use super::{args::Cli, output};
 use crate::{lists::Lifetime, range::AddressRange, text::quoted};
 
 pub fn parse() -> Result<Cli, Error> {
@@ -76,9 +76,12 @@ fn tip(command: &str, word: &str) -> Option<String> {
     Some(meant.to_owned())
 }
 
-/// Reads an argument, and knows what is often typed in its place.
+/// Reads an argument, and knows what is often typed in its place. It warns of host bits here,
+/// since only the argument's spelling shows them.
 pub fn range(text: &str) -> Result<AddressRange, String> {
-    text.parse().map_err(|error| {
+    let warn =
+        |range: &AddressRange| range.warn_of_host_bits(text).iter().for_each(|it| output::warn(it));
+    text.parse().inspect(warn).map_err(|error| {
         if let Ok(socket) = text.parse::<SocketAddr>() {
             format!("write the address without its port: {}", socket.ip())
         } else if text.parse::<Lifetime>().is_ok() {

@@ -4,9 +4,13 @@ use anyhow::{Result, bail};
 use filter_common::address::Family;
 
 use crate::{
-    lists::{Contents, private},
+    lists::{
+        Contents,
+        coverage::{coverage, percent},
+        private,
+    },
     policy::Feed,
-    range::{AddressRange, Span},
+    range::AddressRange,
 };
 
 /// `previous` is the version in force, if it should be compared.
@@ -39,32 +43,6 @@ pub fn vet(feed: &Feed, new: &Contents, previous: Option<&Contents>) -> Result<(
         }
     }
     Ok(())
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.2}%", share * 100.0)
-}
-
-/// The share of the addresses that strangers can have. Lists of bogons are mostly other ones.
-fn coverage(contents: &Contents, family: Family) -> f64 {
-    let share_in = |range: AddressRange| {
-        let sizes = contents.within(range).map(|span| (span.last - span.first) as f64 + 1.0);
-        sizes.sum::<f64>() / u128::MAX as f64
-    };
-    let between = |first: u128, last: u128| {
-        AddressRange::from_span(family, Span { first: first << 120, last: (last << 120) - 1 })
-    };
-    let public = |part: AddressRange| {
-        let private = private::RANGES
-            .iter()
-            .filter(|it| it.family() == family && part.span().covers(it.span()));
-        (share_in(part) - private.map(|&it| share_in(it)).sum::<f64>()).max(0.0)
-    };
-    match family {
-        Family::V4 => public(between(0, 224)),
-        // Only 2000::/3 is handed out, but a stray prefix outside it is a sign of trouble too.
-        Family::V6 => (share_in(between(0x20, 0x40)) * 8.0).max(public(between(0, 0xfc))),
-    }
 }
 
 /// Those that the feed lists, and that are left out of it.

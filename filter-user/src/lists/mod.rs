@@ -1,6 +1,7 @@
 //! The allow list and the block list.
 
 mod contents;
+pub(crate) mod coverage;
 pub mod private;
 pub mod reader;
 

@@ -1,5 +1,6 @@
 //! Ranges of addresses, and sets of them.
 
+mod host_bits;
 mod sets;
 mod spelling;
 
@@ -7,6 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use filter_common::address::{Address, Family};
 
+pub(crate) use self::host_bits::is_in_address;
 pub use self::sets::{AddressSet, Union};
 
 /// The numbers `first..=last`.

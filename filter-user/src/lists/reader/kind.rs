@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{entry, lines};
+use super::{entry, lines, logs};
 use crate::text::quoted;
 
 pub enum Kind {
@@ -42,6 +42,7 @@ impl Kind {
             return Ok(Self::Json { start: text.len() - content.len() });
         }
         refuse_titled_json(text)?;
+        logs::refuse_access_log(text)?;
         Ok(Self::Lines)
     }
 }

@@ -3,9 +3,11 @@
 //! Whatever could be read in two ways is reported, never guessed.
 
 mod entry;
+mod host_bits;
 mod json;
 mod kind;
 mod lines;
+mod logs;
 mod names;
 mod record;
 mod tally;
@@ -18,6 +20,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use self::kind::Kind;
+pub(crate) use self::{host_bits::dropped_host_bits, logs::refuse_likely_log};
 use super::List;
 use crate::range::AddressRange;
 

@@ -13,7 +13,7 @@ use super::{
     sorted,
 };
 use crate::{
-    lists::reader::Select,
+    lists::{coverage, reader::Select},
     policy::{
         Addresses, Feed, FeedAction, MAX_FEEDS, Origin, Percentage, Period, nat64,
         values::OneOrMany,
@@ -23,8 +23,7 @@ use crate::{
 };
 
 const REFRESH: Period = Period(Duration::from_hours(12));
-/// More than any reputation list has, and less than a stray /2.
-const MAX_COVERAGE: Percentage = Percentage(20);
+const MAX_COVERAGE: Percentage = Percentage(coverage::USUAL_MAX_PERCENT);
 const MAX_CHANGE: u32 = 10;
 
 #[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
@@ -140,7 +139,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn addresses(
-        &self,
+        &mut self,
         key: &str,
         members: Key<OneOrMany<Member>>,
     ) -> Result<Addresses> {
@@ -148,7 +147,10 @@ impl Reader<'_> {
         let (place, mut all) = (members.span(), Addresses::default());
         for member in sorted(members.into_inner().0) {
             match member {
-                Member::Range(range) => all.ranges.push(range),
+                Member::Range(range, warning) => {
+                    all.ranges.push(range);
+                    warning.into_iter().for_each(|it| self.warn(&place, key, it));
+                }
                 Member::Feed(name) if self.feed_names.contains(&name) => all.feeds.push(name),
                 Member::Feed(name) => {
                     let message = format!(
@@ -159,6 +161,7 @@ impl Reader<'_> {
                 }
             }
         }
+        all.ranges.dedup();
         Ok(all)
     }
 
@@ -182,7 +185,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn ranges(
-        &self,
+        &mut self,
         key: &str,
         members: Key<OneOrMany<Member>>,
     ) -> Result<Vec<AddressRange>> {

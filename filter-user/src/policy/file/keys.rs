@@ -177,7 +177,8 @@ impl std::str::FromStr for Text {
 /// One item in a list of addresses.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Member {
-    Range(AddressRange),
+    /// With a warning about its spelling, if that calls for one.
+    Range(AddressRange, Option<String>),
     Feed(String),
 }
 
@@ -187,7 +188,7 @@ impl std::str::FromStr for Member {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().strip_prefix('@') {
             Some(name) => Ok(Self::Feed(name.to_owned())),
-            None => text.parse().map(Self::Range),
+            None => text.parse().map(|range| Self::Range(range, range.warn_of_host_bits(text))),
         }
     }
 }

@@ -8,7 +8,7 @@ mod statement;
 
 use anyhow::{Result, bail};
 
-pub use self::split::{is_remark, split};
+pub use self::split::{before_comment, is_remark, split};
 use self::{layout::Layout, row::Row, statement::Statements};
 use super::{
     Reading, entry, names,
