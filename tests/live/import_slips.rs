@@ -85,7 +85,7 @@ fn a_list_that_is_cut_off_inside_a_length_needs_force() {
 fn host_bits_in_a_wide_prefix_are_pointed_out_wherever_it_is_written() {
     let network = Network::default();
     let home = Home::new(&network.server, "");
-    let _agent = home.start();
+    let agent = home.start();
     for (written, read_as) in [
         ("103.4.121.0/12", Some("103.0.0.0/12")),
         ("2001:db9:7::1/32", Some("2001:db9::/32")),
@@ -119,6 +119,9 @@ fn host_bits_in_a_wide_prefix_are_pointed_out_wherever_it_is_written() {
         home.write("list", &format!("{masked}\n{masked}\n"));
         home.cli("feed check list").says("list:2:").says("read as all of 103.4.0.0/16");
     }
+    home.write_policy("feed = [{ name = \"f\", action = \"block\", file = \"list\" }]");
+    home.cli("reload");
+    assert!(agent.log().contains("feed `f`, line 1: `103.4.121.0/16` has host bits"));
 }
 
 #[test]

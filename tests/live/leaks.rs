@@ -113,3 +113,14 @@ fn a_tls_name_is_no_markup_and_no_mention_in_an_alert() {
     let outside_quotes: String = text.split('`').step_by(2).collect();
     assert!(!outside_quotes.contains("evil.test") && !text.contains("@channel"), "{text}");
 }
+
+#[test]
+fn a_listing_in_json_has_nothing_that_a_terminal_acts_on() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let _agent = start(&home);
+    home.cli("block add 203.0.113.7 --comment a\u{9b}2J\u{202e}");
+    let listing = home.cli("--json block list");
+    assert!(listing.stdout.is_ascii(), "{listing:?}");
+    assert_eq!(listing.json()["entries"][0]["comment"], "a\u{9b}2J\u{202e}");
+}

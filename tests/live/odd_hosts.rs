@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use rig::{
-    Family, Home, Network, address,
+    Cluster, Family, Home, Network, address, eventually,
     traffic::{Background, Echo},
 };
 
@@ -70,4 +70,19 @@ fn a_kernel_with_an_old_number_and_new_features_is_accepted() {
     let _agent = home.start_with(&mut as_if_old("run eth0 --policy policy.toml"));
     assert_reaches(&network, address(Family::V4, 2), false);
     assert_reaches(&network, address(Family::V4, 3), true);
+}
+
+#[test]
+fn the_fleet_learns_a_name_that_the_host_gets_after_the_agent_has_started() {
+    let cluster = Cluster::new(1);
+    cluster.start();
+    let home = cluster.home(0, &cluster.section(&[0, 1, 2]));
+    let mut run = Command::new("unshare");
+    run.arg("--uts").arg(rig::binary()).args(["run", "eth0", "--policy", "policy.toml"]);
+    let agent = home.start_with(run.env("FLOODWALL_HOME", home.path()).current_dir(home.path()));
+    let name = || home.try_cli("--json fleet status").json()["hosts"][0]["name"].clone();
+    eventually("the host has reported", || name().is_string());
+
+    cluster.members[0].sh(&format!("nsenter --uts --target {} hostname renamed", agent.pid()));
+    eventually("the new name is reported", || name() == "renamed");
 }

@@ -12,7 +12,7 @@ use crate::{
     control::{Request, ShownEntry},
     home::Home,
     lists::{List, Tag},
-    text::{printable, quoted},
+    text::{printable, quoted, write_json},
 };
 
 const HEADING: [&str; 5] = ["ADDRESS", "EXPIRES", "TAG", "SHARED BY", "COMMENT"];
@@ -28,7 +28,7 @@ pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Resul
             out.write_all(
                 if std::mem::take(&mut is_empty) { start(true) } else { "," }.as_bytes(),
             )?;
-            Ok(serde_json::to_writer(&mut out, &entry)?)
+            write_json(&mut out, &entry)
         })?;
         writeln!(out, "{}]}}", start(is_empty))?;
         return Ok(out.flush()?);

@@ -60,6 +60,9 @@ pub struct Version {
 impl FeedCopy {
     fn parse(feed: &Feed, text: String, version: Version) -> Result<Self> {
         let reading = reader::read(&text, &feed.select)?;
+        if let Some(first) = reader::dropped_host_bits(&text, &reading.ranges).first() {
+            log::warn!("feed {}, line {}: {}", quoted(&feed.name), first.line, first.error);
+        }
         drop(text);
         feed.action.list().map_or(Ok(()), |list| reading.check_suits(list))?;
         if let Some(first) = reading.bad_lines.first() {

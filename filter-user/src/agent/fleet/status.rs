@@ -91,6 +91,10 @@ impl Member {
     }
 
     pub(super) fn report(&mut self, lists: &Lists) -> Result<Report> {
+        // DHCP or cloud-init may name the host after the agent has started.
+        if let Ok(name) = crate::host::name().trim().parse() {
+            self.author.name = name;
+        }
         let (filter, active) = lists.publisher.lock();
         let [passed_per_second, dropped_per_second] =
             self.meter.advance(filter.stats(&active.policy)?.all.total);
