@@ -7,7 +7,7 @@ use serde_json::json;
 const ACCESS_LOGS: [&str; 3] = [
     r#"ADDR - - [29/Dec/2026:04:17:07 +0000] "GET /a HTTP/1.1" 200 615 "-" "curl/8.0""#,
     r#"example.com:443 ADDR - bob [29/Dec/2026:04:17:07 +0000] "\x16\x03" 400 0"#,
-    r#"Dec 29 04:17:07 lb haproxy[9]: ADDR:4711 [29/Dec/2026:04:17:07.123] in web/a 0/0/1/1/2 200"#,
+    r"Dec 29 04:17:07 lb haproxy[9]: ADDR:4711 [29/Dec/2026:04:17:07.123] in web/a 0/0/1/1/2 200",
 ];
 const OTHER_LOGS: [&str; 3] = [
     r#"{"ts":1798517827.1,"request":{"remote_ip":"ADDR","method":"GET","uri":"/"},"status":200}"#,
@@ -109,7 +109,7 @@ fn host_bits_in_a_wide_prefix_are_pointed_out_wherever_it_is_written() {
             let said = home.cli(command).stderr;
             match read_as {
                 Some(range) => {
-                    assert!(said.contains(&format!("read as all of {range}")), "{command}: {said}")
+                    assert!(said.contains(&format!("read as all of {range}")), "{command}: {said}");
                 }
                 None => assert_eq!(said, "", "{command}"),
             }
