@@ -35,12 +35,6 @@ fn a_start_that_cannot_work_says_why_and_attaches_nothing() {
         home.try_cli("run eth0 --policy policy.toml"),
         "policy.toml:2: mode: `on` is unknown; use \"enforce\" or \"observe\"",
     );
-    let old = format!(
-        "setarch --uname-2.6 {} --home {} run eth0",
-        rig::binary().display(),
-        home.path().display()
-    );
-    one_sentence(network.server.try_sh(&old), "floodwall needs 6.1 or later");
     assert!(network.server.xdp_program("eth0").is_none() && !home.path().join("bpf").exists());
 }
 

@@ -21,13 +21,30 @@ pub fn preflight() -> Result<()> {
         Privileges::current()?.may_filter(),
         "this needs root (or CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN); run it with sudo"
     );
-    // A probe that is refused says nothing of the kernel. Loading the programs then gives the cause.
-    let is_missing = |helper| is_helper_supported(ProgramType::Xdp, helper).is_ok_and(|has| !has);
-    if let Some((_, name)) = HELPERS.iter().find(|it| is_missing(it.0)) {
+    require_helpers(|helper| is_helper_supported(ProgramType::Xdp, helper).ok())
+}
+
+/// `probe` gives `None` if it is refused. That says nothing of the kernel, and loading the programs
+/// then gives the cause.
+fn require_helpers(probe: impl Fn(BpfHelper) -> Option<bool>) -> Result<()> {
+    if let Some((_, name)) = HELPERS.iter().find(|it| probe(it.0) == Some(false)) {
         bail!(
             "this is Linux {}, whose XDP has no {name}; upgrade to Linux 6.1 or later",
             KernelVersion::current()?
         );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_helper_that_is_known_to_be_missing_is_an_error() {
+        let lacks_one = |helper| Some(helper != BpfHelper::BPF_FUNC_xdp_load_bytes);
+        let error = require_helpers(lacks_one).unwrap_err().to_string();
+        assert!(error.contains("no bpf_xdp_load_bytes; upgrade to Linux 6.1"), "{error}");
+        assert!(require_helpers(|_| Some(true)).is_ok() && require_helpers(|_| None).is_ok());
+    }
 }
