@@ -8,7 +8,7 @@ use filter_common::flow::flow_time;
 
 use crate::{
     parse::{self, Frame, Framing, Packet, Role},
-    platform::Tables,
+    platform::{self, Tables},
 };
 
 /// `arrived_on` is the index of the interface that a forwarded packet came in on, or 0.
@@ -17,6 +17,7 @@ pub fn run(frame: &impl Frame, framing: Framing, arrived_on: u32, tables: Tables
     if packet.parse(frame, framing).is_err() || packet.fault.is_some() {
         return;
     }
+    platform::spill(&mut packet);
     // What came in through the filter is a stranger's, even when it leaves again.
     let is_strangers = || arrived_on != 0 && tables.is_filtered(arrived_on);
     // Only the link's header shows that an address is a subnet's broadcast one.

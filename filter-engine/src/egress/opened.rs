@@ -36,7 +36,7 @@ pub fn track(
     let flow =
         if is_to_group { packet.outbound_flow().with_any_peer() } else { packet.outbound_flow() };
     let port = Port::new(tables, flow.local_port)?;
-    if let Some(found) = port.find_opened(now, || Some(flow)) {
+    if let Some(found) = port.find_opened(&flow, now) {
         match packet.role {
             Role::Close => found.renew(true, now + TCP_TRANSIENT),
             Role::Segment if found.entry.flag() => found.renew(true, now + TCP_TRANSIENT),

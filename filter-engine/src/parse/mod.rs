@@ -30,7 +30,8 @@ pub enum Fragment {
 }
 
 /// What the transport header says of the packet's part in a flow.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, bytemuck::CheckedBitPattern)]
+#[repr(u8)]
 pub enum Role {
     /// A later fragment, or a protocol or ICMP message that nothing looks into.
     Other,
@@ -76,13 +77,13 @@ pub struct Packet {
     pub time_ns: u64,
     pub source: Address,
     pub destination: Address,
-    /// From the start of the IP header.
-    pub length: u32,
     pub fragment_id: u32,
     /// For a first fragment, those that came before it. The parser leaves this to its caller.
     pub orphans: Orphans,
     /// The IPv4 address that the source counts as, if `is_nat64`. The caller sets these too.
     pub nat64_source: u32,
+    /// From the start of the IP header.
+    pub length: u32,
     /// Where the transport header starts in the frame.
     pub transport_offset: u16,
     /// The IP header with its options or extension headers.

@@ -36,13 +36,26 @@ fn tcp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     }
     packet.source_port = u16::from_be_bytes([header[0], header[1]]);
     packet.destination_port = u16::from_be_bytes([header[2], header[3]]);
-    Some(match (flags & SYN, flags & ACK) {
-        (0, _) if flags & (FIN | RST) != 0 => Role::Close,
-        (0, _) => Role::Segment,
-        (_, 0) => Role::Syn,
-        _ => Role::SynAck,
-    })
+    // With jumps, the verifier would check the steps that follow again for each role.
+    let role = TCP_ROLES >> (2 * (flags & (FIN | SYN | RST | ACK))) & 3;
+    bytemuck::checked::try_cast(role as u8 + Role::Syn as u8).ok()
 }
+
+/// Two bits for each set of flags: how far its role comes after [`Role::Syn`].
+const TCP_ROLES: u64 = {
+    let (mut roles, mut flags) = (0, 0);
+    while flags < 32 {
+        let role = match (flags & SYN, flags & ACK) {
+            (0, _) if flags & (FIN | RST) != 0 => Role::Close,
+            (0, _) => Role::Segment,
+            (_, 0) => Role::Syn,
+            _ => Role::SynAck,
+        };
+        roles |= (role as u64 - Role::Syn as u64) << (2 * flags);
+        flags += 1;
+    }
+    roles
+};
 
 fn udp(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<Role> {
     let header = cursor.peek::<UdpHdr>()?;

@@ -121,6 +121,8 @@ pub(crate) fn random() -> u32 {
     0
 }
 
+pub(crate) fn spill<T>(_: &mut T) {}
+
 pub(crate) fn unoptimised(value: u64) -> u64 {
     value
 }

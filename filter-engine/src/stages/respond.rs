@@ -44,12 +44,14 @@ subprogram!(
         response.acknowledgement = Cookie::new(key, &flow, digest(syn.sequence), cx.now_ns()).0;
         response.sequence = 0;
 
+        // The two addresses, as little-endian words. The lowest bit of each marks a group.
         let mut macs = [0_u32; 3];
         if !frame.load(0, bytemuck::bytes_of_mut(&mut macs)) {
             return false;
         }
-        let [to, from]: [[u8; 6]; 2] = bytemuck::must_cast(macs);
-        (to[0] | from[0]) & 1 == 0 && cx.xdp.store(0, [from, to]).is_some()
+        let [a, b, c] = macs;
+        (a | b >> 16) & 1 == 0
+            && cx.xdp.store(0, [b >> 16 | c << 16, c >> 16 | a << 16, a >> 16 | b << 16]).is_some()
     }
 );
 

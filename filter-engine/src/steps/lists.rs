@@ -54,22 +54,22 @@ subprogram!(
     }
 );
 
-/// Whether the block list or a feed has an address.
-#[derive(Clone, Copy)]
-pub enum Block {
-    No,
-    UnlessReply(Decision),
-    Always(Decision),
+/// What the block list and the feeds say of an address. An enum would leave a register unset, which
+/// the verifier refuses.
+#[derive(Default)]
+pub struct Block {
+    pub applies: bool,
+    pub covers_replies: bool,
+    pub decision: Decision,
 }
 
 pub fn block(cx: &Context, class: &Class) -> Block {
-    let by_feed = Decision::new(class.blocking_feed, Reason::BlockList);
-    match class.blocking_feed {
-        _ if class.is_proxy != 0 => Block::No,
-        _ if class.blocked_until > cx.now_ns() => Block::Always(Reason::BlockList.into()),
-        NO_RULE => Block::No,
-        _ if class.blocks_replies != 0 => Block::Always(by_feed),
-        _ => Block::UnlessReply(by_feed),
+    let is_on_list = class.blocked_until > cx.now_ns();
+    let feed = if is_on_list { NO_RULE } else { class.blocking_feed };
+    Block {
+        applies: class.is_proxy == 0 && (is_on_list || feed != NO_RULE),
+        covers_replies: is_on_list || class.blocks_replies != 0,
+        decision: Decision::new(feed, Reason::BlockList),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use filter_common::{
     address::Family,
-    flow::{CROWD, CROWD_PAUSE, SERVING_IDLE, UDP_IDLE, UNANSWERED_IDLE},
+    flow::{CROWD, CROWD_PAUSE, Flow, SERVING_IDLE, UDP_IDLE, UNANSWERED_IDLE},
     generation::Budget,
     table::Table,
     verdict::{Decision, Reason},
@@ -18,40 +18,40 @@ use crate::{
     },
 };
 
+/// The packet must not be a later fragment.
 pub fn is_reply(cx: &Context) -> bool {
-    let (packet, now) = (cx.packet, cx.flow_time());
-    if !matches!(
-        packet.role,
-        Role::SynAck | Role::Close | Role::Segment | Role::Datagram | Role::Sctp | Role::EchoReply
-    ) {
-        return false;
-    }
-    let Some(port) = Port::new(cx.tables(), packet.destination_port) else { return false };
-    let Some(found) = port.find_opened(now, || Some(cx.whole_packet()?.inbound_flow())) else {
-        return port.has_asked_a_group() && answers_group_query(cx);
-    };
-    // A UDP stream may need no word from this side for as long as it runs.
-    if packet.role == Role::Datagram {
-        found.renew(false, now + UDP_IDLE);
-    }
-    true
+    use Role::{Close, Datagram, EchoReply, Sctp, Segment, SynAck};
+    matches!(cx.packet.role, SynAck | Close | Segment | Datagram | Sctp | EchoReply)
+        && Port::new(cx.tables(), cx.packet.destination_port).is_some_and(Port::has_opened)
+        && find_opened_flow(cx)
 }
 
 subprogram!(
-    /// Anyone on the link may answer such a query, so the answers have a budget.
-    fn answers_group_query(cx: &Context) -> bool {
-        let flow = cx.packet.inbound_flow();
-        let difference = flow.peer.high ^ flow.local.high;
-        let is_near = match flow.family {
-            Family::V4 => difference >> 48 == 0,
-            Family::V6 => difference == 0 || flow.peer.high >> 48 == 0xfe80,
+    fn find_opened_flow(cx: &Context) -> bool {
+        let (flow, now) = (cx.packet.inbound_flow(), cx.flow_time());
+        let Some(port) = Port::new(cx.tables(), flow.local_port) else { return false };
+        let Some(found) = port.find_opened(&flow, now) else {
+            // Anyone on the link may answer a query to a group, so the answers have a budget.
+            return port.has_asked_a_group()
+                && may_be_on_link(&flow)
+                && port.find_opened(&flow.with_any_peer(), now).is_some()
+                && cx.meet_budget(Budget::GroupReplies, Pass::Take);
         };
-        let query = FlowSet::of(cx.tables(), Table::OpenedFlows, &flow.with_any_peer());
-        is_near
-            && query.is_some_and(|set| set.find(cx.flow_time()).is_some())
-            && cx.meet_budget(Budget::GroupReplies, Pass::Take)
+        // A UDP stream may need no word from this side for as long as it runs.
+        if cx.packet.role == Role::Datagram {
+            found.renew(false, now + UDP_IDLE);
+        }
+        true
     }
 );
+
+fn may_be_on_link(flow: &Flow) -> bool {
+    let difference = flow.peer.high ^ flow.local.high;
+    match flow.family {
+        Family::V4 => difference >> 48 == 0,
+        Family::V6 => difference == 0 || flow.peer.high >> 48 == 0xfe80,
+    }
+}
 
 /// Records a UDP datagram that a peer sent unasked, so that answering it opens nothing.
 pub fn record_passed(cx: &Context, decision: Decision) {

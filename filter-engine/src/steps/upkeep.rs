@@ -45,7 +45,7 @@ subprogram!(
 /// Whether this host opened the flow, or has it as a TCP connection.
 fn is_known(cx: &Context, flow: &Flow) -> bool {
     Port::new(cx.tables(), flow.local_port)
-        .is_some_and(|port| port.find_opened(cx.flow_time(), || Some(*flow)).is_some())
+        .is_some_and(|port| port.find_opened(flow, cx.flow_time()).is_some())
         || (flow.protocol == TCP && cx.xdp.has_tcp_connection(flow))
 }
 

@@ -143,19 +143,17 @@ impl<'a> Port<'a> {
         self.opened.update(self.opened.load() | Self::ANY_FLOW | group);
     }
 
+    pub(crate) fn has_opened(self) -> bool {
+        self.opened.load() != 0
+    }
+
     pub(crate) fn has_asked_a_group(self) -> bool {
         self.opened.load() & Self::GROUP_QUERY != 0
     }
 
     /// The entry of a flow that this host opened from the port.
-    pub(crate) fn find_opened(
-        self,
-        now: u32,
-        flow: impl FnOnce() -> Option<Flow>,
-    ) -> Option<Found<'a>> {
-        if self.opened.load() == 0 {
-            return None;
-        }
-        FlowSet::of(self.tables, Table::OpenedFlows, &flow()?)?.find(now)
+    pub(crate) fn find_opened(self, flow: &Flow, now: u32) -> Option<Found<'a>> {
+        self.has_opened().then_some(())?;
+        FlowSet::of(self.tables, Table::OpenedFlows, flow)?.find(now)
     }
 }

@@ -18,7 +18,7 @@ pub use self::{
 pub(crate) use self::{
     settings::{logs_drops, takes_samples},
     subprogram::{Argument, Number, subprogram},
-    word::unoptimised,
+    word::{spill, unoptimised},
 };
 
 pub(crate) fn random() -> u32 {
