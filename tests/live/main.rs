@@ -36,6 +36,7 @@ mod replay_files;
 mod replay_formats;
 mod replay_suggest;
 mod restarts;
+mod tc;
 mod workers;
 
 use std::net::SocketAddr;

@@ -90,9 +90,15 @@ pub struct Interfaces {
     /// Those that are chosen, or have had a default route since.
     states: BTreeMap<String, State>,
     open_connections: own_flows::OpenConnections,
+    /// By interface: what other tc programs mean for the egress program, and the remedy.
+    tc_warnings: BTreeMap<String, String>,
     watcher: Watcher,
     /// For the filter being taken off, of which the kernel sends no news.
     poll: Interval,
+}
+
+fn has_programs(interface: &Interface) -> bool {
+    interface.xdp.is_some() && kernel::has_egress_program(interface.index).unwrap_or(true)
 }
 
 pub struct InterfacesReport {
@@ -123,9 +129,9 @@ impl Interfaces {
         watcher: Watcher,
         choice: Choice,
     ) -> Self {
-        let (states, open_connections) = Default::default();
+        let (states, open_connections, tc_warnings) = Default::default();
         let poll = every(Duration::from_secs(1));
-        Self { publisher, alerts, choice, states, open_connections, watcher, poll }
+        Self { publisher, alerts, choice, states, open_connections, tc_warnings, watcher, poll }
     }
 
     fn filtered(&self) -> impl Iterator<Item = (u32, &Attachment)> {
@@ -157,7 +163,7 @@ impl Interfaces {
         let lapsed = self.states.iter().filter(|(name, state)| {
             let State::Filtered { index, .. } = state else { return false };
             host::interface(*index)
-                .is_ok_and(|now| now.is_none_or(|it| it.xdp.is_none() || it.name != **name))
+                .is_ok_and(|now| now.is_none_or(|it| !has_programs(&it) || it.name != **name))
         });
         lapsed.map(|(name, _)| name.clone()).collect()
     }
@@ -187,7 +193,8 @@ impl Interfaces {
                     Some("it does not exist, and gets the filter when it appears".to_owned()),
                 ),
                 State::Filtered { attachment, .. } => {
-                    (Some(attachment.mode), attachment.fallback.clone())
+                    let notes = attachment.fallback.iter().chain(self.tc_warnings.get(name));
+                    (Some(attachment.mode), notes.cloned().reduce(|a, b| format!("{a}. Also, {b}")))
                 }
                 State::Failed(why) => (None, Some(why.clone())),
             };
@@ -212,6 +219,7 @@ impl Interfaces {
             self.publisher.filter.lock().load(Framing::Ethernet)?;
         }
         self.open_connections.follow_policy(&self.publisher);
+        self.check_tc();
         Ok(())
     }
 
@@ -234,6 +242,7 @@ impl Interfaces {
         if has_news || !lapsed.is_empty() {
             self.reconcile();
         }
+        self.check_tc();
         for interface in self.status().into_iter().filter(|it| lapsed.contains(&it.name)) {
             let now = match (interface.mode, interface.note) {
                 (None, Some(note)) => note,
@@ -241,6 +250,18 @@ impl Interfaces {
             };
             self.alert_detached(&format!("{} lost the filter; {now}", interface.name));
         }
+    }
+
+    fn check_tc(&mut self) {
+        let warning = |(index, _)| {
+            let interface = host::interface(index).ok()??;
+            let trouble = kernel::egress_trouble(&interface, true).ok()??;
+            Some((interface.name, format!("{}; {}", trouble.cause, trouble.remedy)))
+        };
+        let warnings: BTreeMap<_, _> = self.filtered().filter_map(warning).collect();
+        let new = warnings.iter().filter(|(name, it)| self.tc_warnings.get(*name) != Some(it));
+        new.for_each(|(name, warning)| warn!("{name}: {warning}"));
+        self.tc_warnings = warnings;
     }
 
     /// Attaches to what should be filtered and is not, and detaches from the rest.
@@ -309,7 +330,7 @@ impl Interfaces {
         let (name, wanted) = (&interface.name, self.choice.attach);
         let was_first = match self.states.get(name) {
             Some(State::Filtered { index, attachment, asked })
-                if *index == interface.index && interface.xdp.is_some() =>
+                if *index == interface.index && has_programs(interface) =>
             {
                 if *asked == wanted {
                     return;

@@ -193,7 +193,7 @@ pub struct InterfaceStatus {
     pub name: String,
     /// `None` while it is not filtered.
     pub mode: Option<XdpMode>,
-    /// Why it is in generic mode, or not filtered.
+    /// Why it is in generic mode or not filtered, and any warning about other tc programs.
     pub note: Option<String>,
 }
 

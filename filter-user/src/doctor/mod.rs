@@ -138,7 +138,19 @@ fn examine_interface(
     };
     let mut findings = device.findings();
     findings.push(occupant(interface, is_filtered));
+    findings.extend(tc(interface, is_filtered));
     findings
+}
+
+fn tc(interface: &Interface, is_filtered: bool) -> Option<Finding> {
+    if let Some(trouble) = crate::kernel::egress_trouble(interface, is_filtered).ok()? {
+        let finding = if trouble.is_fatal { Finding::problem } else { Finding::warning };
+        return Some(finding("tc", trouble.cause).remedy(trouble.remedy));
+    }
+    (is_filtered && !crate::kernel::has_egress_program(interface.index).ok()?).then(|| {
+        Finding::problem("tc", "the egress program has been removed, so replies meet the rules")
+            .remedy("start the agent, which puts it back")
+    })
 }
 
 /// The hardware or bond that a VLAN or a bridge sits on.

@@ -91,8 +91,10 @@ fn check_command(file: Option<&Path>) -> String {
 
 /// Loads a filter that has no pins and no interface, and so ends here.
 fn programs(policy: &Policy) -> Finding {
-    let loaded = Filter::open(policy.tables, kernel::Options::default())
-        .and_then(|mut filter| filter.load(Framing::Ethernet));
+    let loaded = Filter::open(policy.tables, kernel::Options::default()).and_then(|mut filter| {
+        filter.load(Framing::Ethernet)?;
+        filter.load_stages(u16::MAX)
+    });
     match loaded {
         Ok(()) => Finding::ok("programs", "the kernel accepts the filter and its tables"),
         Err(error) => Finding::problem("programs", format!("{error:#}")).remedy(

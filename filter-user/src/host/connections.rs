@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use filter_common::protocol::{TCP, UDP};
+use filter_common::protocol::{SCTP, TCP, UDP};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
@@ -159,5 +159,5 @@ fn as_received(tuple: &[Tuple]) -> Option<Connection> {
         }
     }
     let end = |side: usize| Some(SocketAddr::new(ips[side]?, ports[side]?));
-    Some(Connection::new(protocol.filter(|it| matches!(*it, TCP | UDP))?, end(1)?, end(0)?))
+    Some(Connection::new(protocol.filter(|it| matches!(*it, TCP | UDP | SCTP))?, end(1)?, end(0)?))
 }

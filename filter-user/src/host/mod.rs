@@ -16,7 +16,6 @@ mod routes;
 mod sock_diag;
 mod version;
 
-pub(crate) use self::drivers::Offloads;
 pub use self::{
     connections::{
         Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets, established,
@@ -32,6 +31,10 @@ pub use self::{
     qdiscs::remove_clsact_if_empty,
     routes::{DefaultRoute, Router, default_route_interfaces, default_routes},
     version::KernelVersion,
+};
+pub(crate) use self::{
+    drivers::Offloads,
+    qdiscs::{egress_filters, has_plain_ingress},
 };
 
 /// The machine's name. It is empty if it cannot be read.

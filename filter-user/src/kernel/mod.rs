@@ -40,7 +40,6 @@ use filter_common::{
 };
 use nix::time::{ClockId, clock_getres};
 
-pub(crate) use self::publish::{Draft, ListCells, Published};
 pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
     debug::DebugLog,
@@ -52,6 +51,10 @@ pub use self::{
     publish::EntrySource,
     samples::Cursor,
     tables::ManualClock,
+};
+pub(crate) use self::{
+    attach::{egress_trouble, has_egress_program},
+    publish::{Draft, ListCells, Published},
 };
 use self::{counters::Counters, tables::TableMaps};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{fs, io, mem};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use aya::programs::{
     LinkOrder, SchedClassifier, TcAttachType,
     links::{FdLink, PinnedLink},
@@ -16,12 +16,18 @@ use crate::{
 
 /// The classic filter's fixed place, by which the next agent finds it. It goes first, because a
 /// filter that returns a verdict hides the packet from those after it.
-const PRIORITY: u16 = 1;
-const HANDLE: TcHandle = TcHandle::new(0, 0xf10d);
+pub(super) const PRIORITY: u16 = 1;
+pub(super) const HANDLE: TcHandle = TcHandle::new(0, 0xf10d);
 
 impl Filter {
     pub(super) fn attach_egress(&mut self, interface: &Interface, framing: Framing) -> Result<()> {
         if !KernelVersion::current()?.has_tcx() {
+            let trouble = super::egress_trouble(interface, false).ok().flatten();
+            if let Some(trouble) = trouble.filter(|it| it.is_fatal) {
+                // An earlier release may have put the program on an `ingress` qdisc.
+                detach_classic(interface)?;
+                bail!("{}; {}", trouble.cause, trouble.remedy);
+            }
             // This fails if the qdisc is there already. If it fails otherwise, so does attaching.
             if tc::qdisc_add_clsact(&interface.name).is_ok()
                 && let Some(pins) = &self.pins

@@ -87,7 +87,7 @@ fn explain(interface: &Interface, framing: Framing, error: &anyhow::Error) -> St
     if framing == Framing::Ip {
         NO_ETHERNET.to_owned()
     } else if errno == Some(Errno::EOPNOTSUPP) {
-        "the driver offers no native XDP; for more speed, filter a physical device whose driver does".to_owned()
+        "the driver offers no native XDP; for more speed, filter a physical device whose driver does. If this is one, `floodwall doctor` shows any setting that is in the way".to_owned()
     } else if interface.mtu > SINGLE_BUFFER_MTU {
         format!(
             "the driver refused native XDP ({cause}); lower the MTU from {} to {SINGLE_BUFFER_MTU}",

@@ -2,6 +2,7 @@
 
 mod egress;
 mod ingress;
+mod tc_neighbours;
 
 use std::{
     collections::BTreeMap,
@@ -16,6 +17,7 @@ use aya::programs::{
 };
 
 pub use self::ingress::XdpMode;
+pub(crate) use self::tc_neighbours::{egress_trouble, has_egress_program};
 use super::{
     Filter, Pins,
     pins::{self, Hook},
@@ -53,9 +55,10 @@ impl Filter {
         let framing = check_vacant(interface, self.pins.as_ref())?;
         self.load(framing)?;
         let is_first = own_link(interface, self.pins.as_ref()).is_none();
+        let has_missed_flows = !has_egress_program(interface.index).unwrap_or(false);
         let attached = (|| {
             self.attach_egress(interface, framing)?;
-            if is_first || self.flows_are_new {
+            if is_first || has_missed_flows || self.flows_are_new {
                 catch_up(self)?;
             }
             self.pinning_stages(interface.index, |it| it.attach_ingress(interface, framing, wanted))
