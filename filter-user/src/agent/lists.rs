@@ -168,9 +168,13 @@ impl Lists {
 
     /// The stored entries of both lists that hold an address.
     pub fn holding(&self, address: Option<IpAddr>) -> Result<Vec<Entry>> {
-        let Some(range) = address.map(AddressRange::from) else { return Ok(Vec::new()) };
-        Ok([self.stored_entries(List::Allow, range)?, self.stored_entries(List::Block, range)?]
-            .concat())
+        let client = address.map(|it| self.publisher.active().policy.client_address(it));
+        let mut entries = Vec::new();
+        for range in address.into_iter().chain(client.filter(|_| client != address)) {
+            entries.extend(self.stored_entries(List::Allow, range.into())?);
+            entries.extend(self.stored_entries(List::Block, range.into())?);
+        }
+        Ok(entries)
     }
 
     /// This host's entries that overlap a range, and then the fleet's.

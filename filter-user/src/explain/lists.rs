@@ -13,8 +13,8 @@ use crate::{
 };
 
 impl Subject<'_> {
-    /// Every list entry and feed that holds the address.
-    pub(super) fn listings(&self, address: IpAddr, class: &Class) -> Vec<Listing> {
+    /// Every list entry and feed that holds the address, or the one that it counts as.
+    pub(super) fn listings(&self, [address, client]: [IpAddr; 2], class: &Class) -> Vec<Listing> {
         let policy = self.policy;
         let feed_in = |slot: u16| {
             let index = usize::from(slot).checked_sub(usize::from(FIRST_RULE) + policy.rules.len());
@@ -22,10 +22,10 @@ impl Subject<'_> {
         };
         let own = policy
             .listed()
-            .filter(|it| it.range.contains(address))
+            .filter(|it| it.range.contains(address) || it.range.contains(client))
             .map(|it| Listing { address: Some(it.range), ..bare(it.list) });
         let mut listings: Vec<_> = own.chain(self.entries.iter().map(of_entry)).collect();
-        listings.extend(policy.allowing_feed(address).map(|feed| of_feed(List::Allow, feed)));
+        listings.extend(policy.allowing_feed(client).map(|feed| of_feed(List::Allow, feed)));
         listings.extend(feed_in(class.blocking_feed));
         listings.extend(feed_in(class.observing_feed).filter(|_| class.is_proxy == 0));
         listings

@@ -79,21 +79,24 @@ pub struct Subject<'a> {
 
 impl Subject<'_> {
     pub fn explain(&self, question: &Question) -> Result<Explanation> {
+        let asked = question.address;
         let question = &Question {
+            address: asked.map(|it| self.policy.client_address(it)),
             port: question.port.or_else(|| self.tls_port(question)),
             ..question.clone()
         };
         let (levels, mut slots) = (self.filter.levels()?, self.possible_rules(question));
         let (mut listings, mut proxy, mut ruling) = (Vec::new(), false, None);
-        if let Some(address) = question.address {
-            let class = self.filter.ground_at(address)?;
-            (listings, proxy) = (self.listings(address, &class), class.is_proxy != 0);
+        if let Some((address, client)) = asked.zip(question.address) {
+            let class = self.filter.ground_at(client)?;
+            proxy = class.is_proxy != 0 || self.policy.is_proxy(address);
+            listings = self.listings([address, client], &class);
             ruling = self.before_rules(question, address, &levels, &listings, &mut slots)?;
         }
         let cases = slots.into_iter().map(|slot| self.by_rule(slot, question, proxy, &levels));
         let cases = cases.collect::<Result<Vec<_>>>()?;
         Ok(Explanation {
-            address: question.address,
+            address: asked,
             hostname: question.hostname.clone(),
             ruling: ruling.unwrap_or_else(|| overall(question, &cases)),
             proxy,

@@ -27,6 +27,10 @@ pub(super) fn length(range: AddressRange) -> Option<u32> {
 }
 
 impl Policy {
+    pub(crate) fn client_address(&self, peer: IpAddr) -> IpAddr {
+        client_address(&self.nat64(), peer)
+    }
+
     pub(crate) fn nat64(&self) -> Nat64 {
         Nat64::new(
             self.nat64_prefixes.iter().filter_map(|&it| Some((it.first().into(), length(it)?))),

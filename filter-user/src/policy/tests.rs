@@ -18,6 +18,7 @@ attach = "generic"
 allow = ["192.0.2.0/24"]
 block = "2001:db8:bad::/48"
 proxies = ["10.0.0.5", "@cdn"]
+nat64-prefixes = ["2001:db8:64::/96", "64:ff9b:1::/48"]
 budgets = { dhcp = "5/s" }
 tables = { buckets = 1000 }
 
@@ -205,6 +206,8 @@ fn feeds_that_cannot_work_are_refused_with_a_remedy() {
         (feed("action = \"allow\"\nfile = \"f\"\nmode = \"observe\""), "feed.mode", "remove it"),
         (format!("allow = \"@a\"\n{}", blocking(file)), "allow", "action = \"allow\""),
         (rule("ttl = \"0-256\"\naction = \"drop\""), "rule.ttl", "up to 255"),
+        ("nat64-prefixes = \"64:ff9b::/95\"".to_owned(), "nat64-prefixes", "/64 or /96"),
+        (feed("action = \"allow\"\nfile = \"f\"\nreplies = \"drop\""), "feed.replies", "remove it"),
         (rule("from = \"@b\"\naction = \"drop\""), "rule.from", "add a [[feed]]"),
     ] {
         let error = parse(&text).unwrap_err().to_string();

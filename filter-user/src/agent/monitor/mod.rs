@@ -133,6 +133,8 @@ impl Monitor {
         let home = &self.publisher.settings.home;
         self.publisher.with_filter(|filter, policy| {
             let explanation = Subject { filter, policy, entries, home }.explain(question)?;
+            let address = question.address.map(|it| policy.client_address(it));
+            let question = &Question { address, ..question.clone() };
             Ok(Explanation { sampled_drops: self.sampled_drops(filter, question)?, ..explanation })
         })
     }
