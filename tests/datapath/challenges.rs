@@ -37,12 +37,13 @@ mod every_kernel {
             assert_eq!(filter.verdict(&caller.syn()), "dropped: challenged of web");
             assert_eq!(filter.verdict(&answer), "dropped: challenge-answer of web");
 
-            assert!(!filter.passes(&Caller { port: 2, ..caller }.syn()));
             assert!(
                 !filter
                     .passes(&caller.packet(Packet::SYN).numbered(Caller::OWN_START + 1, 0).frame())
             );
-            assert_eq!(filter.admitted(&caller.syn(), 5), 1);
+            // A NAT may give the repeat another port.
+            assert_eq!(filter.admitted(&Caller { port: 2, ..caller }.syn(), 5), 1);
+            assert!(!filter.passes(&caller.syn()));
             filter.passes(&answer);
             assert!(!filter.passes(&caller.syn()), "a replayed answer counted");
         }
@@ -85,7 +86,17 @@ fn check_ack(frame: &[u8], family: Family) {
     assert_eq!((from, to), (address(family, 1), address(family, 2)));
     assert_eq!((tcp.source_port(), tcp.destination_port()), (80, 4321));
     assert_eq!(tcp.checksum(), checksum.unwrap());
-    assert!(tcp.ack() && !tcp.syn() && !tcp.rst() && frame.ends_with(tcp.header_slice()));
+    // This is what a device does that has been asked to finish the checksum.
+    let finished =
+        etherparse::checksum::Sum16BitWords::new().add_slice(tcp.slice()).ones_complement();
+    assert_eq!(finished.to_be(), tcp.checksum());
+    assert!(
+        tcp.ack()
+            && tcp.window_size() == 0
+            && !tcp.syn()
+            && !tcp.rst()
+            && frame.ends_with(tcp.header_slice())
+    );
 }
 
 #[test]

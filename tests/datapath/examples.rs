@@ -100,3 +100,24 @@ fn default_deny_keeps_vrrp_esp_and_the_networks_upkeep() {
     let solicitation = Packet::icmp(ip("fe80::2"), 135, [0; 4]).hop_limit(255);
     assert_eq!(filter.verdict(&solicitation.frame()), "passed: upkeep");
 }
+
+#[test]
+fn the_web_server_only_slows_a_loop_of_ssh_connections() {
+    for family in Family::ALL {
+        let mut filter = Offline::new(include_str!("../../examples/web-server.toml"));
+        let source = address(family, 2);
+        for port in 0..200 {
+            let segment = |flags| Packet::tcp(source, 40_000 + port, 22, flags);
+            let syn = segment(Packet::SYN).numbered(u32::from(port) << 20, 0).frame();
+            // These are the waits before Linux repeats a SYN.
+            let mut waits = [1, 1, 1, 1, 1, 2, 4].into_iter();
+            while !filter.passes(&syn) {
+                filter.advance(crate::seconds(waits.next().expect("it is banned")));
+            }
+            filter.send(&segment(Packet::SYN | Packet::ACK).reversed().numbered(7, 1).frame());
+            assert!(filter.passes(&segment(Packet::ACK).numbered(1, 8).frame()));
+            filter.advance(crate::millis(100));
+        }
+        assert_eq!(filter.filter.bans(&filter.policy).unwrap().len(), 0);
+    }
+}

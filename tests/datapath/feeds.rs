@@ -97,3 +97,37 @@ fn private_and_spared_addresses_are_left_out_of_a_blocking_feed() {
         }
     }
 }
+
+#[test]
+fn replies_pass_a_blocking_feed_unless_it_says_otherwise() {
+    for family in Family::ALL {
+        let [plain, strict, manual, watched] = [2, 3, 4, 5].map(|n| address(family, n));
+        let feeds = [
+            feed("plain", "action = \"block\""),
+            feed("strict", "action = \"block\"\nreplies = \"drop\""),
+            feed("watched", "action = \"block\"\nmode = \"observe\""),
+        ];
+        let mut filter = Offline::new(&format!("block = \"{manual}\"\n{}", feeds.concat()));
+        fill(
+            &mut filter,
+            &[vec![plain.into(), manual.into()], vec![strict.into()], vec![watched.into()]],
+        );
+        for (peer, reply, unasked) in [
+            (plain, "passed: reply", "dropped: block-list of plain"),
+            (strict, "dropped: block-list of strict", "dropped: block-list of strict"),
+            (manual, "dropped: block-list", "dropped: block-list"),
+            (watched, "passed: reply", "would drop: block-list of watched"),
+        ] {
+            let answer = Packet::udp(peer, 53, 6000).sized(3000);
+            filter.send(&Packet::udp(peer, 53, 6000).reversed().frame());
+            filter.send(&Packet::tcp(peer, 443, 5000, Packet::SYN).reversed().frame());
+            let syn_ack = Packet::tcp(peer, 443, 5000, Packet::SYN | Packet::ACK).frame();
+            for frame in answer.fragments(1, 1000).iter().chain([&answer.frame(), &syn_ack]) {
+                assert_eq!(filter.verdict(frame), reply, "{peer}");
+            }
+            for frame in Packet::udp(peer, 54, 6000).sized(3000).fragments(2, 1000) {
+                assert_eq!(filter.verdict(&frame), unasked, "{peer}");
+            }
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use rig::{Family, Offline, Packet, address, rule};
 
-use crate::seconds;
+use crate::{millis, seconds};
 
 fn datagram(family: Family, n: u32, port: u16, id: u16) -> Vec<Vec<u8>> {
     Packet::udp(address(family, n), 1, port).carrying(vec![0; 3992]).fragments(id, 1000)
@@ -69,10 +69,10 @@ fn orphans_have_a_budget_for_each_source_and_one_for_all() {
     for family in Family::ALL {
         let filter = filter("");
         assert_eq!(filter.verdict(&datagram(family, 2, 53, 1)[1]), "passed: orphan-fragment");
-        assert_eq!(filter.admitted(&datagram(family, 2, 53, 1)[1], 1000), 49);
+        assert_eq!(filter.admitted(&datagram(family, 2, 53, 1)[1], 1000), 59);
         assert_eq!(
             (3..1000).filter(|&n| filter.passes(&datagram(family, n, 53, 1)[1])).count(),
-            150
+            140
         );
         assert!(datagram(family, 2, 53, 2).iter().all(|frame| filter.passes(frame)));
     }
@@ -86,5 +86,79 @@ fn a_fragmented_reply_passes_whole() {
         for frame in datagram(family, 2, 5000, 1) {
             assert_eq!(filter.verdict(&frame), "passed: reply");
         }
+    }
+}
+
+#[test]
+fn forged_fragments_put_no_shared_bucket_in_debt() {
+    for (family, scope) in
+        Family::ALL.into_iter().flat_map(|it| [(it, "total"), (it, "per-subnet")])
+    {
+        let (proxy, client) = (address(family, 2), address(family, 3));
+        let limit = rule("dns", &format!("ports = 53\n{scope}.packets = \"200/s\""));
+        let mut filter = Offline::new(&format!("proxies = \"{proxy}\"\n{limit}"));
+        let forged: Vec<_> = (10..110).map(|n| datagram(family, n, 53, n as u16)).collect();
+        let firsts = forged.iter().filter(|it| filter.passes(&it[0])).count();
+        let laters: usize = forged.iter().map(|it| filter.admitted(&it[1], 127)).sum();
+        assert!(firsts > 0 && firsts + laters <= 200, "{scope}: {firsts} and {laters}");
+
+        filter.advance(millis(5));
+        assert!(filter.passes(&Packet::udp(proxy, 1, 53).frame()));
+        filter.advance(seconds(1));
+        assert_eq!(filter.admitted(&Packet::udp(client, 1, 53).frame(), 100), 100, "{scope}");
+    }
+}
+
+#[test]
+fn a_source_goes_into_debt_by_one_datagram_at_most() {
+    for family in Family::ALL {
+        let mut filter = filter("");
+        let all: Vec<_> = (0..10).map(|id| datagram(family, 2, 53, id)).collect();
+        assert!(all.iter().all(|it| filter.passes(&it[0])));
+        assert_eq!(all.iter().map(|it| filter.admitted(&it[1], 127)).sum::<usize>(), 127);
+        filter.advance(seconds(13));
+        assert!(filter.passes(&Packet::udp(address(family, 2), 1, 53).frame()));
+    }
+}
+
+#[test]
+fn an_overloaded_total_refuses_whole_datagrams() {
+    for family in Family::ALL {
+        let mut filter =
+            Offline::new(&rule("udp", "protocol = \"udp\"\ntotal.packets = \"200/s\""));
+        let (mut whole, mut cut) = (0, 0);
+        for id in 0..3000 {
+            filter.advance(millis(2));
+            match datagram(family, 10 + u32::from(id), 53, id)
+                .iter()
+                .filter(|it| filter.passes(it))
+                .count()
+            {
+                0 => {}
+                4 => whole += 1,
+                _ => cut += 1,
+            }
+        }
+        assert!(whole >= 300 && cut <= whole / 20, "{whole} whole, and {cut} cut");
+    }
+}
+
+#[test]
+fn datagrams_in_reverse_order_all_arrive_and_are_charged_to_their_rule() {
+    for family in Family::ALL {
+        let limited =
+            |rate| Offline::new(&rule("nfs", &format!("per-source.packets = \"{rate}\"")));
+        let arrivals = |mut filter: Offline, size| {
+            let arrives = |id: &u16| {
+                filter.advance(millis(5));
+                let datagram = Packet::udp(address(family, 2), 1, 2049).carrying(vec![0; size]);
+                datagram.fragments(*id, 1232).iter().rev().filter(|it| !filter.passes(it)).count()
+                    == 0
+            };
+            (0..300).filter(arrives).count()
+        };
+        assert_eq!(arrivals(limited("20000/s"), 4000), 300);
+        assert_eq!(arrivals(limited("20000/s"), 65_000), 300);
+        assert_eq!(arrivals(limited("1/h burst 40"), 4000), 10);
     }
 }

@@ -3,6 +3,7 @@
 //! Tests in a module called `every_kernel` also run on the oldest supported kernel.
 
 mod bans;
+mod buffers;
 mod captures;
 mod challenges;
 mod examples;
@@ -12,6 +13,7 @@ mod hellos;
 mod limits;
 mod lists;
 mod loading;
+mod nat64;
 mod parsing;
 mod proofs;
 mod proxies;
@@ -25,6 +27,7 @@ mod takeover;
 mod totals;
 mod upkeep;
 mod why;
+mod workloads;
 
 use std::time::Duration;
 

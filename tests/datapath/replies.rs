@@ -163,3 +163,48 @@ fn the_first_client_of_a_crowded_port_gains_nothing_and_the_port_recovers() {
         assert_eq!(filter.verdict(&packet(3).frame()), REPLY);
     });
 }
+
+#[test]
+fn neighbours_may_answer_a_query_to_a_group_for_a_while() {
+    let ip = |text: &str| text.parse::<std::net::IpAddr>().unwrap();
+    for (group, near, far) in [
+        ("239.255.255.250", "198.18.7.7", "203.0.113.7"),
+        ("198.18.255.255", "198.18.7.7", "203.0.113.7"),
+        ("ff02::c", "fe80::7", "2001:db8:bad::7"),
+        ("ff05::c", "2001:db8:0:1::7", "2001:db8:bad::7"),
+    ] {
+        let mut filter = closed();
+        let answer = |from, port| Packet::udp(ip(from), 7777, port).frame();
+        assert_eq!(filter.verdict(&answer(near, 5000)), REFUSED);
+        let mut query = Packet::udp(ip(group), 1900, 5000).reversed().frame();
+        query[..6].fill(0xff);
+        filter.send(&query);
+        assert_eq!(filter.verdict(&answer(near, 5000)), REPLY, "{group}");
+        assert_eq!(filter.verdict(&answer(near, 5001)), REFUSED);
+        assert_eq!(filter.verdict(&answer(far, 5000)), REFUSED);
+        assert_eq!(filter.admitted(&answer(near, 5000), 1000), 199, "the budget");
+        filter.advance(seconds(15));
+        assert_eq!(filter.verdict(&answer(near, 5000)), REFUSED);
+    }
+}
+
+#[test]
+fn an_sctp_association_is_the_hosts_own_if_it_sent_the_init() {
+    const INIT: u8 = 1;
+    const INIT_ACK: u8 = 2;
+    let mut filter = closed();
+    for peer in Family::ALL.map(|family| address(family, 2)) {
+        let sctp = |from: u8, to: u8, chunk| {
+            Packet::raw(peer, 132)
+                .carrying(vec![0, from, 0, to, 0, 0, 0, 0, 0, 0, 0, 0, chunk, 0, 0, 4])
+        };
+        filter.send(&sctp(50, 60, INIT).reversed().frame());
+        filter.send(&sctp(51, 60, INIT_ACK).reversed().frame());
+        assert_eq!(filter.verdict(&sctp(60, 50, INIT_ACK).frame()), REPLY);
+        assert_eq!(filter.verdict(&sctp(60, 50, INIT).frame()), REFUSED);
+        assert_eq!(filter.verdict(&sctp(60, 51, 0).frame()), REFUSED);
+        filter.send(&sctp(50, 60, 0).reversed().frame());
+        filter.advance(seconds(1800));
+        assert_eq!(filter.verdict(&sctp(60, 50, 0).frame()), REPLY);
+    }
+}

@@ -109,7 +109,8 @@ fn the_most_rules_that_a_policy_may_have_all_apply() {
     };
     let filter =
         Offline::new(&(0..2000).map(|i| rule(&format!("r{i}"), &keys(i))).collect::<String>());
-    for i in 0..2000 {
+    // Port 68 is DHCP's, which passes before the rules.
+    for i in (0..2000).filter(|&it| it != 68) {
         assert!(!filter.passes(&Packet::udp(address(Family::V4, i), 1, i as u16).frame()));
         assert_eq!(
             filter.passes(&Packet::udp(address(Family::V4, i + 2), 1, i as u16).frame()),

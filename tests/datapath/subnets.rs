@@ -70,13 +70,13 @@ fn forging_a_subnets_addresses_does_not_lock_its_real_clients_out() {
 }
 
 #[test]
-fn the_fragments_of_an_admitted_datagram_all_pass_and_are_charged() {
+fn a_datagram_is_admitted_only_if_its_subnet_has_room_for_all_its_fragments() {
     let filter =
-        Offline::new(&rule("udp", "per-subnet.packets = \"2/s\"\ntotal.packets = \"100/s\""));
+        Offline::new(&rule("udp", "per-subnet.packets = \"10/s\"\ntotal.packets = \"100/s\""));
     for family in Family::ALL {
         let datagram = |id| Packet::udp(address(family, 2), 1, 53).sized(4000).fragments(id, 1000);
-        assert!(datagram(1).iter().all(|fragment| filter.passes(fragment)));
-        for fragment in datagram(2) {
+        assert!([1, 2].map(datagram).concat().iter().all(|fragment| filter.passes(fragment)));
+        for fragment in datagram(3) {
             assert_eq!(filter.verdict(&fragment), "dropped: per-subnet-packets of udp");
         }
     }

@@ -26,6 +26,8 @@ fn only_real_upkeep_passes_a_block() {
     let more = [
         Packet::raw(v4, 2).hop_limit(1),
         Packet::udp(v6, 547, 546),
+        Packet::udp(v6, 38_211, 546),
+        Packet::udp(v4, 38_211, 68),
         Packet::icmp(v6, 2, [0; 4]),
         Packet::icmp(v4, 11, [0; 4]),
     ];

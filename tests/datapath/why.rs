@@ -130,12 +130,14 @@ fn why_foretells_the_kernels_verdict_and_spends_nothing() {
             filter.advance(millis(random.u64(..[5, 40][seed as usize % 2])));
             let (from, port) = (source(random), pick(random, &[80, 80, 80, 81]));
             let source_port = pick(random, &[1000, 40_000]) + seed as u16 * 100 + step;
-            let caller = Caller::new(from, source_port);
+            // With the same number, a SYN from another port would be a repeat behind a NAT.
+            let start = Caller::OWN_START + u32::from(step);
+            let caller = Caller { start, ..Caller::new(from, source_port) };
             let (protocol, frame) = match random.u8(..4) {
                 0 => ("udp", Packet::udp(from, source_port, port).hop_limit(30).frame()),
                 1 if port == 81 => ("icmp", Packet::ping(from, 1).frame()),
                 _ if port == 81 => {
-                    ("tcp", Packet::tcp(from, source_port, port, Packet::SYN).frame())
+                    ("tcp", Packet::tcp(from, source_port, port, Packet::SYN).numbered(start, 0).frame())
                 }
                 _ => ("tcp", caller.syn()),
             };

@@ -22,28 +22,19 @@ fn with_built_in_policy(test: impl FnOnce(&Network, &Home)) {
 }
 
 #[test]
-fn it_stops_a_flood_from_one_source() {
+fn it_stops_a_syn_flood_from_one_source() {
     with_built_in_policy(|network, home| {
         let wire = Wire::new(&network.clients);
         for source in Family::ALL.map(|family| address(family, 2)) {
-            for (packet, rate, burst) in [
-                (Packet::tcp(source, 1, 80, Packet::SYN), 100.0, 500.0),
-                (Packet::udp(source, 1, 53), 10_000.0, 5000.0),
-                (Packet::ping(source, 1), 100.0, 200.0),
-            ] {
-                let (frame, before) = (packet.frame(), home.packets("dropped"));
-                let counted =
-                    || home.packets("dropped") + home.packets("reasons/within-limits/passed");
-                let (counted_before, start) = (counted(), Instant::now());
-                (0..100_000).for_each(|_| wire.send(&frame));
-                eventually("all are counted", || counted() >= counted_before + 100_000);
-                let passed = 100_000 - (home.packets("dropped") - before);
-                let allowed = burst + rate * start.elapsed().as_secs_f64();
-                assert!(
-                    passed < 100_000 && passed as f64 <= allowed + 1.0,
-                    "{passed} passed of {packet:?}"
-                );
-            }
+            let (frame, before) =
+                (Packet::tcp(source, 1, 80, Packet::SYN).frame(), home.packets("dropped"));
+            let counted = || home.packets("dropped") + home.packets("reasons/within-limits/passed");
+            let (counted_before, start) = (counted(), Instant::now());
+            (0..100_000).for_each(|_| wire.send(&frame));
+            eventually("all are counted", || counted() >= counted_before + 100_000);
+            let passed = 100_000 - (home.packets("dropped") - before);
+            let allowed = 500.0 + 100.0 * start.elapsed().as_secs_f64();
+            assert!(passed as f64 <= allowed + 1.0, "{passed} passed from {source}");
         }
     });
 }

@@ -133,3 +133,22 @@ fn connections_from_before_a_total_was_added_outrank_a_flood_of_acks() {
         }
     }
 }
+
+#[test]
+fn a_client_is_challenged_once_behind_a_nat_that_picks_random_ports_and_finishes_checksums() {
+    let network = Network::default();
+    let behind_nat = network.clients.add_container();
+    // With no offload on the last link, the NAT finishes any checksum that is still marked for it.
+    network.clients.sh("nft 'flush chain inet nat in; flush chain inet nat out
+              add rule inet nat out iifname docker0 masquerade fully-random'
+         ethtool -K docker0 tx off; ethtool -K eth0 rx off");
+    behind_nat.sh("ethtool -K eth0 rx off");
+    let _server = traffic::file_server(&network.server, PORT);
+    let home = Home::new(&network.server, &policy("generic"));
+    let _agent = home.start();
+    assert_answers_and_is_served(&network, &home, &behind_nat, traffic::any);
+    let errors = behind_nat.sh("nstat -asz TcpInCsumErrors");
+    assert!(errors.contains("TcpInCsumErrors                 0"), "{errors}");
+    // A repeat from a new port that was challenged again would be answered again.
+    assert_eq!(home.packets("reasons/challenge-answer/dropped"), 2);
+}

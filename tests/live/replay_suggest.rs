@@ -43,7 +43,7 @@ fn suggested(frames: &Frames) -> String {
 fn a_suggestion_names_the_services_and_passes_check_without_warnings() {
     let policy = suggested(&normal());
     let names: Vec<_> = policy.lines().filter_map(|it| it.strip_prefix("name = ")).collect();
-    assert_eq!(names, ["\"tcp-443\"", "\"udp-53\"", "\"other-icmp\""], "{policy}");
+    assert_eq!(names, ["\"tcp-443\"", "\"udp-53\""], "{policy}");
     assert!(policy.contains(HOSTS) && policy.contains("\"200/s burst 200\""), "{policy}");
     let host = Host::default();
     assert_eq!(Home::new(&host, &policy).cli("check policy.toml").stderr, "");

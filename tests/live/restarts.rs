@@ -150,10 +150,10 @@ fn new_table_sizes_apply_at_a_restart_which_keeps_the_rest() {
     let _agent = home.start();
     assert_reaches(&network, address(Family::V4, 2), false);
     assert_eq!(home.packets("dropped"), 2);
-    let pins = network.server.sh(&format!("ls {}/bpf/floodwall/maps-*", home.path().display()));
+    let pins = network.server.sh(&format!("ls {}/bpf/floodwall/maps", home.path().display()));
     assert_eq!(
         pins.lines().filter(|pin| pin.starts_with("BUCKETS")).collect::<Vec<_>>(),
-        ["BUCKETS-1024"]
+        ["BUCKETS-v1-256"]
     );
 }
 

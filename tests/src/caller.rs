@@ -12,15 +12,17 @@ use crate::{Offline, Packet};
 pub struct Caller {
     pub source: IpAddr,
     pub port: u16,
+    /// Its first sequence number.
+    pub start: u32,
 }
 
 impl Caller {
-    /// The first sequence number of each end.
+    /// The usual first sequence number of each end.
     pub const OWN_START: u32 = 0x1234_5678;
     pub const SERVER_START: u32 = 0x9abc_def0;
 
     pub fn new(source: IpAddr, port: u16) -> Self {
-        Self { source, port }
+        Self { source, port, start: Self::OWN_START }
     }
 
     pub fn packet(self, flags: u8) -> Packet {
@@ -28,17 +30,17 @@ impl Caller {
     }
 
     pub fn syn(self) -> Vec<u8> {
-        self.packet(Packet::SYN).numbered(Self::OWN_START, 0).frame()
+        self.packet(Packet::SYN).numbered(self.start, 0).frame()
     }
 
     pub fn syn_ack(self) -> Vec<u8> {
         let answer = self.packet(Packet::SYN | Packet::ACK).reversed();
-        answer.numbered(Self::SERVER_START, Self::OWN_START + 1).frame()
+        answer.numbered(Self::SERVER_START, self.start + 1).frame()
     }
 
     /// The segment that ends the handshake, and any later one.
     pub fn ack(self) -> Packet {
-        self.packet(Packet::ACK).numbered(Self::OWN_START + 1, Self::SERVER_START + 1)
+        self.packet(Packet::ACK).numbered(self.start + 1, Self::SERVER_START + 1)
     }
 
     /// The reset with which TCP answers a challenge.

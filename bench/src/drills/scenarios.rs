@@ -30,6 +30,8 @@ pub struct Drill {
     pub ceiling: Option<u32>,
     pub behind_nat: bool,
     pub loses_challenges: bool,
+    /// Whether the clients are behind a NAT that picks a new port for each mapping.
+    pub random_ports: bool,
 }
 
 /// What floodwall must achieve for a group.
@@ -225,6 +227,7 @@ fn spoofed_syns() -> Vec<Drill> {
             nftables: known_first(""),
             ..plain.clone()
         },
+        Drill { name: "Spoofed SYNs, clients behind NAT", random_ports: true, ..plain.clone() },
         Drill { name: "Spoofed SYNs, repeated", flood: repeats, ..plain.clone() },
         Drill {
             name: "Spoofed SYNs, challenges lost",

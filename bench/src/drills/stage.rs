@@ -58,6 +58,12 @@ impl Stage {
         if drill.loses_challenges {
             network.lose_challenges();
         }
+        if drill.random_ports {
+            network.clients.sh("nft 'add table inet nat
+                  add chain inet nat out { type nat hook postrouting priority 100; }
+                  add rule inet nat out tcp dport 8080 snat ip to ip saddr fully-random
+                  add rule inet nat out tcp dport 8080 snat ip6 to ip6 saddr fully-random'");
+        }
         let container = drill.behind_nat.then(|| network.add_container());
         let host = container.as_ref().unwrap_or(&network.server);
 

@@ -21,10 +21,14 @@ impl Segment {
     }
 
     fn at(cursor: &impl Cursor) -> Option<Self> {
-        let [_, _, _, _, a, b, c, d, e, f, g, h, data_offset, flags] = *cursor.peek()?;
+        let header = cursor.peek::<[u8; 14]>()?;
+        let ([_ports, sequence, acknowledgement], &[data_offset, flags]) = header.as_chunks()
+        else {
+            return None;
+        };
         Some(Self {
-            sequence: u32::from_be_bytes([a, b, c, d]),
-            acknowledgement: u32::from_be_bytes([e, f, g, h]),
+            sequence: u32::from_be_bytes(*sequence),
+            acknowledgement: u32::from_be_bytes(*acknowledgement),
             header_length: u32::from(data_offset >> 4) * 4,
             flags,
         })

@@ -89,16 +89,21 @@ fn rewrite(xdp: Xdp, mut offset: u32, flow: &Flow, response: &Response) -> Optio
         }
     }
     let ports = u32::from(flow.peer_port) << 16 | u32::from(flow.local_port);
-    let Response { kind, sequence, acknowledgement, .. } = *response;
-    // With the header's length of five words.
-    let flags: u32 = if kind == ResponseKind::Reset { 0x5004_0000 } else { 0x5010_0000 };
+    let is_reset = response.kind == ResponseKind::Reset;
+    // With the header's length of five words, and a window of 0.
+    let flags: u32 = if is_reset { 0x5004_0000 } else { 0x5010_0000 };
+    let Response { mut sequence, mut acknowledgement, .. } = *response;
     let pseudo_header = addresses + u64::from(TCP_LENGTH) + u64::from(TCP);
+    // In generic mode the frame may still be marked for checksum offload, which wants the sum of the
+    // pseudo header in the field, and nothing says whether it is. So 16 bits that mean nothing in
+    // this segment are chosen to make that sum the finished checksum too.
+    if !is_reset {
+        sequence &= !0xffff;
+    }
     let header = [ports, sequence, acknowledgement, flags].map(u64::from).iter().sum::<u64>();
-    // In generic mode the frame may still be marked for checksum offload, which wants the sum of
-    // the pseudo header in the field, and nothing says whether it is. The window means nothing in
-    // these segments, so it is chosen to make that sum the finished checksum too.
-    let (check, window) = (0xffff - checksum(pseudo_header), checksum(2 * pseudo_header + header));
-    write(xdp, &mut offset, [ports, sequence, acknowledgement, flags | window, check << 16])?;
+    let (check, spare) = (0xffff - checksum(pseudo_header), checksum(2 * pseudo_header + header));
+    *(if is_reset { &mut acknowledgement } else { &mut sequence }) |= spare;
+    write(xdp, &mut offset, [ports, sequence, acknowledgement, flags, check << 16])?;
     xdp.truncate(offset)
 }
 
