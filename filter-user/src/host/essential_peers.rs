@@ -1,6 +1,6 @@
 //! The peers that an operator cannot do without: resolvers and SSH clients.
 
-use std::{collections::HashSet, fs, net::IpAddr};
+use std::{collections::HashSet, fs, net::IpAddr, panic::resume_unwind, thread};
 
 use anyhow::Result;
 use procfs::{
@@ -26,16 +26,19 @@ pub fn resolvers() -> Vec<IpAddr> {
 /// A connection to OpenSSH that has not logged in is left out, or whoever is guessing passwords
 /// could not be blocked. For other servers that cannot be told, so all their connections count.
 pub fn ssh_sessions() -> Result<Vec<Connection>> {
+    // On a busy server, reading the processes and walking the sockets each take milliseconds.
+    let walk = thread::Builder::new().spawn(|| find_tcp(&TcpState::Established, Some(SSH_PORT)))?;
     let (daemons, listeners) = (ssh_daemons()?, find_tcp(&TcpState::Listen, None)?);
     let holders = |inode: u64| daemons.iter().filter(move |it| it.sockets.contains(&inode));
     let of_daemons = listeners.iter().filter(|it| holders(it.1).next().is_some());
     let mut ports: HashSet<_> = of_daemons.map(|it| it.0.local.port()).collect();
-    let openssh_on_22 = !ports.insert(SSH_PORT);
+    let openssh_on_22 = ports.remove(&SSH_PORT);
 
     let mut open = Vec::new();
     for port in ports {
         open.extend(find_tcp(&TcpState::Established, Some(port))?);
     }
+    open.extend(walk.join().unwrap_or_else(|panic| resume_unwind(panic))?);
     // With socket activation the listener is systemd's, so a session may be on any port.
     let is_found =
         |daemon: &SshDaemon| listeners.iter().chain(&open).any(|it| daemon.sockets.contains(&it.1));

@@ -11,6 +11,7 @@ pub(crate) mod netlink;
 pub(crate) mod port_forwards;
 mod privileges;
 mod qdiscs;
+mod raw_message;
 mod route_netlink;
 mod routes;
 mod sock_diag;

@@ -5,15 +5,15 @@ use std::io;
 
 use anyhow::Result;
 use filter_common::protocol::TCP;
-use netlink_packet_core::NLM_F_DUMP;
-use netlink_packet_sock_diag::{
-    AF_INET, AF_INET6, SockDiagMessage,
-    inet::{ExtensionFlags, InetRequest, SocketId, StateFlags},
-};
+use netlink_packet_core::{NLM_F_DUMP, Parseable};
+use netlink_packet_sock_diag::inet::InetResponseHeader;
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use procfs::net::TcpState;
 
-use super::{Connection, connections::tcp_sockets, netlink::Netlink};
+use super::{Connection, connections::tcp_sockets, netlink::Netlink, raw_message::RawMessage};
+
+/// Each dump walks all of the host's sockets. This older request covers both families in one.
+const TCPDIAG_GETSOCK: u16 = 18;
 
 /// The sockets in one state, on one local port or on any, each with its inode.
 pub fn find_tcp(state: &TcpState, port: Option<u16>) -> Result<Vec<(Connection, u64)>> {
@@ -29,22 +29,18 @@ pub fn find_tcp(state: &TcpState, port: Option<u16>) -> Result<Vec<(Connection, 
 }
 
 fn dump(state: &TcpState, port: Option<u16>) -> io::Result<Vec<(Connection, u64)>> {
-    let (netlink, mut found) = (Netlink::open(NETLINK_SOCK_DIAG)?, Vec::new());
-    for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
-        let request = InetRequest {
-            family,
-            protocol: TCP,
-            extensions: ExtensionFlags::empty(),
-            states: StateFlags::from_bits_retain(1 << state.to_u8()),
-            socket_id: SocketId { source_port: port.unwrap_or(0), ..any },
-        };
-        netlink.request(SockDiagMessage::InetRequest(request), NLM_F_DUMP, |answer| {
-            let SockDiagMessage::InetResponse(socket) = answer else { return };
-            let id = &socket.header.socket_id;
+    // An `inet_diag_req`, with only `id.idiag_sport` and `idiag_states` set.
+    let mut payload = vec![0; 60];
+    payload[4..6].copy_from_slice(&port.unwrap_or(0).to_be_bytes());
+    payload[52..56].copy_from_slice(&(1_u32 << state.to_u8()).to_ne_bytes());
+    let (request, mut found) = (RawMessage { kind: TCPDIAG_GETSOCK, payload }, Vec::new());
+    Netlink::open(NETLINK_SOCK_DIAG)?.request(request, NLM_F_DUMP, |answer| {
+        found.push(InetResponseHeader::parse(&answer.payload[..]).map(|socket| {
+            let id = &socket.socket_id;
             let local = (id.source_address, id.source_port).into();
             let peer = (id.destination_address, id.destination_port).into();
-            found.push((Connection::new(TCP, local, peer), socket.header.inode.into()));
-        })?;
-    }
-    Ok(found)
+            (Connection::new(TCP, local, peer), socket.inode.into())
+        }));
+    })?;
+    found.into_iter().collect::<Result<_, _>>().map_err(io::Error::other)
 }
