@@ -155,3 +155,30 @@ fn a_source_with_most_of_a_rules_connections_is_pointed_out_until_it_is_listed()
     home.cli("block add 198.18.0.0/30").says("a proxy is never blocked");
     visit(2, 600);
 }
+
+#[test]
+fn a_source_that_earns_a_ban_is_not_suggested_as_a_proxy() {
+    let network = Network::default();
+    let _server = traffic::file_server(&network.server, 80);
+    let ban = "ban = { after = 10, within = \"1m\", for = \"1h\" }";
+    let keys = format!("ports = 80\nper-source.connections = \"50/m burst 50\"\n{ban}");
+    let home = Home::new(&network.server, &rule("web", &keys));
+    let agent = home.start();
+    let from = address(Family::V6, 2);
+    let connected = (0..40).filter(|_| connects(&network, from, SILENCE)).count();
+    assert_eq!(connected, 40);
+    home.cli("status");
+    offend(&network, 2);
+    assert!(home.listed("ban").contains(&"2001:db8:0:2::/64".to_owned()));
+    std::thread::sleep(Duration::from_secs(3));
+    assert_eq!(home.json("status")["warnings"], json!([]));
+    assert!(!agent.log().contains("`proxies`"), "{}", agent.log());
+
+    // An operator who lifts the ban may be looking for the cause.
+    home.cli(&format!("ban remove {}", both(2)));
+    eventually("it is suggested", || {
+        connects(&network, from, SILENCE);
+        std::thread::sleep(Duration::from_secs(1));
+        home.cli("status").stdout.contains("list it under `proxies`")
+    });
+}

@@ -203,3 +203,28 @@ fn check_prints_the_policy_as_it_applies() {
     home.write("printed.toml", &printed.stdout);
     assert_eq!(home.json("check printed.toml")["digest"], home.json("check policy.toml")["digest"]);
 }
+
+#[test]
+fn a_timed_addition_says_when_it_shortens_an_entry() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let _agent = home.start();
+    let shortens = |command: &str| home.json(command)["notes"].to_string().contains("shortens");
+    for (list, family) in [("block", Family::V4), ("allow", Family::V6)] {
+        let add = format!("{list} add {}", address(family, 2));
+        let steps = [
+            ("", false),
+            ("--for 1h --tag other", false),
+            ("--for 1h", true),
+            ("--for 2h", false),
+            ("--for 1m", true),
+        ];
+        for (options, expected) in steps {
+            assert_eq!(shortens(&format!("{add} {options}")), expected, "{add} {options}");
+        }
+    }
+    home.cli("block add 198.18.0.9 192.0.2.1");
+    let lines: Vec<_> = (5..2000).map(|n| address(Family::V4, n).to_string()).collect();
+    home.write("list", &lines.join("\n"));
+    home.cli("block import list --for 1h").says("this shortens 198.18.0.9, which");
+}

@@ -15,7 +15,7 @@ use rig::{
     traffic::{Echo, Wire},
 };
 
-use crate::{ECHO, assert_reaches};
+use crate::{ECHO, assert_reaches, both, feeds::assert_heard};
 
 #[test]
 fn every_acknowledged_change_survives_kills_and_reboots() {
@@ -150,6 +150,9 @@ fn a_read_only_database_still_applies() {
     home.try_cli("block add 198.18.0.3").fails_with("read-only");
     assert_reaches(&network, address(Family::V4, 2), false);
     assert_reaches(&network, address(Family::V4, 3), true);
+
+    disk.sh("mount -o remount,bind,rw floodwall.db");
+    home.cli("block add 198.18.0.3");
 }
 
 #[test]
@@ -202,4 +205,121 @@ fn an_upgrade_waits_for_a_database_that_it_can_read() {
 
     home.try_cli("run eth0 --policy policy.toml").fails_with("it is corrupt");
     assert_reaches(&network, address(Family::V4, 2), false);
+}
+
+#[test]
+fn an_emptied_database_lifts_no_block_and_a_restored_one_applies() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let (agent, _echo) = (home.start(), Echo::new(&network.server, ECHO));
+    home.cli(&format!("block add {}", both(3)));
+    let path = home.path().join("floodwall.db");
+    let backup = fs::read(&path).unwrap();
+    home.cli(&format!("block add {}", both(2)));
+
+    home.write("floodwall.db", "");
+    home.try_cli("block add 192.0.2.1").fails_with("it has been emptied");
+    drop(agent);
+    let agent = home.start();
+    home.try_cli("status").fails_with("it has been emptied");
+    assert_heard(&network, [false, false, true]);
+
+    fs::write(&path, backup).unwrap();
+    eventually("it is taken up", || agent.log().contains("can be used again"));
+    home.cli("reload");
+    assert_heard(&network, [true, false, true]);
+
+    // Where there is nothing left to keep, the loss is reported.
+    drop(agent);
+    fs::remove_file(&path).unwrap();
+    let agent = home.start();
+    home.cli("status").says("was missing, so any blocks and allows");
+    agent.stop(Signal::SIGUSR1);
+    home.write("floodwall.db", "");
+    let _agent = home.start();
+    home.cli("status").says("was empty, so any blocks and allows");
+}
+
+#[test]
+fn a_database_that_is_deleted_under_the_agent_is_put_back_and_a_replaced_one_is_followed() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let (agent, _echo) = (home.start(), Echo::new(&network.server, ECHO));
+    let (path, backup) = (home.path().join("floodwall.db"), home.path().join("backup"));
+    home.cli(&format!("block add {}", both(2)));
+    fs::copy(&path, &backup).unwrap();
+
+    fs::remove_file(&path).unwrap();
+    eventually("it is back", || path.exists());
+    home.cli(&format!("block add {}", both(3)));
+    home.cli("status").says("was deleted, and the agent has put it back");
+    assert!(agent.stop(Signal::SIGINT).1.contains("was deleted"));
+    let _agent = home.start();
+    assert_heard(&network, [false, false, true]);
+
+    fs::rename(&backup, &path).unwrap();
+    eventually("it is noticed", || home.try_cli("status").stdout.contains("or replaced"));
+    assert_heard(&network, [false, true, true]);
+}
+
+#[test]
+fn a_database_that_was_locked_at_the_start_applies_once_it_is_free() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let (mut agent, _echo) = (home.start(), Echo::new(&network.server, ECHO));
+    home.cli(&format!("block add {}", both(2)));
+    home.write_policy(&format!(
+        "block = [\"{}\", \"{}\"]",
+        address(Family::V4, 3),
+        address(Family::V6, 3)
+    ));
+    home.cli("reload --revert-after 1h");
+
+    // The filter stays on for the first, and is off for the second, as after a reboot.
+    for signal in [Signal::SIGKILL, Signal::SIGUSR1] {
+        agent.stop(signal);
+        let lock = rusqlite::Connection::open(home.path().join("floodwall.db")).unwrap();
+        lock.execute_batch("BEGIN EXCLUSIVE").unwrap();
+        agent = home.start();
+        home.try_cli("status").fails_with("another program has locked it");
+        drop(lock);
+        eventually("it is taken up", || home.try_cli("status").code == Some(0));
+        home.cli("status").says("never confirmed");
+        assert_heard(&network, [false, true, true]);
+    }
+}
+
+#[test]
+fn a_disk_that_was_full_at_the_start_needs_no_restart_and_a_failed_import_frees_its_space() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let disk = Disk::under(&network, &home);
+    // The log needs a page of its own.
+    disk.sh("head -c 2000000 /dev/zero > filler 2>/dev/null || true; truncate -s -4096 filler");
+    let (_agent, _echo) = (home.start(), Echo::new(&network.server, ECHO));
+    home.try_cli("status").fails_with("its disk is full");
+    disk.sh("rm filler");
+    home.cli(&format!("block add {}", both(2)));
+    home.cli("status");
+
+    let size = || fs::metadata(home.path().join("floodwall.db")).unwrap().len();
+    let (before, list) = (size(), tempfile::NamedTempFile::new().unwrap());
+    let lines: Vec<_> =
+        (100..80_000).map(|n| address(Family::ALL[n as usize % 2], n).to_string()).collect();
+    fs::write(&list, lines.join("\n")).unwrap();
+    home.try_cli(&format!("block import {}", list.path().display())).fails_with("its disk is full");
+    assert_eq!(size(), before);
+    disk.sh("head -c 500000 /dev/zero > filler");
+    assert_heard(&network, [false, true, true]);
+}
+
+#[test]
+fn detach_works_in_a_read_only_home() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let disk = Disk::under(&network, &home);
+    drop(home.start());
+    disk.sh("mount -o remount,ro $PWD");
+    home.cli("detach").says("took the filter off");
+    assert_eq!(network.server.xdp_program("eth0"), None);
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rig::{
-    Agent, Daemon, Home, Network, eventually,
+    Agent, Daemon, Home, Network, eventually, rule,
     traffic::{Background, Echo},
 };
 
@@ -111,7 +111,7 @@ fn the_agent_is_not_ready_without_a_feed_that_lets_traffic_in_and_keeps_trying()
     let _agent = start(&home, None);
     home.cli("status").says("feed `remote` is not in force");
     home.write_policy(&from_url("allow", "https://127.0.0.1/list.txt"));
-    home.cli("reload");
+    home.cli("reload --force");
     home.try_cli("status").fails_with("feed `remote` is not in force");
 
     home.write("list.txt", &list([2]));
@@ -161,4 +161,49 @@ fn a_download_through_the_systems_proxy_that_is_cut_short_or_too_large_is_refuse
         home.try_cli("feed refresh").fails_with(error);
         assert_eq!(first_feed(&home)["entries"], 1);
     }
+}
+
+#[test]
+fn a_reload_fetches_a_needed_feed_first_and_is_refused_without_it() {
+    let network = Network::default();
+    let _server = Echo::new(&network.server, ECHO);
+    let policy = |file: &str| {
+        rule("cdn", "from = \"@remote\"\naction = \"pass\"")
+            + &rule("rest", "action = \"drop\"")
+            + &from_url("match", &format!("https://127.0.0.1/{file}"))
+    };
+    let home = Home::new(&network.server, "");
+    Publisher::make_certificate(&network, &home);
+    let _publisher = Publisher::start(&network, &home);
+    let _agent = start(&home, None);
+    home.write("list.txt", &list([2]));
+    home.write("empty.txt", "");
+    home.write_policy(&policy("list.txt"));
+    assert!(!home.cli("reload").stdout.contains("not in force"));
+
+    for (file, cause) in [("typo.txt", "404"), ("empty.txt", "it lists no address")] {
+        home.write_policy(&policy(file));
+        for command in ["reload", "reload --revert-after 1h"] {
+            home.try_cli(command).fails_with("the policy needs feed `remote`").says(cause);
+        }
+    }
+    assert_heard(&network, [true, false, false]);
+}
+
+#[test]
+fn a_reload_that_waits_for_a_feed_holds_up_no_other_change() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    Publisher::make_certificate(&network, &home);
+    let _agent = start(&home, None);
+    let listener = network.server.run(|| TcpListener::bind("127.0.0.1:80").unwrap());
+    home.write_policy(&from_url("allow", "http://127.0.0.1/list.txt"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| home.cli("reload"));
+        let mut stream = listener.accept().unwrap().0;
+        assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+        home.cli("block add 192.0.2.7");
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n192.0.2.1\n").unwrap();
+    });
+    assert_eq!(first_feed(&home)["entries"], 1);
 }

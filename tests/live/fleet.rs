@@ -223,3 +223,61 @@ fn a_shared_ban_blocks_everywhere_and_can_be_lifted_anywhere() {
     await_list(a, "block", &[]);
     assert_heard(&cluster, 2, 1, true);
 }
+
+/// The fleet's servers are never started, so its changes only queue.
+#[test]
+fn a_ban_that_could_not_be_shared_is_tried_again_even_after_a_restart() {
+    let cluster = Cluster::new(1);
+    let _server = traffic::file_server(&cluster.members[0], 80);
+    let ban = "ban = { after = 10, within = \"1m\", for = \"1h\", share = true }";
+    let web = rule("web", &format!("ports = 80\nper-source.connections = \"5/s\"\n{ban}"));
+    let home = cluster.home(0, &(web + &cluster.section(ALL_NODES)));
+    drop(home.start());
+    let database = rusqlite::Connection::open(home.path().join("floodwall.db")).unwrap();
+    let fault = "CREATE TRIGGER fault BEFORE INSERT ON fleet_outbox
+                 WHEN EXISTS (SELECT * FROM entries) BEGIN SELECT raise(FAIL, 'a fault'); END";
+    database.execute_batch(fault).unwrap();
+
+    let mut agent = home.start();
+    for (family, restarts) in [(Family::V4, false), (Family::V6, true)] {
+        home.cli("block add 192.0.2.1");
+        let (from, to) = (address(family, 2), (address(family, 10), 80).into());
+        eventually("sharing fails", || {
+            (0..30).for_each(|_| {
+                drop(traffic::connect(&cluster.clients, from, to, Duration::from_millis(5)));
+            });
+            home.try_cli("status").stdout.contains("not shared with the fleet yet")
+        });
+        if restarts {
+            drop(agent);
+            agent = home.start();
+        }
+        let unshared = figures(&home)["unshared_changes"].as_u64().unwrap();
+        home.cli("block remove 192.0.2.1");
+        eventually("it is queued", || {
+            figures(&home)["unshared_changes"] == unshared + 1 || pause()
+        });
+        assert!(!home.try_cli("status").stdout.contains("not shared with the fleet yet"));
+    }
+    assert_eq!(home.listed("block"), ["198.18.0.2", "2001:db8:0:2::/64"]);
+}
+
+#[test]
+fn changes_name_the_entries_that_they_leave_shorten_or_leave_out() {
+    let cluster = Cluster::new(1);
+    cluster.members[0].sh("ip route add default via 198.18.0.4");
+    let home = cluster.home(0, &cluster.section(ALL_NODES));
+    let _agent = home.start();
+    home.cli(&format!("block add {} --tag t --fleet", crate::both(2)));
+    home.cli("block remove --all --tag t")
+        .says("this host's own block list has nothing")
+        .says("the fleet's block list still has 2 entries under the tag `t`");
+    home.cli("block add 198.18.0.2 --tag t --fleet --for 1h").says("this shortens 198.18.0.2");
+    home.cli("block add 198.18.0.3 --tag t");
+    home.cli("block remove --all --tag t --fleet")
+        .says("this host's own block list still has 1 entry");
+
+    home.write("list", "198.18.0.4\n198.18.0.5\n");
+    home.cli("block import list --fleet").says("left out 198.18.0.4, the default gateway");
+    assert_eq!(home.listed("block"), ["198.18.0.3", "198.18.0.5"]);
+}

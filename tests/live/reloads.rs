@@ -107,3 +107,30 @@ fn a_trial_is_undone_unless_confirmed_however_the_agent_ends() {
     let _agent = home.start();
     assert_open(&network, false);
 }
+
+#[test]
+fn status_and_the_log_tell_of_a_changed_file_and_of_a_refused_reload() {
+    let network = Network::default();
+    let home = Home::new(&network.server, OPEN);
+    let agent = home.start();
+    let tell = |text: &str| {
+        eventually("it is logged", || agent.log().contains(text));
+        home.cli("status").says(text);
+    };
+    let are_silent = || {
+        eventually("nothing is amiss", || home.json("status")["warnings"] == serde_json::json!([]));
+    };
+
+    home.write_policy(CLOSED);
+    tell("policy.toml differs from the policy in force; `floodwall");
+    home.write_policy("# Only a comment is new.");
+    are_silent();
+    home.write_policy(&rule("typo", "port = 7"));
+    tell("differs from the policy in force, and a reload would be refused");
+    home.try_cli("reload").fails_with("unknown key");
+    tell("changed nothing: ");
+    home.cli("status").says("rule.port: unknown key");
+    home.write_policy(CLOSED);
+    home.cli("reload");
+    are_silent();
+}

@@ -23,11 +23,12 @@ pub enum Stage {
 }
 
 /// The programs that the tests run, and Debian's packages of them.
-const TOOLS: [(&str, &str); 14] = [
+const TOOLS: [(&str, &str); 15] = [
     ("ip", "iproute2"),
     ("curl", "curl"),
     ("ethtool", "ethtool"),
     ("fail2ban-server", "fail2ban"),
+    ("mosh-server", "mosh"),
     ("nats-server", "nats-server"),
     ("nft", "nftables"),
     ("nginx", "nginx-light"),

@@ -1,6 +1,6 @@
 //! The `ban` commands. The kernel imposes bans by itself, and the agent keeps a copy on the disk.
 
-use std::time::SystemTime;
+use std::{collections::HashSet, time::SystemTime};
 
 use anyhow::Result;
 use log::{info, warn};
@@ -24,6 +24,9 @@ pub struct SavedBans {
     stored: Option<Vec<Ban>>,
     /// Why the copy is behind, if it is.
     pub failure: Option<String>,
+    /// The sources whose bans the fleet has yet to get. `None` while that is not known.
+    unshared: Option<HashSet<AddressRange>>,
+    pub share_failure: Option<String>,
 }
 
 impl SavedBans {
@@ -108,7 +111,11 @@ impl SavedBans {
     fn try_to_save(&mut self, lists: &mut Lists, fleet: Option<&mut Member>) -> Result<()> {
         let (filter, active) = lists.publisher.lock();
         let imposed = filter.bans_imposed()?;
-        if !active.policy.bans() || self.imposed == Some(imposed) {
+        if fleet.is_none() || !active.policy.bans() {
+            (self.unshared, self.share_failure) = (None, None);
+        }
+        let owes_fleet = fleet.is_some() && self.unshared.as_ref().is_none_or(|it| !it.is_empty());
+        if !active.policy.bans() || self.imposed == Some(imposed) && !owes_fleet {
             return Ok(());
         }
         let bans = filter.bans(&active.policy)?;
@@ -116,15 +123,48 @@ impl SavedBans {
         let store = lists.database.get_mut()?;
         let stored = self.stored.take().map_or_else(|| store.bans(), Ok)?;
         let new = store.replace_bans(&stored, &bans)?;
-        if let Some(Err(error)) = fleet.map(|it| it.share_bans(&new, lists)) {
-            warn!("some bans are not shared with the fleet: {error:#}");
+        if let Some(member) = fleet {
+            self.share(new, &bans, lists, member);
         }
         self.stored = Some(bans);
-        if let Some(before) = self.imposed.replace(imposed) {
+        if let Some(before) = self.imposed.replace(imposed).filter(|&it| it != imposed) {
             let new = counted(imposed.saturating_sub(before) as usize, "source", "sources");
             info!("banned {new}; {} shows them", lists.publisher.settings.home.command("ban list"));
         }
         Ok(())
+    }
+
+    /// Shares the `new` bans, and those among `all` that could not be shared before.
+    fn share<'a>(
+        &mut self,
+        mut new: Vec<&'a Ban>,
+        all: &'a [Ban],
+        lists: &mut Lists,
+        member: &mut Member,
+    ) {
+        let is_new: HashSet<_> = new.iter().map(|ban| (ban.source, &ban.rule)).collect();
+        new.extend(all.iter().filter(|ban| !is_new.contains(&(ban.source, &ban.rule))).filter(
+            |ban| match &self.unshared {
+                Some(unshared) => unshared.contains(&ban.source),
+                None => member.has_missed(ban, lists),
+            },
+        ));
+        let failure = member.share_bans(&new, lists).err().map(|error| {
+            format!(
+                "some bans are not shared with the fleet yet: {error:#}; the agent keeps trying"
+            )
+        });
+        if let (Some(failure), None) = (&failure, &self.share_failure) {
+            warn!("{failure}");
+        }
+        self.unshared =
+            Some(new.iter().filter(|_| failure.is_some()).map(|ban| ban.source).collect());
+        self.share_failure = failure;
+    }
+
+    /// Whether a source had a ban, in force or remembered, when they were last saved.
+    pub fn has_offended(&self, source: AddressRange) -> bool {
+        self.stored.iter().flatten().any(|ban| ban.source.overlaps(source))
     }
 
     pub fn restore(&mut self, lists: &Lists) {

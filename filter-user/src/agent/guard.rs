@@ -1,36 +1,35 @@
 //! The lock-out guard: refuses changes that would cut the operator off from the host.
 
-use std::{net::IpAddr, time::SystemTime};
+use std::{borrow::Cow, net::IpAddr, time::SystemTime};
 
 use anyhow::{Result, bail};
 
 use super::Database;
 use crate::{
+    control::Addition,
     fleet::{Admission, EssentialPeer},
-    host::{self, Connection},
+    host::{self, Session},
     kernel::EntrySource,
     lists::{Entry, List, Listed, Tag},
     policy::{Fleet, Inbound, Policy},
-    range::{AddressRange, AddressSet},
+    range::{AddressRange, AddressSet, Span},
     text::quoted,
 };
 
-fn essential_peers(sessions: &[Connection]) -> Result<Vec<EssentialPeer>> {
+fn essential_peers(sessions: &[Session]) -> Result<Vec<EssentialPeer>> {
     let gateways = host::default_routes()?.into_iter().filter_map(|route| route.gateway);
     let essential_peers = (gateways.map(|address| (address, "the default gateway")))
         .chain(
             host::resolvers().into_iter().map(|address| (address, "a DNS resolver of this host")),
         )
-        .chain(
-            sessions.iter().map(|session| (session.peer.ip(), "the peer of a live SSH session")),
-        );
+        .chain(sessions.iter().map(|session| (session.peer(), session.kind.role())));
     Ok(essential_peers.map(|(address, role)| EssentialPeer { address, role }).collect())
 }
 
 /// The addresses that no feed may block.
 pub fn essential_addresses() -> Result<Vec<AddressRange>> {
     let mut addresses: Vec<_> =
-        essential_peers(&host::ssh_sessions()?)?.iter().map(|it| it.address.into()).collect();
+        essential_peers(&host::sessions()?)?.iter().map(|it| it.address.into()).collect();
     addresses.sort_unstable();
     addresses.dedup();
     Ok(addresses)
@@ -66,7 +65,7 @@ pub fn admission(
     policy: &Policy,
     database: &Database,
 ) -> Result<Admission> {
-    let sessions = host::ssh_sessions()?;
+    let sessions = host::sessions()?;
     let mut all = essential_peers(&sessions)?;
     let servers = servers.iter().filter(|it| !it.is_loopback());
     all.extend(
@@ -96,13 +95,18 @@ fn is_on(list: List, listings: &[Listed]) -> bool {
 }
 
 /// Why a session's packets would be dropped, if they would.
-fn cut_off(session: &Connection, policy: &Policy, listings: &[Listed]) -> Option<String> {
+fn cut_off(session: &Session, policy: &Policy, listings: &[Listed]) -> Option<String> {
+    let Session { connection: session, is_outgoing, .. } = *session;
     let is_in_feed = policy.allowing_feed(session.peer.ip()).is_some();
     if is_on(List::Allow, listings) || is_in_feed || !policy.enforces(None) {
         return None;
     }
     if is_on(List::Block, listings) {
         return Some("the block list".to_owned());
+    }
+    if is_outgoing {
+        // Replies meet no rule.
+        return None;
     }
     let packet =
         Inbound { protocol: session.protocol, source: session.peer, destination: session.local };
@@ -114,40 +118,72 @@ fn cut_off(session: &Connection, policy: &Policy, listings: &[Listed]) -> Option
 /// Whether an address would be cut off if no entry allowed it.
 fn needs_an_allow(
     address: IpAddr,
-    sessions: &[Connection],
+    sessions: &[Session],
     policy: &Policy,
     database: &Database,
 ) -> bool {
-    let mut own_sessions = sessions.iter().filter(|session| session.peer.ip() == address);
+    let mut own_sessions = sessions.iter().filter(|session| session.peer() == address);
     is_on(List::Block, &listings(address, policy, database))
         || own_sessions.any(|it| cut_off(it, policy, &[]).is_some())
 }
 
-/// Refuses a block that would take effect on an essential peer at any time before it expires.
-pub fn check_block(
+/// The essential peers on which a block would take effect at any time before it expires.
+pub fn exposed_to(
     ranges: &[AddressRange],
     expires_at: Option<SystemTime>,
     policy: &Policy,
     database: &Database,
-) -> Result<()> {
-    for EssentialPeer { address, role } in essential_peers(&host::ssh_sessions()?)? {
-        let Some(range) = ranges.iter().find(|range| range.contains(address)) else { continue };
-        if policy.is_proxy(address) {
-            continue;
-        }
-        let outlasts = |allow: &Listed| {
-            allow.expires_at.is_none_or(|end| expires_at.is_some_and(|own| own <= end))
-        };
-        if !listings(address, policy, database)
-            .iter()
-            .any(|it| it.list == List::Allow && outlasts(it))
-        {
+) -> Result<Vec<EssentialPeer>> {
+    let keeps_allowed = |entry: &Listed| {
+        entry.list == List::Allow
+            && entry.expires_at.is_none_or(|end| expires_at.is_some_and(|own| own <= end))
+    };
+    let mut peers = essential_peers(&host::sessions()?)?;
+    peers.retain(|&EssentialPeer { address, .. }| {
+        ranges.iter().any(|range| range.contains(address))
+            && !policy.is_proxy(address)
+            && !listings(address, policy, database).iter().any(keeps_allowed)
+    });
+    Ok(peers)
+}
+
+/// Refuses a block that covers one of the `exposed` peers.
+pub fn check_block(ranges: &[AddressRange], exposed: &[EssentialPeer]) -> Result<()> {
+    for &EssentialPeer { address, role } in exposed {
+        if let Some(range) = ranges.iter().find(|range| range.contains(address)) {
             bail!(
                 "{range} covers {address}, {role}, so nothing was blocked; allow {address} first, or add --force"
             );
         }
     }
     Ok(())
+}
+
+/// For an import of blocks that covers `exposed` peers: the import without them, and a note on each.
+pub fn leave_out(request: &Addition, exposed: &[EssentialPeer]) -> Option<(Addition, Vec<String>)> {
+    if !request.is_import || request.force || request.list != List::Block {
+        return None;
+    }
+    let (mut ranges, mut notes) = (Cow::from(&request.ranges), Vec::new());
+    for &EssentialPeer { address, role } in exposed {
+        let Some(range) = ranges.iter().find(|range| range.contains(address)) else { continue };
+        let within =
+            if *range == address.into() { String::new() } else { format!(", from {range}") };
+        notes.push(format!("left out {address}, {role}{within}; --force blocks it too"));
+        let covering: Vec<_> = ranges.to_mut().extract_if(.., |it| it.contains(address)).collect();
+        ranges.to_mut().extend(covering.into_iter().flat_map(|it| on_either_side(it, address)));
+    }
+    let Cow::Owned(ranges) = ranges else { return None };
+    let (tag, comment) = (request.tag.clone(), request.comment.clone());
+    Some((Addition { ranges, tag, comment, ..*request }, notes))
+}
+
+/// What is left of a range without one of its addresses.
+fn on_either_side(range: AddressRange, address: IpAddr) -> impl Iterator<Item = AddressRange> {
+    let (whole, gap) = (range.span(), AddressRange::from(address).span());
+    let below = (whole.first < gap.first).then(|| Span { last: gap.first - 1, ..whole });
+    let above = (gap.last < whole.last).then(|| Span { first: gap.last + 1, ..whole });
+    below.into_iter().chain(above).map(move |span| AddressRange::from_span(range.family(), span))
 }
 
 /// Refuses to take away the allows that keep an essential peer working. `goes` says which of a tag's
@@ -159,7 +195,7 @@ pub fn check_disallow(
     policy: &Policy,
     database: &Database,
 ) -> Result<()> {
-    let sessions = host::ssh_sessions()?;
+    let sessions = host::sessions()?;
     let comes = AddressSet::new(comes);
     for EssentialPeer { address, role } in essential_peers(&sessions)? {
         let allows = database.get()?.entries(List::Allow, address.into())?;
@@ -171,27 +207,27 @@ pub fn check_disallow(
         }
         if needs_an_allow(address, &sessions, policy, database) {
             bail!(
-                "without its allow, {address}, {role}, would be cut off, so nothing was removed; add --force to do it anyway"
+                "without its allow, {address}, {role}, would be cut off, so nothing was changed; add --force to do it anyway"
             );
         }
     }
     Ok(())
 }
 
-/// Refuses a policy that would cut off an SSH session which works under the `current` one.
+/// Refuses a policy that would cut off a session which works under the `current` one.
 pub fn check_policy(
     new: &Policy,
     current: Option<&Policy>,
     database: &Database,
     remedy: &str,
 ) -> Result<()> {
-    for session in host::ssh_sessions()? {
-        let cause =
-            |policy| cut_off(&session, policy, &listings(session.peer.ip(), policy, database));
+    for session in host::sessions()? {
+        let cause = |policy| cut_off(&session, policy, &listings(session.peer(), policy, database));
         if let Some(cause) = cause(new).filter(|_| current.and_then(cause).is_none()) {
             bail!(
-                "the policy would cut off the live SSH session from {} by {cause}; {remedy}",
-                session.peer.ip()
+                "the policy would cut off {} from {} by {cause}; {remedy}",
+                session.kind.name(),
+                session.peer()
             );
         }
     }

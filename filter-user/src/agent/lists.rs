@@ -1,6 +1,6 @@
 //! The `block` and `allow` commands. A change is on the disk, then in the kernel, then answered.
 
-use std::{net::IpAddr, sync::Arc, time::SystemTime};
+use std::{collections::HashSet, net::IpAddr, sync::Arc, time::SystemTime};
 
 use anyhow::{Result, anyhow};
 use filter_common::address::Family;
@@ -10,10 +10,10 @@ use super::{Database, guard, listing, policies::Active, publisher::Publisher};
 use crate::{
     control::{Addition, Change, Removal, ShownEntry},
     kernel::EntrySource,
-    lists::{Entry, List, Listed},
+    lists::{Entry, List, Listed, Tag},
     policy::Policy,
     range::{AddressRange, AddressSet},
-    store::{Added, NewEntries, Store},
+    store::{Added, NewEntries, Store, Table},
     text::{counted, joined, quoted},
 };
 
@@ -55,22 +55,44 @@ impl Lists {
     }
 
     pub fn add(&mut self, request: &Addition) -> Result<Change> {
-        let &Addition { list, ref ranges, ref tag, ref comment, lifetime, replace, force } =
-            request;
-        let expires_at = lifetime.map(|lifetime| SystemTime::now() + lifetime.get());
-        let policy = &self.active().policy;
-        match list {
-            List::Block if !force => {
-                guard::check_block(ranges, expires_at, policy, &self.database)?;
+        let expires_at = request.lifetime.map(|lifetime| SystemTime::now() + lifetime.get());
+        if request.list == List::Block && !request.force {
+            let (ranges, policy) = (&request.ranges, &self.active().policy);
+            let exposed = guard::exposed_to(ranges, expires_at, policy, &self.database)?;
+            if let Some((rest, left_out)) = guard::leave_out(request, &exposed) {
+                let mut change = self.store(&rest, expires_at)?;
+                change.notes.extend(left_out);
+                return Ok(change);
             }
-            List::Allow if replace && !force => {
+            guard::check_block(ranges, &exposed)?;
+        }
+        self.store(request, expires_at)
+    }
+
+    fn store(&mut self, request: &Addition, expires_at: Option<SystemTime>) -> Result<Change> {
+        let &Addition { list, ref ranges, ref tag, ref comment, replace, force, .. } = request;
+        let new = NewEntries { list, ranges, tag, comment: comment.as_ref(), expires_at };
+        let (shortened, policy) = (self.database.get()?.shortened_by(&new)?, &self.active().policy);
+        if list == List::Allow && !force {
+            if replace {
                 guard::check_disallow(tag, |_| true, ranges, policy, &self.database)?;
             }
-            _ => {}
+            if !shortened.is_empty() {
+                guard::check_disallow(
+                    tag,
+                    |it| shortened.contains(&it),
+                    &[],
+                    policy,
+                    &self.database,
+                )?;
+            }
         }
-        let notes = if list == List::Block { self.notes_on_block(ranges)? } else { Vec::new() };
+        let mut notes = if list == List::Block { self.notes_on_block(ranges)? } else { Vec::new() };
+        notes.extend(note_on_shortened(&shortened));
+        if replace {
+            notes.extend(self.note_on_others_under(Table::Shared, list, tag)?);
+        }
 
-        let new = NewEntries { list, ranges, tag, comment: comment.as_ref(), expires_at };
         let Added { changed, fills_tag } = self.database.get_mut()?.add(&new, replace)?;
         self.put_in_force(&changed, fills_tag.then_some(&new))?;
 
@@ -118,6 +140,27 @@ impl Lists {
             );
         }
         Ok(notes)
+    }
+
+    /// A note on a tag's entries in the `table` that a replacement leaves alone.
+    pub fn note_on_others_under(
+        &self,
+        table: Table,
+        list: List,
+        tag: &Tag,
+    ) -> Result<Option<String>> {
+        let count = self.database.get()?.count_under(table, list, tag)?;
+        let (whose, how) = match table {
+            Table::Own => ("this host's own", "without"),
+            Table::Shared => ("the fleet's", "with"),
+        };
+        Ok((count > 0).then(|| {
+            format!(
+                "{whose} {list} list still has {} under the tag {}; to change that list, repeat this {how} --fleet",
+                counted(count, "entry", "entries"),
+                quoted(tag.as_str())
+            )
+        }))
     }
 
     /// A note for each entry or feed that still holds some of the ranges.
@@ -239,10 +282,22 @@ pub fn addition_summary(request: &Addition, changed: bool) -> String {
         _ if replace => {
             format!("the tag {} now has {} {verb}", quoted(tag.as_str()), named(ranges))
         }
+        _ if ranges.is_empty() => format!("nothing was {verb}"),
         (false, _) => format!("already {verb}: {}", named(ranges)),
         (true, Some(lifetime)) => format!("{verb} {} for {lifetime}", named(ranges)),
         (true, None) => format!("{verb} {}", named(ranges)),
     }
+}
+
+pub fn note_on_shortened(shortened: &HashSet<AddressRange>) -> Option<String> {
+    let mut ranges: Vec<_> = shortened.iter().copied().collect();
+    ranges.sort_unstable();
+    (!ranges.is_empty()).then(|| {
+        format!(
+            "this shortens {}, which would have lasted longer; an entry under another --tag keeps its own time",
+            named(&ranges)
+        )
+    })
 }
 
 /// A note for each block that a proxy or an allowing feed is spared from.

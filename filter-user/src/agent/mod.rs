@@ -4,6 +4,7 @@
 //! `publisher`, and the loop in `service` only hands them work. `docs/agent.md` has the reasons.
 
 mod bans;
+mod database;
 mod feeds;
 mod fleet;
 mod guard;
@@ -14,6 +15,7 @@ mod monitor;
 mod names;
 mod own_flows;
 mod policies;
+mod policy_file;
 mod proxies;
 mod publisher;
 mod service;
@@ -24,13 +26,14 @@ mod writer;
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use log::{error, info, warn};
 use tokio::sync::{Mutex, mpsc};
 
 pub use self::service::run;
 use self::{
     bans::SavedBans,
+    database::Database,
     interfaces::{Choice, Interfaces},
     lists::Lists,
     monitor::{Alerts, Monitor},
@@ -42,12 +45,9 @@ use self::{
 use crate::{
     home::Home,
     host::{self, Watcher},
-    kernel::{self, EntrySource, Filter, Pins},
-    lists::Listed,
+    kernel::{self, Filter, Pins},
     outlets::{Visit, Webhook},
     policy::InterfaceName,
-    range::AddressRange,
-    store::Store,
 };
 
 /// What `floodwall run` was given.
@@ -74,37 +74,14 @@ struct Agent {
     warnings: Arc<[String]>,
 }
 
-/// The store, or why it could not be opened. The filter runs either way.
-struct Database(Result<Store, String>);
-
-impl Database {
-    fn get(&self) -> Result<&Store> {
-        self.0.as_ref().map_err(|why| anyhow!("{why}"))
-    }
-
-    fn get_mut(&mut self) -> Result<&mut Store> {
-        self.0.as_mut().map_err(|why| anyhow!("{why}"))
-    }
-}
-
-impl EntrySource for Database {
-    fn overlapping(&self, range: AddressRange, visit: &mut dyn FnMut(Listed)) -> Result<()> {
-        self.get()?.overlapping(range, None, visit)
-    }
-}
-
 impl Agent {
     /// Everything that can be refused is checked before the kernel's state is touched.
     fn start(settings: Settings, webhook: Webhook, visits: mpsc::Sender<Visit>) -> Result<Self> {
         // It comes first, so that no change is missed while the filter loads.
         let watcher = Watcher::new()?;
         let pins = Pins::new(&settings.home);
-        if let Some(dir) = settings.home.database.parent() {
-            // If this fails, opening the database says so.
-            let _ = std::fs::create_dir_all(dir);
-        }
-        let mut database =
-            Database(Store::open(&settings.home.database).map_err(|error| format!("{error:#}")));
+        let filter_is_on = !pins.linked_interfaces()?.is_empty();
+        let mut database = Database::open(&settings.home.database, filter_is_on);
         let active = Active::at_start(&settings, &database)?;
         let choice = Choice::new(&settings, &active.policy, &pins)?;
         if !settings.interfaces.is_empty() {
@@ -124,10 +101,9 @@ impl Agent {
             Err(error)
         })?;
         let published = publish_at_start(&mut filter, &active, &database, &pins);
+        let is_storable = published.is_ok() && database.get().is_ok();
+        let unsaved = is_storable.then(|| active.remember(&mut database)).flatten();
         let mut warnings = Vec::new();
-        if published.is_ok() && database.0.is_ok() {
-            warnings.extend(active.remember(&mut database));
-        }
         if host::mount_ends_with_process(&settings.home.bpffs)? {
             warnings.push(format!(
                 "{} is mounted only in this process's mount namespace, so the filter will end \
@@ -135,7 +111,7 @@ impl Agent {
                 settings.home.bpffs.display()
             ));
         }
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+        warnings.iter().chain(&unsaved).for_each(|warning| warn!("{warning}"));
 
         let publisher = Arc::new(Publisher::new(settings, pins, filter, active));
         let alerts = Alerts::new(publisher.clone(), webhook);
@@ -154,11 +130,14 @@ impl Agent {
         publisher.pins.remove_outdated(table_sizes)?;
         info!("{}", publisher.active());
         monitor.open_endpoint();
+        let interfaces = Worker::start("interfaces", interfaces)?;
+        let monitor = Worker::start("monitor", monitor)?;
+        let writer = Writer::new(lists, bans, unsaved, interfaces.clone(), monitor.clone());
         Ok(Self {
             publisher,
-            writer: Worker::start("writer", Writer::new(lists, bans))?,
-            interfaces: Worker::start("interfaces", interfaces)?,
-            monitor: Worker::start("monitor", monitor)?,
+            writer: Worker::start("writer", writer)?,
+            interfaces,
+            monitor,
             deciding: Arc::default(),
             warnings: warnings.into(),
         })
@@ -171,7 +150,7 @@ fn publish_at_start(
     database: &Database,
     pins: &Pins,
 ) -> Result<()> {
-    let Err(why) = &database.0 else { return filter.publish(&active.policy, database) };
+    let Err(why) = database.get() else { return filter.publish(&active.policy, database) };
     if filter.holds_a_policy()? {
         // The kernel has the only good copy of the entries.
         error!("{why}. The filter keeps the policy and lists that it had");

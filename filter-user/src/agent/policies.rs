@@ -54,12 +54,26 @@ impl Active {
 
     /// The file's policy, or else the last good one.
     pub fn at_start(settings: &Settings, database: &Database) -> Result<Self> {
+        Self::or_last_good(Self::from_file(settings), None, settings, database)
+    }
+
+    /// What an agent that started with this policy would have chosen, had it had the database.
+    pub fn reconsidered(&self, settings: &Settings, database: &Database) -> Result<Self> {
+        Self::or_last_good(Ok(self.clone()), Some(self), settings, database)
+    }
+
+    fn or_last_good(
+        from_file: Result<Self>,
+        current: Option<&Self>,
+        settings: &Settings,
+        database: &Database,
+    ) -> Result<Self> {
         let stored = |role| database.get().ok().and_then(|store| store.policy(role).ok().flatten());
         let stored = |role| stored(role).and_then(|source| Self::new(source, settings).ok());
         let last_good = stored(Role::LastGood);
 
-        let from_file = Self::from_file(settings).and_then(|new| {
-            let new = new.with_feeds(None, database)?;
+        let from_file = from_file.and_then(|new| {
+            let new = new.with_feeds(current, database)?;
             if settings.force || last_good.as_ref().is_some_and(|good| good.digest == new.digest) {
                 return Ok(new);
             }
@@ -83,7 +97,7 @@ impl Active {
             (Err(error), Some(good)) => {
                 let why = format!("running the last good policy, because {error:#}");
                 error!("{why}");
-                Self { instead_of_file: Some(why), ..good }.with_feeds(None, database)?
+                Self { instead_of_file: Some(why), ..good }.with_feeds(current, database)?
             }
             (Err(error), None) => return Err(error),
         };

@@ -9,10 +9,9 @@ use std::{
 
 use log::{debug, warn};
 
-use super::lists::Lists;
+use super::{bans::SavedBans, lists::Lists};
 use crate::{
     kernel::EntrySource,
-    lists::List,
     policy::{Inbound, Policy},
     range::AddressRange,
     text::quoted,
@@ -25,6 +24,8 @@ const WINDOW: Duration = Duration::from_mins(1);
 const MOST_CONNECTIONS: usize = 8192;
 /// How long `status` repeats a finding.
 const MEMORY: Duration = Duration::from_mins(10);
+/// Where rules ban, a finding is held back for this long, in case its source is about to be banned.
+const WAIT_FOR_BAN: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct ProxyWatch {
@@ -33,33 +34,53 @@ pub struct ProxyWatch {
     /// The connections of each source, by rule.
     tallies: HashMap<String, HashMap<AddressRange, usize>>,
     /// By rule.
-    findings: BTreeMap<String, (AddressRange, Instant)>,
+    findings: BTreeMap<String, Finding>,
+}
+
+struct Finding {
+    source: AddressRange,
+    first_seen: Instant,
+    last_seen: Instant,
+    is_told: bool,
 }
 
 impl ProxyWatch {
-    pub fn poll(&mut self, lists: &Lists) {
+    pub fn poll(&mut self, lists: &Lists, bans: &SavedBans) {
         // `status` must not wait for a swap, and the sample keeps.
         let callers = lists.publisher.filter.try_lock().map(|mut it| it.take_callers());
         let policy = &lists.active().policy;
         match callers {
-            Some(Ok(callers)) if !callers.is_empty() => self.tally(&callers, policy),
-            Some(Err(error)) => return debug!("cannot read the sample of connections: {error:#}"),
-            _ => return,
+            Some(Ok(callers)) if !callers.is_empty() => {
+                self.tally(&callers, policy);
+                self.note_majorities(lists, policy);
+            }
+            Some(Err(error)) => debug!("cannot read the sample of connections: {error:#}"),
+            _ => {}
         }
+        // Listing an attacker as a proxy would put it beyond limits, bans and blocks.
+        self.findings
+            .retain(|_, it| it.last_seen.elapsed() < MEMORY && !bans.has_offended(it.source));
+        for (rule, finding) in self.findings.iter_mut().filter(|it| !it.1.is_told) {
+            if !policy.bans() || finding.first_seen.elapsed() >= WAIT_FOR_BAN {
+                warn!("{}", warning(rule, finding.source));
+                finding.is_told = true;
+            }
+        }
+    }
+
+    fn note_majorities(&mut self, lists: &Lists, policy: &Policy) {
         for (rule, source) in self.majorities() {
             let mut is_listed = policy.is_proxy(source)
                 || policy.allowing_feed(source).is_some()
-                || policy.allow.iter().any(|it| it.overlaps(source));
+                || policy.listed().any(|it| it.range.overlaps(source));
             // Without the database, the policy's own entries are all that is known.
-            let _ =
-                lists.database.overlapping(source, &mut |it| is_listed |= it.list == List::Allow);
-            if is_listed {
-                self.findings.remove(&rule);
-                continue;
-            }
-            let earlier = self.findings.insert(rule.clone(), (source, Instant::now()));
-            if earlier.is_none_or(|(known, when)| known != source || when.elapsed() > MEMORY) {
-                warn!("{}", warning(&rule, source));
+            let _ = lists.database.overlapping(source, &mut |_| is_listed = true);
+            let earlier = self.findings.remove(&rule).filter(|it| it.source == source);
+            if !is_listed {
+                let now = Instant::now();
+                let (first_seen, is_told) =
+                    earlier.map_or((now, false), |it| (it.first_seen, it.is_told));
+                self.findings.insert(rule, Finding { source, first_seen, last_seen: now, is_told });
             }
         }
     }
@@ -90,11 +111,9 @@ impl ProxyWatch {
     }
 
     pub fn warnings(&self, policy: &Policy) -> impl Iterator<Item = String> {
-        let current = self
-            .findings
-            .iter()
-            .filter(|(_, (source, when))| when.elapsed() < MEMORY && !policy.is_proxy(*source));
-        current.map(|(rule, &(source, _))| warning(rule, source))
+        let current =
+            self.findings.iter().filter(|(_, it)| it.is_told && !policy.is_proxy(it.source));
+        current.map(|(rule, finding)| warning(rule, finding.source))
     }
 }
 

@@ -13,8 +13,16 @@ use tokio::{
 };
 
 use super::{
-    Agent, Settings, feeds, fleet::Member, interfaces::Interfaces, listing, lists::Lists,
-    monitor::Monitor, systemd::Supervisor, worker::Job, writer::Writer,
+    Agent, Settings,
+    feeds::{self, Downloads},
+    fleet::Member,
+    interfaces::Interfaces,
+    listing,
+    lists::Lists,
+    monitor::Monitor,
+    systemd::Supervisor,
+    worker::Job,
+    writer::{Reload, Writer},
 };
 use crate::{
     control::{
@@ -132,7 +140,7 @@ impl Agent {
             Request::AddForFleet(addition) => self.share(reply, addition, Member::add),
             Request::RemoveForFleet(removal) => self.share(reply, removal, Member::remove),
             Request::Reload { revert_after, force } => {
-                self.change(reply, agent.reload(revert_after, force));
+                reply.send_later(self.reload(revert_after, force));
             }
             Request::Confirm => drop(reply.send_later(async move {
                 let _first = agent.deciding.lock().await;
@@ -162,17 +170,23 @@ impl Agent {
         self.writer.submit(job, |answer| reply.send_later(answer));
     }
 
-    /// The writer's job for a reload.
+    /// The reload is queued at once. If it needs feeds, the writer does other work while they come.
     fn reload(
-        self,
+        &self,
         revert_after: Option<Lifetime>,
         force: bool,
-    ) -> impl Job<Writer, Result<Change>> {
-        move |writer: &mut Writer| {
-            let change = writer.reload((revert_after, force), &self.interfaces, &self.monitor);
-            let failed = change.is_err();
-            self.monitor.run(move |it| it.note_reload(failed));
-            change
+    ) -> impl Future<Output = Result<Change>> + use<> {
+        let writer = self.writer.clone();
+        let queue =
+            move |downloads| writer.run(move |it| it.reload(revert_after, force, downloads));
+        let mut pending = queue(None);
+        async move {
+            loop {
+                match pending.wait().await?? {
+                    Reload::Done(change) => return Ok(change),
+                    Reload::Needs(feeds) => pending = queue(Some(Downloads::of(feeds).await)),
+                }
+            }
         }
     }
 
@@ -180,9 +194,10 @@ impl Agent {
         if terminal_was_lost {
             return info!("the terminal is gone; carrying on");
         }
-        self.writer.submit(self.clone().reload(None, false), |change| match change {
-            Ok(change) => change.notes.iter().for_each(|note| warn!("{note}")),
-            Err(error) => error!("the reload changed nothing: {error:#}"),
+        let reload = self.reload(None, false);
+        // The writer logs a refusal.
+        tokio::spawn(async {
+            reload.await.map(|it| it.notes.iter().for_each(|note| warn!("{note}")))
         });
     }
 
@@ -215,6 +230,8 @@ impl Agent {
 
     /// Lets the parts finish what they were given, and returns the one that has the last word.
     async fn stop_workers(self) -> Result<Interfaces> {
+        // A database that was deleted a moment ago can be put back only while it is open.
+        self.writer.run(|it| it.check_database(false));
         self.writer.stop().await?.save_bans();
         self.monitor.stop().await?;
         self.interfaces.stop().await
@@ -224,7 +241,7 @@ impl Agent {
         // Nothing would undo an unconfirmed policy once the agent is gone. The writer may have a
         // long queue, with another trial in it.
         self.revert(None).await;
-        self.writer.run(|_| ()).wait().await?;
+        self.writer.run(|it| it.is_stopping = true).wait().await?;
         self.revert(None).await;
         let detach = self.publisher.settings.home.command("detach");
         let interfaces = self.stop_workers().await?;

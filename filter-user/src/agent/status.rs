@@ -25,7 +25,7 @@ impl Agent {
         let (writer, interfaces) = (self.writer.report(), self.interfaces.report());
         let (missing_feeds, stale_feeds) = active.feed_troubles();
         let mut problems = interfaces.problems.clone();
-        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.lists_behind);
+        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.problems);
         problems.extend(faults.chain(&writer.fleet.problem).cloned().chain(missing_feeds));
         Status {
             in_force: problems.is_empty(),
@@ -47,7 +47,7 @@ impl Agent {
             fleet: writer.fleet.figures.clone(),
             problems,
             warnings: (active.instead_of_file.iter().chain(&*self.warnings))
-                .chain(&writer.bans_failure)
+                .chain(&writer.warnings)
                 .chain(&*self.monitor.report())
                 .cloned()
                 .chain(active.name_warnings())

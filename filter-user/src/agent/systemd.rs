@@ -32,7 +32,7 @@ impl Agent {
     /// One line for `systemctl status`.
     fn headline(&self, awaited: &[String]) -> String {
         let (writer, interfaces) = (self.writer.report(), self.interfaces.report());
-        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.lists_behind);
+        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.problems);
         let line = if let Some(problem) = awaited.iter().chain(faults).next() {
             format!("NOT in force: {problem}")
         } else {

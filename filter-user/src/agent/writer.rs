@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
-use log::{info, warn};
+use anyhow::{Result, bail, ensure};
+use log::{error, info, warn};
 use tokio::time::Interval;
 
 use super::{
     bans::SavedBans,
-    feeds::{self, Fetchers},
+    feeds::{self, Downloads, Fetchers},
     fleet::{Fleet, FleetReport},
     guard,
     interfaces::{Choice, Interfaces},
@@ -16,6 +16,7 @@ use super::{
     monitor::Monitor,
     names::NameFiles,
     policies::Active,
+    policy_file::PolicyFile,
     proxies::ProxyWatch,
     publisher::State,
     worker::{Chore, Part, Worker, every},
@@ -23,11 +24,11 @@ use super::{
 use crate::{
     control::Change,
     lists::{Lifetime, List},
-    policy::TableSizes,
+    policy::{Feed, TableSizes},
     store::Role,
 };
 
-const NAMES_POLL: Duration = Duration::from_secs(1);
+const FILES_POLL: Duration = Duration::from_secs(1);
 /// A ban is on the disk this long after the kernel imposed it.
 const BANS_POLL: Duration = Duration::from_millis(500);
 const CALLERS_POLL: Duration = Duration::from_secs(2);
@@ -38,6 +39,15 @@ pub struct Writer {
     pub bans: SavedBans,
     pub fleet: Fleet,
     pub fetchers: Fetchers,
+    /// Set once no further reload may begin.
+    pub is_stopping: bool,
+    interfaces: Worker<Interfaces>,
+    monitor: Worker<Monitor>,
+    policy_file: PolicyFile,
+    /// Why the policy in force is not stored as the last good one, if it should be.
+    unsaved: Option<String>,
+    /// Whether the policy was chosen without the database, which knows the last good one.
+    is_provisional: bool,
     name_files: NameFiles,
     proxies: ProxyWatch,
     /// The stored allows and blocks at the last [count](Self::count).
@@ -47,10 +57,17 @@ pub struct Writer {
     polls: [Interval; 4],
 }
 
+/// How far a reload got.
+pub enum Reload {
+    Done(Change),
+    /// Nothing has changed. It is to be tried again once these feeds have been downloaded.
+    Needs(Vec<Feed>),
+}
+
 pub struct WriterReport {
     pub sizes: Result<[usize; 2], String>,
-    pub lists_behind: Option<String>,
-    pub bans_failure: Option<String>,
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
     pub fleet: FleetReport,
     pub proxy_warnings: Vec<String>,
 }
@@ -59,41 +76,62 @@ impl Part for Writer {
     type Report = WriterReport;
 
     fn report(&self) -> WriterReport {
+        let Lists { publisher, database, behind } = &self.lists;
+        let policy_file = self.policy_file.warning(publisher);
+        let warnings = [
+            &policy_file,
+            &self.unsaved,
+            &database.warning,
+            &self.bans.failure,
+            &self.bans.share_failure,
+        ];
         WriterReport {
             sizes: self.sizes.clone(),
-            lists_behind: self.lists.behind.clone(),
-            bans_failure: self.bans.failure.clone(),
+            problems: behind.iter().chain(&database.problem).cloned().collect(),
+            warnings: warnings.into_iter().flatten().cloned().collect(),
             fleet: self.fleet.report(),
             proxy_warnings: self.proxies.warnings(&self.lists.active().policy).collect(),
         }
     }
 
     async fn next_chore(&mut self) -> Chore<Self> {
-        let [names, bans, callers, peers] = &mut self.polls;
+        let [files, bans, callers, peers] = &mut self.polls;
         let has_bans = self.lists.active().policy.bans();
         tokio::select! {
             Some(result) = self.fetchers.next() => Box::new(|it| feeds::receive(&mut it.lists, result)),
             wake = self.fleet.next() => Box::new(|it| it.fleet.serve(wake, &mut it.lists, &mut it.bans)),
-            _ = names.tick() => Box::new(|it| it.name_files.poll(&mut it.lists)),
+            _ = files.tick() => Box::new(Self::poll_files),
             _ = bans.tick(), if has_bans => Box::new(Self::save_bans),
-            _ = callers.tick() => Box::new(|it| it.proxies.poll(&it.lists)),
+            _ = callers.tick() => Box::new(|it| it.proxies.poll(&it.lists, &it.bans)),
             _ = peers.tick() => Box::new(|it| feeds::spare_essential_peers(&it.lists)),
         }
     }
 }
 
 impl Writer {
-    pub fn new(lists: Lists, bans: SavedBans) -> Self {
+    pub fn new(
+        lists: Lists,
+        bans: SavedBans,
+        unsaved: Option<String>,
+        interfaces: Worker<Interfaces>,
+        monitor: Worker<Monitor>,
+    ) -> Self {
         let mut writer = Self {
             table_sizes: lists.active().policy.tables,
+            policy_file: PolicyFile::new(&lists.publisher.settings),
+            is_provisional: lists.database.get().is_err(),
+            is_stopping: false,
             lists,
             bans,
+            unsaved,
+            interfaces,
+            monitor,
             fleet: Fleet::default(),
             fetchers: Fetchers::new(),
             name_files: NameFiles::default(),
             proxies: ProxyWatch::default(),
             sizes: Ok([0; 2]),
-            polls: [NAMES_POLL, BANS_POLL, CALLERS_POLL, ESSENTIAL_PEERS_POLL].map(every),
+            polls: [FILES_POLL, BANS_POLL, CALLERS_POLL, ESSENTIAL_PEERS_POLL].map(every),
         };
         writer.follow_sources().iter().for_each(|note| warn!("{note}"));
         writer.count();
@@ -109,6 +147,7 @@ impl Writer {
     }
 
     pub fn counting<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        self.check_database(true);
         let result = change(self);
         self.count();
         result
@@ -116,8 +155,61 @@ impl Writer {
 
     /// Brings all of the report up to date.
     pub fn refresh(&mut self) {
-        self.proxies.poll(&self.lists);
+        self.check_database(false);
+        self.policy_file.look(&self.lists.publisher.settings);
+        self.proxies.poll(&self.lists, &self.bans);
         self.count();
+    }
+
+    /// Follows changes to files, and tries again what a fault of the disk kept from being done.
+    fn poll_files(&mut self) {
+        self.check_database(false);
+        self.name_files.poll(&mut self.lists);
+        self.policy_file.poll(&self.lists.publisher);
+        if self.unsaved.is_some() {
+            self.remember_policy();
+        }
+        self.fleet.retry(&mut self.lists);
+    }
+
+    fn remember_policy(&mut self) {
+        let State { active, trial } = self.lists.publisher.state();
+        if trial.is_none() {
+            self.unsaved = active.remember(&mut self.lists.database);
+        }
+    }
+
+    /// Opens the database again if it needs that, and brings all that depends on it up to date.
+    pub fn check_database(&mut self, is_urgent: bool) {
+        if !self.lists.database.reopen(is_urgent) {
+            return;
+        }
+        if std::mem::take(&mut self.is_provisional)
+            && let Err(error) = self.settle_policy()
+        {
+            let why = format!(
+                "the policy and the stored lists may not be in force: {error:#}; reload to try again"
+            );
+            error!("{}", self.lists.behind.insert(why));
+            return;
+        }
+        self.lists.behind = Some("the stored lists are not in force yet".to_owned());
+        (self.bans, self.fleet) = Default::default();
+        feeds::mark_unstored(&self.lists);
+        self.follow_policy().iter().for_each(|note| warn!("{note}"));
+        self.remember_policy();
+        self.count();
+    }
+
+    /// Does the part of the start that needed the database.
+    fn settle_policy(&self) -> Result<()> {
+        let Lists { publisher, database, .. } = &self.lists;
+        let active = Arc::new(publisher.active().reconsidered(&publisher.settings, database)?);
+        publisher.replace(&active, None, database)?;
+        self.monitor.run(Monitor::open_endpoint);
+        self.interfaces.run(Interfaces::follow_policy);
+        info!("{active}");
+        Ok(())
     }
 
     pub fn save_bans(&mut self) {
@@ -127,15 +219,36 @@ impl Writer {
     /// Applies the policy file again. On an error nothing changes.
     pub fn reload(
         &mut self,
-        (revert_after, force): (Option<Lifetime>, bool),
-        interfaces: &Worker<Interfaces>,
-        monitor: &Worker<Monitor>,
-    ) -> Result<Change> {
+        revert_after: Option<Lifetime>,
+        force: bool,
+        downloads: Option<Downloads>,
+    ) -> Result<Reload> {
+        let reload = self.counting(|it| it.try_to_reload(revert_after, force, downloads));
+        if !matches!(reload, Ok(Reload::Needs(_))) {
+            let failed = reload.is_err();
+            self.policy_file.note_reload(reload.as_ref().err());
+            self.monitor.run(move |it| it.note_reload(failed));
+        }
+        reload
+    }
+
+    fn try_to_reload(
+        &mut self,
+        revert_after: Option<Lifetime>,
+        force: bool,
+        downloads: Option<Downloads>,
+    ) -> Result<Reload> {
+        ensure!(!self.is_stopping, "the agent is stopping");
         let publisher = self.lists.publisher.clone();
         let (state, database) = (publisher.state(), &mut self.lists.database);
-        let new =
+        let mut new =
             Active::from_file(&publisher.settings)?.with_feeds(Some(&state.active), database)?;
         new.ensure_files_are_read()?;
+        match (downloads, new.missing_feeds()) {
+            (Some(downloads), _) => new.take_downloads(downloads)?,
+            (None, missing) if !force && !missing.is_empty() => return Ok(Reload::Needs(missing)),
+            (None, _) => {}
+        }
         if revert_after.is_none() && !force {
             // A policy on trial has not passed the guard, so it is no measure for the next.
             let remedy = "add --revert-after 60s to try it, or --force";
@@ -152,8 +265,10 @@ impl Writer {
         notes.extend(guard::blocked_essential_peers(&new.policy, database)?);
         self.save_bans();
         let previous = publisher.replace(&new, revert_after, &self.lists.database)?;
-        let (endpoint, attached) =
-            (monitor.run(Monitor::open_endpoint), interfaces.run(Interfaces::follow_policy));
+        let (endpoint, attached) = (
+            self.monitor.run(Monitor::open_endpoint),
+            self.interfaces.run(Interfaces::follow_policy),
+        );
         notes.extend(self.follow_policy());
         notes.extend(endpoint.block()?);
         if new.policy.tables != self.table_sizes {
@@ -162,19 +277,22 @@ impl Writer {
             );
         }
         notes.extend(attached.block()?);
-        notes.extend(match revert_after {
-            Some(wait) => {
-                let confirm = publisher.settings.home.command("confirm");
-                Some(format!("it will be undone in {wait}, unless you run {confirm}"))
-            }
-            None => new.remember(&mut self.lists.database),
-        });
+        if let Some(wait) = revert_after {
+            let confirm = publisher.settings.home.command("confirm");
+            notes.push(format!("it will be undone in {wait}, unless you run {confirm}"));
+        } else {
+            self.remember_policy();
+            notes.extend(self.unsaved.clone());
+        }
+        self.lists.database.warning = None;
         info!("{new}");
-        Ok(Change { changed: previous.digest != new.digest, summary: new.to_string(), notes })
+        let changed = previous.digest != new.digest;
+        Ok(Reload::Done(Change { changed, summary: new.to_string(), notes }))
     }
 
     /// No revert may run meanwhile.
     pub fn confirm(&mut self) -> Result<Change> {
+        self.check_database(true);
         let State { active, trial } = self.lists.publisher.state();
         if trial.is_none() {
             if let Some(why) = &active.instead_of_file {

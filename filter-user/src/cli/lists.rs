@@ -40,9 +40,18 @@ struct Imported {
 }
 
 pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Result<()> {
+    let is_import = matches!(command, ListCommand::Import { .. });
     let add = |ranges, Details { lifetime, comment }, Tagged { tag, fleet, force }, replace| {
-        let addition =
-            Addition { list, ranges, tag, comment, lifetime, replace, force: force.force };
+        let addition = Addition {
+            list,
+            ranges,
+            tag,
+            comment,
+            lifetime,
+            replace,
+            is_import,
+            force: force.force,
+        };
         let request = if fleet { Request::AddForFleet } else { Request::Add };
         ask::<Outcome>(home, &request(addition))
     };
@@ -54,7 +63,7 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
         ListCommand::Remove { all: true, change, .. } => {
             let (tag, is_for_fleet) = (quoted(change.tag.as_str()), change.fleet);
             let mut outcome = add(Vec::new(), Details::default(), change, true)?;
-            let whose = if is_for_fleet { "the fleet's" } else { "the" };
+            let whose = if is_for_fleet { "the fleet's" } else { "this host's own" };
             outcome.change.summary = if outcome.change.changed {
                 format!("removed every entry under the tag {tag} from {whose} {list} list")
             } else {

@@ -64,6 +64,9 @@ pub struct Addition {
     pub lifetime: Option<Lifetime>,
     /// Whether the tag's other entries go.
     pub replace: bool,
+    /// Whether essential peers are left out of a block, which is otherwise refused.
+    #[serde(default)]
+    pub is_import: bool,
     pub force: bool,
 }
 

@@ -3,6 +3,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError},
+    io::ErrorKind,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     time::Duration,
 };
@@ -38,7 +39,14 @@ impl Lock {
             .append(true)
             .create(true)
             .mode(0o600)
-            .open(path)
+            .open(&path)
+            .or_else(|error| match error.kind() {
+                // `detach` must work there too. Without the file, no agent can be running.
+                ErrorKind::ReadOnlyFilesystem => {
+                    File::open(&path).or_else(|_| File::open(&home.run))
+                }
+                _ => Err(error),
+            })
             .with_context(cannot)?;
         match file.try_lock() {
             Ok(()) => Ok(Self { _file: file }),

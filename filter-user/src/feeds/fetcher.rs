@@ -121,7 +121,7 @@ async fn serve(
     }
 }
 
-async fn fetch(feed: Feed, known: &Version) -> Result<Option<FeedCopy>> {
+pub(crate) async fn fetch(feed: Feed, known: &Version) -> Result<Option<FeedCopy>> {
     match feed.origin.clone() {
         Origin::Url(url) => download(feed, &url, known).await,
         Origin::File(_) => spawn_blocking(move || read_file(&feed).map(Some)).await?,

@@ -50,7 +50,7 @@ pub(super) fn tcp_sockets() -> Result<Vec<TcpNetEntry>> {
     both_families(net::tcp(), net::tcp6())
 }
 
-fn udp_sockets() -> Result<Vec<UdpNetEntry>> {
+pub(super) fn udp_sockets() -> Result<Vec<UdpNetEntry>> {
     both_families(net::udp(), net::udp6())
 }
 
@@ -89,7 +89,7 @@ pub fn connected_sockets() -> Result<Vec<Connection>> {
 
 /// The TCP connections of this host's own sockets that are open, whoever began them.
 pub fn established() -> Result<Vec<Connection>> {
-    Ok(find_tcp(&TcpState::Established, None)?.into_iter().map(|it| it.0).collect())
+    Ok(find_tcp(&TcpState::Established, None)?.into_iter().map(|it| it.connection).collect())
 }
 
 /// The peers of the TCP connections that are open, containers' included.

@@ -6,15 +6,22 @@ mod essential_peers;
 mod generic_netlink;
 pub(crate) mod heap;
 mod interfaces;
+mod mosh;
 mod mounts;
 pub(crate) mod netlink;
+mod nexthops;
 pub(crate) mod port_forwards;
 mod privileges;
+mod processes;
 mod qdiscs;
 mod raw_message;
+mod relays;
 mod route_netlink;
 mod routes;
+mod session;
 mod sock_diag;
+mod tunnel_devices;
+mod tunnels;
 mod version;
 
 pub use self::{
@@ -35,7 +42,9 @@ pub use self::{
 };
 pub(crate) use self::{
     drivers::Offloads,
+    essential_peers::sessions,
     qdiscs::{egress_filters, has_plain_ingress},
+    session::Session,
 };
 
 /// The machine's name. It is empty if it cannot be read.

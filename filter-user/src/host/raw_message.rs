@@ -1,10 +1,51 @@
 //! A netlink message for which the netlink crates have no type.
 
-use netlink_packet_core::{DecodeError, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable};
+use std::{io, net::IpAddr};
+
+use netlink_packet_core::{
+    DecodeError, DefaultNla, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable,
+    NlasIterator,
+};
+
+use super::{generic_netlink::encoded, netlink::Netlink};
 
 pub struct RawMessage {
     pub kind: u16,
     pub payload: Vec<u8>,
+}
+
+impl RawMessage {
+    /// The attributes of all the answers, each of which starts with a header of this size.
+    pub fn ask(self, protocol: isize, flags: u16, header: usize) -> io::Result<Vec<u8>> {
+        let mut all = Vec::new();
+        Netlink::open(protocol)?.request(self, flags, |answer| {
+            all.extend(answer.payload.get(header..).unwrap_or_default());
+        })?;
+        Ok(all)
+    }
+}
+
+pub fn encode(kind: u16, value: &[u8]) -> Vec<u8> {
+    encoded(&DefaultNla::new(kind, value.to_vec()))
+}
+
+/// Each attribute's type and value.
+pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    NlasIterator::new(bytes).map_while(Result::ok).filter_map(|it| {
+        let (kind, length) = (it.kind(), it.length().into());
+        Some((kind, it.into_inner().get(4..length)?))
+    })
+}
+
+pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    attributes(bytes).find(|it| it.0 == kind).map(|it| it.1)
+}
+
+pub fn address(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }
 
 impl NetlinkSerializable for RawMessage {

@@ -43,6 +43,7 @@ pub fn default_routes() -> Result<Vec<DefaultRoute>> {
             gateway: gateway(attributes),
             in_main_table,
         };
+        found.extend(super::nexthops::behind(&attributes, in_main_table));
         for attribute in &attributes {
             match attribute {
                 RouteAttribute::Oif(interface) => found.push(hop(*interface, &attributes)),

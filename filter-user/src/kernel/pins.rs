@@ -152,7 +152,8 @@ impl Pins {
         let inside_another = self.bpffs.parent().is_some_and(is_bpffs);
         if self.private && is_bpffs(&self.bpffs) && !inside_another {
             umount2(&self.bpffs, MntFlags::MNT_DETACH)?;
-            fs::remove_dir(&self.bpffs)?;
+            // In a read-only home the empty folder stays.
+            let _ = fs::remove_dir(&self.bpffs);
         }
         Ok(existed)
     }

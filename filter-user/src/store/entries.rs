@@ -1,6 +1,6 @@
 //! Adds and removes this host's own list entries.
 
-use std::time::SystemTime;
+use std::{cell::LazyCell, collections::HashSet, time::SystemTime};
 
 use anyhow::{Result, ensure};
 use rusqlite::Transaction;
@@ -8,6 +8,7 @@ use rusqlite::Transaction;
 use super::{
     COUNT_ENTRIES, Store,
     columns::{LISTED_COLUMNS, key, listed, millis, now, width},
+    lookup::LIVE,
 };
 use crate::{
     lists::{Comment, List, MAX_ENTRIES, Tag},
@@ -35,6 +36,8 @@ pub struct Added {
 
 /// The rows in one statement.
 const BATCH: usize = 256;
+/// From this many ranges on, a scan of the table costs less than a step for each.
+const IMPORT: usize = 1000;
 
 impl Store {
     /// Adds or renews entries. With `replace`, the tag's other entries on that list go.
@@ -52,9 +55,9 @@ impl Store {
         ranges.chunk_by_mut(is_tie).for_each(<[_]>::sort_unstable);
         ranges.dedup();
 
-        // Counting takes a scan, which pays only for an import.
-        let is_import = ranges.len() >= 1000;
+        let is_import = ranges.len() >= IMPORT;
         self.write(|db| {
+            let before = total(db)?;
             if is_import {
                 db.execute_batch("DROP TRIGGER count_added; DROP TRIGGER count_removed")?;
             }
@@ -81,18 +84,49 @@ impl Store {
                 (_, false) => changed.extend(&ranges),
                 (_, true) => changed = AddressRange::EVERYWHERE.into(),
             }
-            if !is_import {
-                return Ok(Added { changed, fills_tag: false });
+            if is_import {
+                db.execute_batch(COUNT_ENTRIES)?;
             }
-            db.execute_batch(COUNT_ENTRIES)?;
-            let query = "SELECT total, (SELECT count(*) FROM entries WHERE list = ? AND tag = ?) FROM sizes";
-            let (total, in_tag): (u32, u32) =
-                db.query_row(query, (new.list.name(), new.tag.as_str()), |row| row.try_into())?;
+            // A database that is over the cap already may still be renewed, and shrink.
             ensure!(
-                total as usize <= MAX_ENTRIES,
+                total(db)? <= MAX_ENTRIES.max(before),
                 "it would hold more than {MAX_ENTRIES} entries; remove some first"
             );
-            Ok(Added { changed, fills_tag: in_tag as usize == ranges.len() })
+            let fills_tag = is_import && {
+                let query = "SELECT count(*) FROM entries WHERE list = ? AND tag = ?";
+                let in_tag: u32 =
+                    db.query_row(query, (new.list.name(), new.tag.as_str()), |row| row.get(0))?;
+                in_tag as usize == ranges.len()
+            };
+            Ok(Added { changed, fills_tag })
+        })
+    }
+
+    /// The ranges whose entries would end sooner than they do now.
+    pub(crate) fn shortened_by(&self, new: &NewEntries) -> Result<HashSet<AddressRange>> {
+        let Some(end) = new.expires_at else { return Ok(HashSet::new()) };
+        let (end, list, tag) = (millis(end), new.list.name(), new.tag.as_str());
+        let longer =
+            format!("SELECT {LISTED_COLUMNS} FROM entries WHERE {LIVE} AND list = ?2 AND tag = ?3");
+        self.read(|db| {
+            let mut found = HashSet::new();
+            if new.ranges.len() >= IMPORT {
+                let wanted = LazyCell::new(|| new.ranges.iter().collect::<HashSet<_>>());
+                for old in db.prepare(&longer)?.query_and_then((end, list, tag), listed)? {
+                    found.extend(Some(old?.range).filter(|it| wanted.contains(it)));
+                }
+                return Ok(found);
+            }
+            let mut query = db.prepare_cached(&format!(
+                "{longer} AND family = ?4 AND width = ?5 AND first = ?6 AND last = ?7"
+            ))?;
+            for &range in new.ranges {
+                let (family, width, first, last) = key(range);
+                if query.exists((end, list, tag, family, width, first, last))? {
+                    found.insert(range);
+                }
+            }
+            Ok(found)
         })
     }
 
@@ -108,6 +142,10 @@ impl Store {
             delete(db, list, ranges, tag)
         })
     }
+}
+
+fn total(db: &Transaction) -> Result<usize> {
+    Ok(db.query_row("SELECT total FROM sizes", [], |row| row.get::<_, u32>(0))? as usize)
 }
 
 /// Returns how many entries it added or changed.
@@ -162,4 +200,36 @@ fn delete(
 fn remove_expired(db: &Transaction) -> Result<()> {
     db.execute("DELETE FROM entries WHERE expires_at <= ?", [now()])?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_additions_stop_at_the_cap() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut store = Store::open(&dir.path().join("db")).unwrap();
+        // Storing that many would take a minute.
+        store.connection.execute("UPDATE sizes SET total = ?", [MAX_ENTRIES as u32 - 1]).unwrap();
+        let tag = "t".parse().unwrap();
+        let mut add = |range: &str, replace| {
+            let ranges = &[range.parse().unwrap()];
+            let new = NewEntries {
+                list: List::Block,
+                ranges,
+                tag: &tag,
+                comment: None,
+                expires_at: None,
+            };
+            store.add(&new, replace).map(drop).map_err(|error| error.to_string())
+        };
+        add("192.0.2.1", false).unwrap();
+        for range in ["192.0.2.2", "2001:db8::2"] {
+            assert!(add(range, false).unwrap_err().contains("more than 5000000 entries"));
+        }
+        add("192.0.2.1", false).unwrap();
+        add("2001:db8::2", true).unwrap();
+        assert_eq!(store.count(List::Block).unwrap(), MAX_ENTRIES);
+    }
 }

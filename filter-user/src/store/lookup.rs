@@ -8,7 +8,7 @@ use super::{
     columns::{LISTED_COLUMNS, key, listed, now, octets},
 };
 use crate::{
-    lists::{Entry, List, Listed},
+    lists::{Entry, List, Listed, Tag},
     range::{AddressRange, Span},
 };
 
@@ -16,7 +16,7 @@ pub(super) const LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 
 /// Whose entries to look at.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Table {
+pub(crate) enum Table {
     Own,
     Shared,
 }
@@ -41,6 +41,18 @@ impl Store {
         );
         self.read(|db| {
             Ok(db.query_row(&query, (now(), list.name()), |row| row.get::<_, u32>(0))? as usize)
+        })
+    }
+
+    /// How many entries in force a tag has on one list.
+    pub(crate) fn count_under(&self, table: Table, list: List, tag: &Tag) -> Result<usize> {
+        let (table, in_force) = table.sql();
+        let query = format!(
+            "SELECT count(*) FROM {table} WHERE {LIVE} AND {in_force} AND list = ?2 AND tag = ?3"
+        );
+        self.read(|db| {
+            let parameters = (now(), list.name(), tag.as_str());
+            Ok(db.query_row(&query, parameters, |row| row.get::<_, u32>(0))? as usize)
         })
     }
 

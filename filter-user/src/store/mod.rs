@@ -8,6 +8,7 @@ mod bans;
 mod columns;
 mod entries;
 mod feeds;
+mod file;
 mod fleet;
 mod listing;
 mod lookup;
@@ -15,7 +16,7 @@ mod names;
 mod policies;
 
 use std::{
-    fs::OpenOptions,
+    fs::{self, OpenOptions},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -24,12 +25,13 @@ use std::{
 use anyhow::{Context, Error, Result, anyhow, bail};
 use rusqlite::{Connection, ErrorCode, Transaction};
 
-pub(crate) use self::listing::Cursor;
+use self::file::Signature;
 pub use self::{
     entries::{Added, NewEntries},
     fleet::{Backlog, Changed, Edited, Membership, Objection, View},
     policies::Role,
 };
+pub(crate) use self::{file::FileChange, listing::Cursor, lookup::Table};
 
 /// "flwl", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x666c_776c;
@@ -42,28 +44,46 @@ const MIGRATIONS: [&str; 5] = [
     include_str!("schema/5-names.sql"),
 ];
 const COUNT_ENTRIES: &str = include_str!("schema/sizes.sql");
+/// How long to wait for another program's lock.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Store {
     connection: Connection,
     path: PathBuf,
+    /// The file's, as this connection left it.
+    signature: Option<Signature>,
 }
 
 impl Store {
     /// Opens the database, or creates it. A damaged one is left as it is.
     pub fn open(path: &Path) -> Result<Self> {
-        if !path.exists() {
+        Self::open_within(path, PATIENCE)
+    }
+
+    /// Waits no longer than `patience` for another program's lock.
+    pub(crate) fn open_within(path: &Path, patience: Duration) -> Result<Self> {
+        let is_new = !path.exists();
+        if is_new {
             let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
             created.with_context(|| format!("cannot create the database {}", path.display()))?;
         }
-        let connection = Connection::open(path).map_err(|error| explain(path, &error.into()))?;
-        let mut store = Self { connection, path: path.to_owned() };
-        store.prepare().map_err(|error| explain(path, &error))?;
-        Ok(store)
+        let opened = (|| {
+            let connection = Connection::open(path)?;
+            let mut store = Self { connection, path: path.to_owned(), signature: None };
+            store.prepare(patience)?;
+            store.signature = Signature::of(path);
+            Ok(store)
+        })();
+        if is_new && opened.is_err() {
+            // An empty file would be taken for a database that has been truncated.
+            let _ = fs::remove_file(path);
+        }
+        opened.map_err(|error| explain(path, &error))
     }
 
-    fn prepare(&mut self) -> Result<()> {
+    fn prepare(&mut self, patience: Duration) -> Result<()> {
         let db = &mut self.connection;
-        db.busy_timeout(Duration::from_secs(2))?;
+        db.busy_timeout(patience)?;
         db.set_prepared_statement_cache_capacity(32);
         let number = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
         let (application, version) = (number("application_id")?, number("user_version")?);
@@ -90,7 +110,8 @@ impl Store {
             transaction.commit()?;
         }
         db.pragma_update(None, "temp_store", "MEMORY")?;
-        Ok(db.execute_batch(COUNT_ENTRIES)?)
+        db.execute_batch(COUNT_ENTRIES)?;
+        Ok(db.busy_timeout(PATIENCE)?)
     }
 
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
@@ -99,24 +120,32 @@ impl Store {
 
     /// Returns once the change is on the disk. On an error, none of it is.
     fn write<T>(&mut self, write: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+        let was_as_left = Signature::of(&self.path) == self.signature;
         let written = (|| {
             let transaction = self.connection.transaction()?;
             let value = write(&transaction)?;
             transaction.commit()?;
             Ok(value)
         })();
+        if written.is_err() {
+            // After a full disk, SQLite undoes the change and frees its space only at the next read.
+            let _ = self.connection.pragma_query(None, "schema_version", |_| Ok(()));
+        }
+        if was_as_left {
+            self.signature = Signature::of(&self.path);
+        }
         written.map_err(|error| explain(&self.path, &error))
     }
 }
 
 const DAMAGED: &str =
-    "it is corrupt; restore it from a backup or move it away, then restart the agent";
+    "it is corrupt; restore it from a backup, or move it away and restart the agent";
 
 fn explain(path: &Path, error: &Error) -> Error {
     let cause = match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
         Some(ErrorCode::DiskFull) => "its disk is full; free some space and try again".to_owned(),
         Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
-            "it or its folder is read-only; make them writable, then restart the agent".to_owned()
+            "it or its folder is read-only; make them writable and try again".to_owned()
         }
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => DAMAGED.to_owned(),
         Some(ErrorCode::DatabaseBusy) => {

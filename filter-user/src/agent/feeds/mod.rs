@@ -1,12 +1,13 @@
 //! Puts new versions of feeds in force, and stores them.
 
 mod commands;
+mod needed;
 mod state;
 
 use log::{debug, info, warn};
 use tokio::sync::mpsc;
 
-pub use self::{commands::list, state::FeedState};
+pub use self::{commands::list, needed::Downloads, state::FeedState};
 use super::{guard, lists::Lists};
 use crate::{
     feeds::{FetchResult, Fetcher},
@@ -71,6 +72,17 @@ pub fn receive(lists: &mut Lists, FetchResult { key, fetched, force, receipt }: 
     let _ = receipt.send(taken);
     store(lists);
     heap::release_unused();
+}
+
+/// Has each feed stored again, since the database may be another one now.
+pub fn mark_unstored(lists: &Lists) {
+    // After a revert they are stored with their next version.
+    let _ = lists.amend(&lists.active(), |active| {
+        for state in &mut active.feed_states {
+            (state.metadata_is_stored, state.contents_are_stored) = (false, false);
+        }
+        Ok(false)
+    });
 }
 
 fn store(lists: &mut Lists) {

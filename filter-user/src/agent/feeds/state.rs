@@ -30,8 +30,10 @@ impl FeedState {
         let mut state = Self::default();
         if let Some((old, known)) = same {
             (feed.contents, state) = (old.contents.clone(), known.clone());
-        } else if let Ok(Some(FeedCopy { contents, facts })) =
-            database.get().and_then(|it| it.feed(&key))
+        }
+        if state.facts.is_none()
+            && let Ok(Some(FeedCopy { contents, facts })) =
+                database.get().and_then(|it| it.feed(&key))
         {
             feed.contents = contents;
             state = Self {

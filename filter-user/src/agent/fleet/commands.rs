@@ -10,13 +10,15 @@ use tokio::time::timeout;
 
 use super::{Fleet, Lists, Member, Progress, SavedBans};
 use crate::{
-    agent::lists::{addition_summary, logged, named},
+    agent::guard,
+    agent::lists::{addition_summary, logged, named, note_on_shortened},
     bans::Ban,
     control::{Addition, Change, Removal, SharedChange},
     fleet::{Admission, Edit, EntryKey, MAX_RECORDS, Millis},
     lists::{Comment, List, Tag},
     policy::Policy,
     range::{AddressRange, AddressSet},
+    store::Table,
     text::{counted, quoted},
 };
 
@@ -36,19 +38,25 @@ fn keys(list: List, ranges: &[AddressRange], tag: &Tag) -> impl Iterator<Item = 
 
 impl Member {
     pub fn add(&mut self, request: &Addition, lists: &mut Lists) -> Result<Change> {
-        let &Addition { list, ref ranges, ref tag, ref comment, lifetime, replace, force } =
+        let &Addition { list, ref ranges, ref tag, ref comment, lifetime, replace, force, .. } =
             request;
         let admission = self.admission_for(lists, ranges)?;
+        let forbidden = |key: EntryKey| Some((key.range, admission.forbids(&key)?));
+        if let Some((range, why)) = keys(list, ranges, tag).find_map(forbidden) {
+            bail!(
+                "cannot share {range}: {why}, so nothing was changed; leave it out, or change [fleet]"
+            );
+        }
+        if let Some((rest, left_out)) = guard::leave_out(request, &admission.exposed) {
+            let mut change = self.add(&rest, lists)?;
+            change.notes.extend(left_out);
+            return Ok(change);
+        }
         let mut notes =
             if list == List::Block { lists.notes_on_block(ranges)? } else { Vec::new() };
         let mut refused = 0;
         for key in keys(list, ranges, tag) {
             let range = key.range;
-            if let Some(why) = admission.forbids(&key) {
-                bail!(
-                    "cannot share {range}: {why}, so nothing was changed; leave it out, or change [fleet]"
-                );
-            }
             let Some(why) = admission.refuses(&key) else { continue };
             if !force {
                 bail!(
@@ -70,9 +78,18 @@ impl Member {
             gone = lists.database.get()?.shared_under(list, tag.as_str())?;
             gone.retain(|range| !kept.contains(range));
             notes.extend(check_removal(&admission, keys(list, &gone, tag), force)?);
+            notes.extend(lists.note_on_others_under(Table::Own, list, tag)?);
         }
         let now = self.clock.now();
         let expires_at = lifetime.map(|it| now + it.get().as_millis() as Millis);
+        if let Some(end) = expires_at {
+            let mut shortened = HashSet::new();
+            for key in keys(list, ranges, tag) {
+                let known = lists.database.get()?.fleet_record(&key, now)?;
+                shortened.extend(known.filter(|it| it.is_live(end)).map(|_| key.range));
+            }
+            notes.extend(note_on_shortened(&shortened));
+        }
         let add = Edit::Add { comment: comment.as_ref(), expires_at, if_different: replace };
         let additions = keys(list, ranges, tag).map(|key| (key, add));
         let changed = self
@@ -130,6 +147,17 @@ impl Member {
             self.edit(lists, edits)?;
         }
         Ok(())
+    }
+
+    /// Whether a ban is in force, and the fleet has neither a block for it nor that block's removal.
+    pub fn has_missed(&self, ban: &Ban, lists: &Lists) -> bool {
+        let now = self.clock.now();
+        let record = || {
+            let key = EntryKey { list: List::Block, range: ban.source, tag: ban_tag()? };
+            lists.database.get()?.fleet_record(&key, now)
+        };
+        ban.until > SystemTime::now()
+            && !record().is_ok_and(|it| it.is_some_and(|it| it.removed || it.is_live(now)))
     }
 
     /// Removes the shared bans that overlap these ranges from the fleet, and returns them.

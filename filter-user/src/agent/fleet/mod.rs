@@ -95,10 +95,20 @@ impl Fleet {
     pub fn follow_policy(&mut self, lists: &mut Lists) -> Vec<String> {
         let mut notes = Vec::new();
         let failure = self.try_to_follow(lists, &mut notes).err();
-        self.failure =
-            failure.map(|error| format!("cannot follow [fleet]: {error:#}; then reload"));
+        self.failure = failure
+            .map(|error| format!("cannot follow [fleet]: {error:#}; the agent keeps trying"));
         notes.extend(self.failure.clone());
         notes
+    }
+
+    /// Follows the policy again if that failed, since the cause may have gone.
+    pub fn retry(&mut self, lists: &mut Lists) {
+        if self.failure.is_some() {
+            let notes = self.follow_policy(lists);
+            if self.failure.is_none() {
+                notes.iter().for_each(|note| warn!("{note}"));
+            }
+        }
     }
 
     fn try_to_follow(&mut self, lists: &mut Lists, notes: &mut Vec<String>) -> Result<()> {

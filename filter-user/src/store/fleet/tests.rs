@@ -91,8 +91,8 @@ struct Host {
 impl Host {
     fn new(number: usize, wall_error: Millis, drift: Millis) -> Self {
         let connection = Connection::open_in_memory().unwrap();
-        let mut store = Store { connection, path: "memory".into() };
-        store.prepare().unwrap();
+        let mut store = Store { connection, path: "memory".into(), signature: None };
+        store.prepare(crate::store::PATIENCE).unwrap();
         store.join_fleet("test").unwrap();
         let author = Author { id: number.to_string().parse().unwrap(), name: "a".parse().unwrap() };
         Self { store, author, wall_error, is_guess: true, drift, cursor: None }
