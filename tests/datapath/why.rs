@@ -136,9 +136,10 @@ fn why_foretells_the_kernels_verdict_and_spends_nothing() {
             let (protocol, frame) = match random.u8(..4) {
                 0 => ("udp", Packet::udp(from, source_port, port).hop_limit(30).frame()),
                 1 if port == 81 => ("icmp", Packet::ping(from, 1).frame()),
-                _ if port == 81 => {
-                    ("tcp", Packet::tcp(from, source_port, port, Packet::SYN).numbered(start, 0).frame())
-                }
+                _ if port == 81 => (
+                    "tcp",
+                    Packet::tcp(from, source_port, port, Packet::SYN).numbered(start, 0).frame(),
+                ),
                 _ => ("tcp", caller.syn()),
             };
             let question = Question {

@@ -301,3 +301,19 @@ fn gateways_behind_nexthop_objects_are_guarded() {
         home.try_cli(&format!("block add {gateway}")).fails_with("the default gateway");
     }
 }
+
+#[test]
+fn a_session_through_a_nat64_is_guarded_under_both_addresses() {
+    const PEER: &str = "64:ff9b::203.0.113.9";
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    network.clients.sh(&format!("ip addr add {PEER} dev eth0 nodad"));
+    network.server.sh(&format!("ip route add {PEER} via {}", address(Family::V6, 2)));
+    let _sshd = Daemon(network.server.spawn(configure_sshd(&network, &home).arg("-D")));
+    eventually("sshd listens", || network.server.sh("ss -Hltn").contains(":2222"));
+    let destination = format!("-b {PEER} -p 2222 root@{}", address(Family::V6, 1));
+    let (_session, _agent) = (ssh_from(&network.clients, &home, &destination), home.start());
+    for range in ["203.0.113.0/24", "64:ff9b::/96"] {
+        home.try_cli(&format!("block add {range}")).fails_with("the peer of a live SSH session");
+    }
+}

@@ -16,6 +16,20 @@ use crate::{
     text::quoted,
 };
 
+/// One through a NAT64 meets the rules as its IPv4 address, and the lists as either address.
+fn sessions(policy: &Policy) -> Result<Vec<Session>> {
+    let mut sessions = host::sessions()?;
+    let mut for_lists = Vec::new();
+    for session in &mut sessions {
+        let client = policy.client_address(session.peer());
+        if client != session.peer() {
+            for_lists.push(Session { is_outgoing: true, ..*session });
+            session.connection.peer.set_ip(client);
+        }
+    }
+    Ok([sessions, for_lists].concat())
+}
+
 fn essential_peers(sessions: &[Session]) -> Result<Vec<EssentialPeer>> {
     let gateways = host::default_routes()?.into_iter().filter_map(|route| route.gateway);
     let essential_peers = (gateways.map(|address| (address, "the default gateway")))
@@ -27,9 +41,9 @@ fn essential_peers(sessions: &[Session]) -> Result<Vec<EssentialPeer>> {
 }
 
 /// The addresses that no feed may block.
-pub fn essential_addresses() -> Result<Vec<AddressRange>> {
+pub fn essential_addresses(policy: &Policy) -> Result<Vec<AddressRange>> {
     let mut addresses: Vec<_> =
-        essential_peers(&host::sessions()?)?.iter().map(|it| it.address.into()).collect();
+        essential_peers(&sessions(policy)?)?.iter().map(|it| it.address.into()).collect();
     addresses.sort_unstable();
     addresses.dedup();
     Ok(addresses)
@@ -65,7 +79,7 @@ pub fn admission(
     policy: &Policy,
     database: &Database,
 ) -> Result<Admission> {
-    let sessions = host::sessions()?;
+    let sessions = sessions(policy)?;
     let mut all = essential_peers(&sessions)?;
     let servers = servers.iter().filter(|it| !it.is_loopback());
     all.extend(
@@ -138,7 +152,7 @@ pub fn exposed_to(
         entry.list == List::Allow
             && entry.expires_at.is_none_or(|end| expires_at.is_some_and(|own| own <= end))
     };
-    let mut peers = essential_peers(&host::sessions()?)?;
+    let mut peers = essential_peers(&sessions(policy)?)?;
     peers.retain(|&EssentialPeer { address, .. }| {
         ranges.iter().any(|range| range.contains(address))
             && !policy.is_proxy(address)
@@ -195,7 +209,7 @@ pub fn check_disallow(
     policy: &Policy,
     database: &Database,
 ) -> Result<()> {
-    let sessions = host::sessions()?;
+    let sessions = sessions(policy)?;
     let comes = AddressSet::new(comes);
     for EssentialPeer { address, role } in essential_peers(&sessions)? {
         let allows = database.get()?.entries(List::Allow, address.into())?;
@@ -221,7 +235,7 @@ pub fn check_policy(
     database: &Database,
     remedy: &str,
 ) -> Result<()> {
-    for session in host::sessions()? {
+    for session in sessions(new)? {
         let cause = |policy| cut_off(&session, policy, &listings(session.peer(), policy, database));
         if let Some(cause) = cause(new).filter(|_| current.and_then(cause).is_none()) {
             bail!(

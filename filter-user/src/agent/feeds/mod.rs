@@ -115,11 +115,12 @@ fn store(lists: &mut Lists) {
 pub fn spare_essential_peers(lists: &Lists) {
     let seen = lists.active();
     let before = &seen.policy.spared;
-    let spared = match seen.policy.blocks_by_feed().then(guard::essential_addresses) {
-        Some(Ok(spared)) if spared != *before => spared,
-        Some(Err(error)) => return debug!("cannot list the gateways: {error:#}"),
-        _ => return,
-    };
+    let spared =
+        match seen.policy.blocks_by_feed().then(|| guard::essential_addresses(&seen.policy)) {
+            Some(Ok(spared)) if spared != *before => spared,
+            Some(Err(error)) => return debug!("cannot list the gateways: {error:#}"),
+            _ => return,
+        };
     let amended = lists.amend(&seen, |active| {
         active.policy.spared.clone_from(&spared);
         let mut changed =

@@ -115,7 +115,7 @@ impl Active {
         self.feed_states =
             self.policy.feeds.iter_mut().map(|it| FeedState::load(it, current, database)).collect();
         if self.policy.blocks_by_feed() {
-            self.policy.spared = guard::essential_addresses()?;
+            self.policy.spared = guard::essential_addresses(&self.policy)?;
         }
         self.with_names(current, database)
     }
