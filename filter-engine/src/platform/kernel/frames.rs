@@ -31,7 +31,6 @@ impl<'a> Xdp<'a> {
         XdpContext::new(self.context)
     }
 
-    #[expect(clippy::unused_self, reason = "the host's platform has the same method")]
     pub fn tables(self) -> Tables<'a> {
         Tables::default()
     }

@@ -121,7 +121,7 @@ macro_rules! subprogram {
             unsafe extern "C" fn $name($($argument: <$type as Argument>::Raw),*) -> u32 {
                 $(
                     // The verifier wants every argument set, so none may be optimised away.
-                    keep($argument as u64);
+                    keep($argument as usize as u64);
                     // SAFETY: the only caller is below.
                     let Some($argument) = (unsafe { Argument::from_raw($argument) }) else {
                         return 0;
