@@ -100,7 +100,10 @@ fn forged_fragments_put_no_shared_bucket_in_debt() {
         let forged: Vec<_> = (10..110).map(|n| datagram(family, n, 53, n as u16)).collect();
         let firsts = forged.iter().filter(|it| filter.passes(&it[0])).count();
         let laters: usize = forged.iter().map(|it| filter.admitted(&it[1], 127)).sum();
-        assert!(firsts > 0 && firsts + laters <= 200, "{scope}: {firsts} and {laters}");
+        // Two datagrams may share a place in the table, and then become orphans.
+        let orphans =
+            filter.stats().all.reasons.get("orphan-fragment").map_or(0, |it| it.passed.packets);
+        assert!(firsts > 0 && firsts + laters <= 200 + orphans as usize, "{scope}: {laters}");
 
         filter.advance(millis(5));
         assert!(filter.passes(&Packet::udp(proxy, 1, 53).frame()));

@@ -109,13 +109,10 @@ fn the_most_rules_that_a_policy_may_have_all_apply() {
     };
     let filter =
         Offline::new(&(0..2000).map(|i| rule(&format!("r{i}"), &keys(i))).collect::<String>());
-    // Port 68 is DHCP's, which passes before the rules.
-    for i in (0..2000).filter(|&it| it != 68) {
-        assert!(!filter.passes(&Packet::udp(address(Family::V4, i), 1, i as u16).frame()));
-        assert_eq!(
-            filter.passes(&Packet::udp(address(Family::V4, i + 2), 1, i as u16).frame()),
-            i % 2 == 1
-        );
+    let syn = |n, port| Packet::tcp(address(Family::V4, n), 1, port, Packet::SYN).frame();
+    for i in 0..2000 {
+        assert!(!filter.passes(&syn(i, i as u16)));
+        assert_eq!(filter.passes(&syn(i + 2, i as u16)), i % 2 == 1);
     }
     for (i, rule) in filter.stats().rules.iter().enumerate() {
         assert_eq!(rule.tally.total.dropped.packets, 2 - i as u64 % 2, "{}", rule.name);
