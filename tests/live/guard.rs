@@ -212,8 +212,13 @@ fn the_peer_of_a_program_that_carries_a_session_is_guarded() {
         for (host, end) in [(&network.server, 1), (&network.clients, 2)] {
             host.sh(&format!("ip link set tun{n} up; ip addr add 10.0.{n}.{end}/24 dev tun{n}"));
         }
-        let _session = ssh_from(&network.clients, &home, &format!("-p 2222 root@10.0.{n}.1"));
+        let session = ssh_from(&network.clients, &home, &format!("-p 2222 root@10.0.{n}.1"));
         home.try_cli(&format!("block add {far}")).fails_with(TUNNEL);
+        // A session whose tunnel goes first never learns of its end, and stays guarded.
+        drop(session);
+        eventually("the session has ended", || {
+            network.server.sh(&format!("ss -Htn state established dst 10.0.{n}.2")).is_empty()
+        });
     }
 }
 
