@@ -9,10 +9,10 @@ use crate::{address::Address, ban::Ladder, limit::LimitSet};
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Defence {
-    /// Which of the rule's limits most packets meet, and which a SYN does.
+    /// Which of the rule's limits most packets meet, and which one that opens a connection does.
     pub limits: [LimitSet; 2],
     pub totals: LimitSet,
-    /// 1 if unknown sources' SYNs are challenged under pressure.
+    /// 1 if unknown sources' SYNs and DNS queries are challenged under pressure.
     pub challenges: u16,
     /// 1 if the policy has proxies, for which a total always keeps room.
     pub has_proxies: u32,
@@ -20,6 +20,10 @@ pub struct Defence {
     pub total_connections: u32,
     /// For most packets and for a SYN, and then for a source and a subnet: a bit for each `nth`.
     pub bucket_sets: [[u16; 2]; 2],
+    /// By scope: how many connections may be open, or 0 for any number.
+    pub open: [u32; 3],
+    /// 1 if some of those are set.
+    pub limits_open: u32,
     /// These place a prefix's buckets.
     pub source_salt: u64,
     pub subnet_salt: u64,

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     address::Address,
+    application::UdpPort,
     branchless::at,
     defence::Defence,
     hello::Section,
@@ -80,7 +81,8 @@ impl Stage {
 pub struct Rule {
     /// The decision when no limit refuses.
     pub decision: Decision,
-    /// The limits that the fast path charges, for most packets and for a SYN. They are the first.
+    /// The limits that the fast path charges, for most packets and for one that opens a connection.
+    /// They are the first.
     pub plain_limits: [LimitSet; 2],
     /// 1 if the rule has a [`Defence`], which charges its limits instead.
     pub defended: u32,
@@ -150,7 +152,9 @@ pub struct Generation {
     /// The [`Stage::bit`] of each stage that some rule needs.
     pub stages: u16,
     /// 1 if some feed is in observe mode.
-    pub observes_feeds: u32,
+    pub observes_feeds: u16,
+    /// 1 if some rule has `open`.
+    pub limits_open: u16,
     /// What makes a proven source, by family.
     pub proof_mask: [Address; 2],
     pub nat64: Nat64,
@@ -164,8 +168,7 @@ pub struct Generation {
     pub defences: [Defence; RULE_SLOTS],
     pub sections: [Section; RULE_SLOTS],
     pub matcher: Matcher,
-    /// 1 for each UDP port that a rule names as a service.
-    pub named_udp_ports: [u8; 1 << 16],
+    pub udp_ports: [UdpPort; 1 << 16],
     /// By family.
     pub lists: [Directory; 2],
     pub near_cells: [Cell; NEAR_CELLS],
@@ -187,8 +190,8 @@ impl Generation {
         at(&self.sections, slot.into())
     }
 
-    pub fn names_udp_port(&self, port: u16) -> bool {
-        *at(&self.named_udp_ports, port.into()) != 0
+    pub fn udp_port(&self, port: u16) -> UdpPort {
+        *at(&self.udp_ports, port.into())
     }
 
     pub fn outcome(&self, decision: Decision) -> Outcome {
@@ -223,6 +226,6 @@ mod tests {
     #[test]
     fn the_version_goes_with_these_sizes() {
         let sizes = [size_of::<Generation>(), size_of::<Rule>(), size_of::<crate::lists::Class>()];
-        assert_eq!((VERSION, sizes), (2, [13_717_184, 552, 32]));
+        assert_eq!((VERSION, sizes), (2, [13_749_952, 552, 32]));
     }
 }

@@ -7,11 +7,13 @@
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 pub mod address;
+pub mod application;
 pub mod ban;
 pub mod branchless;
 pub mod bucket;
 pub mod challenge;
 pub mod defence;
+pub mod dns;
 pub mod flow;
 pub mod fragment;
 pub mod generation;
@@ -20,11 +22,14 @@ pub mod hello;
 pub mod limit;
 pub mod lists;
 pub mod nat64;
+pub mod open;
 pub mod proof;
 pub mod protocol;
 pub mod rank;
 pub mod sample;
+pub mod session;
 pub mod table;
+pub mod usage;
 pub mod verdict;
 
 /// Starts an array's values on a page, so that a 64-byte value fills exactly one cache line,

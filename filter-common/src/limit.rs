@@ -70,6 +70,10 @@ impl Rate {
         self.per_packet + (((self.per_byte * length as u64) >> BYTE_FRACTION_BITS) & !EPOCH_MASK)
     }
 
+    pub const fn counts_bytes(&self) -> bool {
+        self.per_packet == 0
+    }
+
     /// What the later fragments of the largest datagram add to it.
     pub fn datagram(&self) -> u64 {
         (self.cost(u16::MAX) + self.per_packet * (MAX_FOLLOWERS - 1)).min(MAX_OVERDRAFT)
@@ -111,7 +115,7 @@ pub struct Limit {
     /// Its place among the rule's limits of that scope.
     pub nth: u16,
     /// 1 for a limit on connections.
-    pub syns_only: u32,
+    pub counts_connections: u32,
 }
 
 /// What a packet is charged for: itself, and the orphans of its datagram that came before it.

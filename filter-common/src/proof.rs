@@ -6,13 +6,21 @@
 
 use crate::{
     address::{Address, Family},
-    flow::seconds,
+    flow::{Entry, seconds},
     hash::{absorb, mix},
 };
 
 /// As long as Linux repeats a SYN-ACK.
 pub const HANDSHAKE_IDLE: u32 = seconds(64);
 pub const PROOF_IDLE: u32 = seconds(24 * 3600);
+/// A proof is not renewed sooner than this, so its expiry tells when it was gained. Its flag is set
+/// from its first renewal on.
+pub const RENEWAL: u32 = seconds(3600);
+
+/// The flow time since which a proof has held, or 0 if that is long.
+pub const fn proven_since(proof: Entry) -> u32 {
+    if proof.flag() { 0 } else { proof.expiry().saturating_sub(PROOF_IDLE) }
+}
 
 pub const fn source_hash(secret: u64, family: Family, source: Address) -> u64 {
     mix(absorb(secret, family, source))

@@ -34,7 +34,13 @@ pub struct PacketSample {
     pub destination_port: u16,
     pub counter: u16,
     pub protocol: u8,
-    pub family: u8,
+    /// The number of the family, and [`Self::OPENS`].
+    pub flags: u8,
+}
+
+impl PacketSample {
+    /// The packet opens a connection.
+    pub const OPENS: u8 = 2;
 }
 
 /// The server name follows it in the ring.

@@ -81,6 +81,17 @@ tables! {
     BannedAddresses = "BANNED_ADDRESSES", 8, None, OnDemand { version: 1 };
     /// Its first word counts the bans imposed.
     BanCount = "BAN_COUNT", 8, Some(1), OnDemand { version: 1 };
+    /// See [`crate::session`].
+    Sessions = "SESSIONS", 8, None, OnDemand { version: 1 };
+    /// What each UDP service speaks, by its address and port.
+    Services = "SERVICES", 8, Some(2048), OnDemand { version: 1 };
+    /// See [`crate::usage`].
+    Usage = "USAGE", 8, None, OnDemand { version: 1 };
+    /// Server names that were asked for in calm, kept as proofs are.
+    KnownNames = "KNOWN_NAMES", 8, None, OnDemand { version: 1 };
+    /// See [`crate::open`]. A record is an entry and the positions of its counts.
+    OpenConnections = "OPEN_CONNECTIONS", 8, None, OnDemand { version: 1 };
+    OpenCounts = "OPEN_COUNTS", 8, None, OnDemand { version: 1 };
 
     /// A token bucket for each budget, alone on its cache line.
     Budgets = "BUDGETS", 8, Some(generation::BUDGET_SLOTS), Transient;

@@ -53,9 +53,9 @@ reasons! {
     TotalBytes = "total-bytes", true;
     TotalConnections = "total-connections", true;
     Banned = "banned", true;
-    /// A SYN that was sent back as a challenge.
+    /// A SYN that was sent back as a challenge, or a DNS query as a truncated answer.
     Challenged = "challenged", true;
-    /// A SYN that would have been challenged, but for the budget.
+    /// A packet that would have been challenged, but for the budget.
     ChallengeBudget = "challenge-budget", true;
     /// The reset that returns a cookie. The host has no use for it.
     ChallengeAnswer = "challenge-answer", true;
@@ -74,9 +74,16 @@ reasons! {
     RefusedConnection = "refused-connection", true;
     /// The packet needed a stage that is not loaded.
     StageMissing = "stage-missing", false;
+    /// Too many connections are open already.
+    SourceOpen = "per-source-open", true;
+    SubnetOpen = "per-subnet-open", true;
+    TotalOpen = "total-open", true;
 }
 
 impl Reason {
+    /// By [`Scope`](crate::limit::Scope).
+    pub const OPEN: [Self; 3] = [Self::SourceOpen, Self::SubnetOpen, Self::TotalOpen];
+
     /// A bit for each reason whose packet reaches the host as a reset, with its data cut off.
     const RESETS: u64 =
         (1 << (Self::RefusedConnection as u32 + 1)) - (1 << Self::UnfollowedBudget as u32);

@@ -14,7 +14,7 @@ use filter_common::generation::{Probe, Stage};
 use filter_engine::{
     egress,
     parse::Framing,
-    platform::{Tables, Xdp, now_ns},
+    platform::{Tables, Tc, Xdp, now_ns},
     stages::{self, Next, Scratch, fast_path},
 };
 
@@ -121,7 +121,7 @@ fn track(ctx: &TcContext, framing: Framing) -> i32 {
     const TC_NEXT: i32 = -1;
     // SAFETY: the pointer is the context that the kernel passed to this program.
     let arrived_on = unsafe { (*ctx.skb.skb).ingress_ifindex };
-    egress::run(ctx, framing, arrived_on, Tables::default(), now_ns());
+    egress::run(Tc::new(ctx), framing, arrived_on, now_ns());
     TC_NEXT
 }
 

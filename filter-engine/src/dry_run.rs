@@ -1,6 +1,6 @@
 //! Runs the stages on the host, to learn what the kernel would do with a frame.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, ops::ControlFlow};
 
 use filter_common::{
     generation::{Generation, Stage},
@@ -16,8 +16,8 @@ use crate::{
     parse::{Framing, Packet},
     platform::{Memory, Tables, Word, Xdp},
     stages::{self, Next, Scratch, Step, defend, fast_path, tls},
-    steps::{context::Context, limits},
-    tables::{buckets::BucketKey, token_bucket::Pass, totals::Total},
+    steps::{context::Context, limits, totals},
+    tables::{buckets::BucketKey, token_bucket::Pass},
 };
 
 /// Each question starts from the tables as they are, and changes nothing in them.
@@ -43,9 +43,12 @@ pub struct Level {
 }
 
 impl DryRun<'_> {
-    /// The rule that the frame meets, unless a step before the rules decides on it.
-    pub fn rule(self) -> Option<Match> {
-        self.on_copy(|cx| fast_path::screen(cx).continue_value())
+    /// The rule that the frame meets, or the decision of a step before the rules.
+    pub fn rule(self) -> Result<Match, Decision> {
+        self.on_copy(|cx| match fast_path::screen(cx) {
+            ControlFlow::Continue(rule) => Ok(rule),
+            ControlFlow::Break(decision) => Err(decision),
+        })
     }
 
     pub fn decision(self) -> Decision {
@@ -68,36 +71,50 @@ impl DryRun<'_> {
             if rule.defended == 0 {
                 let request = limits::Request::new(cx, rule, false);
                 let met = if matched.is_proxy { LimitSet::NONE } else { request.limits };
-                let level = |(_, limit)| level(cx, limit, request.bucket(cx.tables(), rule, limit));
+                let key = |it: &Limit| request.place(rule, it).nth(cx.tables(), 0, 0, it.scale);
+                let level = |(_, limit)| level(cx, limit, key(limit));
                 return among(&rule.limits, met).map(level).collect();
             }
             let state = &mut defend::State::default();
             defend::source::look_up(cx, matched, state);
-            defend::source::look_up_rest(cx, state);
             let totals = state.defence(cx).totals;
             let met = among(&rule.limits, state.limits(cx)).map(|(index, limit)| {
-                let mut level = level(cx, limit, defend::limits::bucket(cx, state, limit));
-                if totals.contains(index) {
-                    let total = Total::of(cx.tables(), cx.generation, limit, self.now_ns);
-                    level.debt = total.map_or(0, |it| it.bucket.owes(level.charge));
-                }
+                let level = if totals.contains(index) {
+                    level_of_total(cx, limit)
+                } else {
+                    level(cx, limit, defend::limits::bucket(cx, state, limit))
+                };
                 let admits = defend::limits::meeting(cx, state)(index, Pass::Look);
-                Level { admits, challenges: state.calls_for_challenge(), ..level }
+                Level { admits, challenges: defend::challenges::is_due(cx, state), ..level }
             });
             met.collect()
         })
     }
 
-    /// The same for the hello that follows.
+    /// The connections that are open in each scope that has a limit, and that limit.
+    pub fn open_counts(self, matched: Match) -> [Option<[u32; 2]>; 3] {
+        self.on_copy(|cx| {
+            let state = &mut defend::State::default();
+            defend::source::look_up(cx, matched, state);
+            let count = |scope| defend::open::counter(cx, state, scope);
+            [0, 1, 2].map(|scope| count(scope).map(|(counter, limit)| [counter.open(), limit]))
+        })
+    }
+
+    /// The buckets that the hello which follows meets.
     pub fn hello_levels(self, rule: Match) -> Vec<Level> {
         let name = self.name.filter(|_| self.generation.rule(rule.slot).reads_hellos != 0);
         let Some(name) = name else { return Vec::new() };
         self.on_copy(|cx| {
             let (state, length) = &mut hello_with(rule, name);
             tls::names::find_section(cx, state, *length);
+            tls::names::rank_name(cx, state);
             let all = &cx.generation.section(state.section).limits;
             let met = among(all, tls::names::limits(cx, state)).map(|(index, limit)| {
-                state.limit = index;
+                let admits = tls::names::meet(cx, state, index, Pass::Look);
+                if tls::names::totals(state).contains(index) {
+                    return Level { admits, ..level_of_total(cx, limit) };
+                }
                 level(cx, limit, tls::names::bucket(cx, state, limit))
             });
             met.collect()
@@ -171,6 +188,11 @@ fn level(cx: &Context, limit: &Limit, key: Option<BucketKey>) -> Level {
     let debt = bucket.as_ref().map_or(0, |it| it.tokens.owes(charge));
     let admits = bucket.is_none_or(|it| it.tokens.admits(charge));
     Level { limit: *limit, charge, debt, admits, challenges: false }
+}
+
+fn level_of_total(cx: &Context, limit: &Limit) -> Level {
+    let level = level(cx, limit, None);
+    Level { debt: totals::total(cx, limit).map_or(0, |it| it.bucket.owes(level.charge)), ..level }
 }
 
 /// Copies each element when it is first asked for.

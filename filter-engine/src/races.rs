@@ -22,8 +22,10 @@ use crate::{
     tables::{
         bans::Stored,
         buckets::PrefixBuckets,
+        open::{Counter, Record, release},
         proofs::Connection,
         samples::PACKETS,
+        sessions::SessionSet,
         token_bucket::{Pass, TokenBucket, take_from_all},
     },
 };
@@ -181,7 +183,7 @@ static BANNING: LazyLock<Box<Generation>> = LazyLock::new(|| {
         refusal: Decision::new(FIRST_RULE, Reason::SourcePackets),
         scope: Scope::Source as u16,
         nth: 0,
-        syns_only: 0,
+        counts_connections: 0,
     };
     generation.defences[slot].limits = [LimitSet::FIRST; 2];
     generation.defences[slot].ladder = Ladder {
@@ -217,5 +219,47 @@ fn refusals_on_several_cpus_make_one_offence() {
         assert!(send(&memory, 0).is(Reason::Banned));
         let bans: Vec<Ban> = Stored::in_set(memory.tables(), 0).map(|it| it.ban).collect();
         assert_eq!(bans.iter().map(|it| it.offences()).collect::<Vec<_>>(), [1]);
+    });
+}
+
+#[test]
+fn connections_that_end_on_several_cpus_at_once_are_each_released_once() {
+    fn counter(tables: Tables<'_>) -> Counter<'_> {
+        static GENERATION: LazyLock<Box<Generation>> = LazyLock::new(|| {
+            let mut generation: Box<Generation> = bytemuck::zeroed_box();
+            generation.defences[0].open[2] = 9;
+            generation
+        });
+        let source = (Family::V4, Address::from_v4([0; 4]));
+        Counter::of(tables, &GENERATION, (0, false), 2, source, 1).unwrap().0
+    }
+    in_seeded_orders(|| {
+        let memory = Crowded::new();
+        on_cpus(3, &memory, |memory, cpu| {
+            let record = Record::claim(memory.tables(), u64::from(cpu + 1) << 32, 9, 1).unwrap();
+            record.positions.add(counter(memory.tables()).raise().packed(2));
+        });
+        assert_eq!(counter(memory.tables()).open(), 3);
+        on_cpus(4, &memory, |memory, cpu| {
+            release(memory.tables(), u64::from(cpu / 2 + 1) << 32, 1);
+        });
+        assert_eq!(counter(memory.tables()).open(), 1);
+    });
+}
+
+#[test]
+fn no_candidate_replaces_a_session_that_is_kept() {
+    in_seeded_orders(|| {
+        let memory = Crowded::new();
+        let set = |memory, n: u64| SessionSet::of(Crowded::tables(memory), n << 42, 1).unwrap();
+        for n in 1..=6 {
+            let found = set(&memory, n).insert(0).unwrap();
+            set(&memory, n).update(found, found.entry.echoed(1));
+        }
+        on_cpus(4, &memory, |memory, cpu| {
+            let set = SessionSet::of(memory.tables(), u64::from(cpu + 7) << 42, 2).unwrap();
+            set.insert(0).inspect(|&found| set.update(found, found.entry.echoed(2)));
+        });
+        assert!((1..=6).all(|n| set(&memory, n).find().is_some()));
     });
 }

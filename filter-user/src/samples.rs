@@ -49,6 +49,8 @@ pub struct SampledPacket {
     pub destination: SocketAddr,
     pub protocol: u8,
     pub length: u32,
+    /// A SYN, a QUIC Initial or a WireGuard initiation.
+    pub opens_connection: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -67,17 +67,41 @@ fn the_dns_server_sheds_reflections_and_keeps_its_queries_and_its_own_answers() 
 
 #[test]
 fn a_player_who_came_through_the_lobby_plays_on_in_a_flood() {
-    let filter = example("game-server");
+    let mut filter = example("game-server");
     let players = Family::ALL.map(|family| address(family, 2));
     for player in players {
         filter
             .send(&Packet::tcp(player, 1, 27015, Packet::ACK).reversed().carrying(vec![1]).frame());
-        assert!(filter.passes(&Packet::udp(player, 1, 27015).frame()));
     }
+    filter.advance(crate::seconds(5));
+    assert!(players.iter().all(|&it| filter.passes(&Packet::udp(it, 1, 27015).frame())));
     let forged = |n: u32| Packet::udp(address(Family::V4, n << 8), 1, 27015).sized(1400).frame();
     assert!((1..30_000).any(|n| !filter.passes(&forged(n))));
     for player in players {
         assert_eq!(filter.admitted(&Packet::udp(player, 1, 27015).sized(1400).frame(), 128), 128);
+    }
+}
+
+#[test]
+fn http3_and_wireguard_clients_go_on_while_forged_handshakes_are_refused() {
+    use rig::datagrams::*;
+    let quic = [
+        quic_initial(QUIC_V1, b"client's", b""),
+        quic_initial(QUIC_V1, b"", b"server's"),
+        quic_short(b"server's"),
+    ];
+    let wireguard = [wireguard_initiation(7), wireguard_response(9, 7), wireguard_data(9)];
+    for (name, port, [first, answer, echo]) in
+        [("http3", 443, quic), ("wireguard", 51_820, wireguard)]
+    {
+        let filter = example(name);
+        let from = |n, payload: &Vec<u8>| {
+            Packet::udp(address(Family::V6, n), 1, port).carrying(payload.clone())
+        };
+        assert!(filter.passes(&from(2, &first).frame()));
+        filter.send(&from(2, &answer).reversed().frame());
+        assert!((3..5000).any(|n| !filter.passes(&from(n, &first).frame())));
+        assert_eq!(filter.admitted(&from(2, &echo).frame(), 1000), 1000);
     }
 }
 

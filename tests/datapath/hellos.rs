@@ -225,7 +225,7 @@ fn a_flooded_name_starves_no_other_and_cannot_drain_the_total() {
     );
     // What the total refused spent nothing of its own bucket.
     assert_eq!(served(&filter, 20, |_| (2, "patient.example".to_owned())), 0);
-    filter.advance(crate::millis(250));
+    filter.advance(crate::millis(600));
     assert_eq!(served(&filter, 20, |_| (2, "patient.example".to_owned())), 5);
 }
 

@@ -120,6 +120,31 @@ fn reason_in(verdict: &str) -> String {
 }
 
 #[test]
+fn why_knows_sessions_and_truncated_answers() {
+    use crate::sessions::{PORT, Peer, press, service};
+    for (application, refusal) in [("none", "total-packets"), ("dns", "challenged")] {
+        let mut filter =
+            service(&format!("total.packets = \"100/s\"\napplication = \"{application}\""));
+        let [client, stranger] = [1, 2].map(|n| Peer::new(Family::V4, n));
+        for _ in 0..5 {
+            client.exchange(&filter);
+            filter.advance(millis(1100));
+        }
+        press(&mut filter, &[1]);
+        let about = |Peer(from, port)| Question {
+            address: Some(from),
+            protocol: "udp".parse().ok(),
+            port: Some(PORT),
+            source_port: Some(port),
+            to: Some(address(Family::V4, 1)),
+            ..Question::default()
+        };
+        assert_eq!(ask(&filter, &about(client)), "passed: within-limits of udp");
+        assert_eq!(ask(&filter, &about(stranger)), format!("dropped: {refusal} of udp"));
+    }
+}
+
+#[test]
 fn why_foretells_the_kernels_verdict_and_spends_nothing() {
     let (mut filter, mut reasons) = (Offline::new(""), BTreeSet::new());
     for seed in 0..30 {

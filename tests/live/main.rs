@@ -28,6 +28,7 @@ mod leaks;
 mod list_files;
 mod metrics;
 mod odd_hosts;
+mod open;
 mod own_traffic;
 mod reloads;
 mod replay;

@@ -4,6 +4,7 @@
 mod agent;
 mod caller;
 mod cluster;
+pub mod datagrams;
 pub mod hello;
 mod network;
 mod offline;

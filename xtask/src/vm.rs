@@ -14,8 +14,14 @@ use xshell::{Shell, cmd};
 use crate::host;
 
 /// In the order in which they load.
-const MODULES: [&str; 4] =
-    ["drivers/net/veth", "drivers/net/tun", "net/sched/sch_ingress", "net/sched/cls_bpf"];
+const MODULES: [&str; 6] = [
+    "drivers/net/veth",
+    "drivers/net/tun",
+    "net/sched/sch_ingress",
+    "net/sched/cls_bpf",
+    "net/ipv4/inet_diag",
+    "net/ipv4/tcp_diag",
+];
 /// Emulation is slow, so only the tests with this in their path run.
 const SELECTION: &str = "every_kernel";
 const SUCCESS: &str = "all tests passed on Linux 6.1";

@@ -1,24 +1,27 @@
 //! Tracks this host's side of the TCP connections that peers began.
 
-use filter_common::{generation::Stage, hello::Progress};
+use filter_common::{application::UdpPort, flow::flow_time, generation::Stage, hello::Progress};
 
 use crate::{
     parse::{Frame, Packet, Role, Segment},
-    platform::Tables,
+    platform::{Tc, subprogram},
     tables::{
         hellos::Hello,
+        open,
         proofs::{self, Connection},
         samples,
+        services::Service,
     },
 };
 
-pub fn track(
-    tables: Tables,
-    frame: &impl Frame,
-    packet: &Packet,
-    is_strangers: impl Fn() -> bool,
-    now: u32,
-) -> Option<()> {
+subprogram!(
+    pub fn track_accepted(tc: Tc, packet: &Packet, arrived_on: u32) {
+        track(tc, packet, arrived_on);
+    }
+);
+
+fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<()> {
+    let (tables, frame, now) = (tc.tables(), &tc.frame(), flow_time(packet.time_ns));
     let (segment, generation) = (Segment::read(frame, packet)?, tables.generation()?);
     let (flow, has_data) =
         (&packet.outbound_flow(), frame.whole_length()? > segment.data_offset(packet));
@@ -31,7 +34,7 @@ pub fn track(
     }
     let is_established =
         packet.role != Role::SynAck && !segment.resets() && (has_data || segment.finishes());
-    if (!is_established && generation.keeps_proofs == 0) || is_strangers() {
+    if (!is_established && generation.keeps_proofs == 0) || super::is_strangers(tc, arrived_on) {
         return None;
     }
     let connection = Connection { tables, flow_hash: flow.hash(tables.secret()), now };
@@ -42,6 +45,18 @@ pub fn track(
         return None;
     }
 
+    if packet.role != Role::Segment {
+        // Only a closed port answers with a reset that has the number 0 (RFC 9293, 3.10.7.1).
+        let is_refusal = segment.resets() && segment.acknowledges() && segment.sequence == 0;
+        if (is_refusal || packet.role == Role::SynAck)
+            && generation.udp_port(flow.local_port).has(UdpPort::TRACKED)
+        {
+            Service::of(tables, flow).set_closed_to_tcp(tables, is_refusal, now);
+        }
+        if packet.role == Role::Close && generation.limits_open != 0 {
+            open::release(tables, open::record_hash(connection.flow_hash, flow.peer_port), now);
+        }
+    }
     if packet.role == Role::SynAck {
         connection.await_handshake(segment.sequence.wrapping_add(1));
     } else if let Some(found) = connection.find() {

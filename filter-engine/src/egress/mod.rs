@@ -2,37 +2,58 @@
 //! never drops.
 
 mod accepted;
+mod answered;
 mod opened;
 
-use filter_common::flow::flow_time;
+use filter_common::{application::UdpPort, flow::flow_time};
 
 use crate::{
-    parse::{self, Frame, Framing, Packet, Role},
-    platform::{self, Tables},
+    parse::{self, Framing, Packet, Role},
+    platform::{Tc, subprogram},
 };
 
 /// `arrived_on` is the index of the interface that a forwarded packet came in on, or 0.
-pub fn run(frame: &impl Frame, framing: Framing, arrived_on: u32, tables: Tables, now_ns: u64) {
-    let mut packet = Packet::EMPTY;
-    if packet.parse(frame, framing).is_err() || packet.fault.is_some() {
+pub fn run(tc: Tc, framing: Framing, arrived_on: u32, now_ns: u64) {
+    let mut packet = Packet { time_ns: now_ns, ..Packet::EMPTY };
+    let packet = &mut packet;
+    if !parse_sent(tc, framing == Framing::Ethernet, packet) {
         return;
     }
-    platform::spill(&mut packet);
-    // What came in through the filter is a stranger's, even when it leaves again.
-    let is_strangers = || arrived_on != 0 && tables.is_filtered(arrived_on);
-    // Only the link's header shows that an address is a subnet's broadcast one.
-    let is_to_group = matches!(packet.role, Role::Datagram | Role::EchoRequest)
-        && (packet.destination.is_group(packet.family)
-            || (framing == Framing::Ethernet && parse::is_to_group(frame)));
-    let now = flow_time(now_ns);
-    let Some(is_opened) =
-        opened::track(tables, &packet, is_to_group, arrived_on == 0, is_strangers, now)
-    else {
-        return;
-    };
-    if packet.role == Role::SynAck
-        || (!is_opened && matches!(packet.role, Role::Segment | Role::Close))
-    {
-        accepted::track(tables, frame, &packet, is_strangers, now);
+    let is_peers = track_opened(tc, packet, arrived_on);
+    match packet.role {
+        Role::SynAck => accepted::track_accepted(tc, packet, arrived_on),
+        Role::Segment | Role::Close if is_peers => accepted::track_accepted(tc, packet, arrived_on),
+        Role::Datagram if is_peers => {
+            let port = tc.tables().generation().map(|it| it.udp_port(packet.source_port));
+            if port.is_some_and(|it| it.has(UdpPort::TRACKED)) && !is_strangers(tc, arrived_on) {
+                answered::track(tc, packet);
+            }
+        }
+        _ => {}
     }
 }
+
+/// What came in through the filter is a stranger's, even when it leaves again.
+fn is_strangers(tc: Tc, arrived_on: u32) -> bool {
+    arrived_on != 0 && tc.tables().is_filtered(arrived_on)
+}
+
+subprogram!(
+    fn parse_sent(tc: Tc, is_ethernet: bool, packet: &mut Packet) -> bool {
+        let framing = if is_ethernet { Framing::Ethernet } else { Framing::Ip };
+        packet.parse(&tc.frame(), framing).is_ok() && packet.fault.is_none()
+    }
+);
+
+subprogram!(
+    /// Returns true if the packet belongs to a flow that a peer began.
+    fn track_opened(tc: Tc, packet: &Packet, arrived_on: u32) -> bool {
+        // Only the link's header shows that an address is a subnet's broadcast one.
+        let is_to_group = matches!(packet.role, Role::Datagram | Role::EchoRequest)
+            && (packet.destination.is_group(packet.family)
+                || (packet.framing == Framing::Ethernet && parse::is_to_group(&tc.frame())));
+        let (is_strangers, now) = (|| is_strangers(tc, arrived_on), flow_time(packet.time_ns));
+        opened::track(tc.tables(), packet, is_to_group, arrived_on == 0, is_strangers, now)
+            == Some(false)
+    }
+);

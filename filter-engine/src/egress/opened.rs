@@ -1,6 +1,7 @@
 //! Tracks the flows that this host opens, and tells them from its answers to peers.
 
 use filter_common::{
+    application::UdpPort,
     flow::{
         Flow, GROUP_IDLE, PING_IDLE, SCTP_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE,
     },
@@ -13,7 +14,7 @@ use crate::{
     tables::flows::{FlowSet, Port},
 };
 
-/// Returns whether the packet's flow was open already, or `None` if it has no flow.
+/// Returns whether the packet's flow is one that this host opened, or `None` if it has no flow.
 pub fn track(
     tables: Tables,
     packet: &Packet,
@@ -53,13 +54,14 @@ pub fn track(
         port.set_opened(is_to_group);
         FlowSet::of(tables, Table::OpenedFlows, &flow)?.insert_counting(false, now + idle, now);
     }
-    Some(false)
+    Some(may_open)
 }
 
 /// Whether a UDP datagram that belongs to no opened flow is an answer to a peer.
 fn answers(tables: Tables, flow: &Flow, port: Port, is_from_this_host: bool, now: u32) -> bool {
     let serving = port.serving_until.load() > now;
-    let named = tables.generation().is_some_and(|it| it.names_udp_port(flow.local_port));
+    let named =
+        tables.generation().is_some_and(|it| it.udp_port(flow.local_port).has(UdpPort::NAMED));
     if (serving && named) || port.crowded_until.load() > now {
         port.serving_until.update(now + SERVING_IDLE);
         return true;

@@ -3,6 +3,7 @@
 mod cursor;
 mod link;
 mod network;
+mod payload;
 mod segment;
 mod transport;
 mod usual;
@@ -19,6 +20,7 @@ use filter_common::{
     verdict::Reason,
 };
 pub use link::Framing;
+pub use payload::Payload;
 pub use segment::Segment;
 pub use usual::usual;
 

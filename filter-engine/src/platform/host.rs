@@ -58,6 +58,8 @@ pub struct Xdp<'a> {
     pub tables: Tables<'a>,
 }
 
+pub type Tc<'a> = Xdp<'a>;
+
 // SAFETY: the addresses are those of a slice.
 unsafe impl Frame for &[u8] {
     fn start(&self) -> usize {
@@ -96,6 +98,10 @@ impl<'a> Xdp<'a> {
         (offset as usize + size_of::<T>() <= self.bytes.len()).then_some(())
     }
 
+    pub(crate) fn store_bytes(self, offset: u32, bytes: &[u8]) -> Option<()> {
+        (offset as usize + bytes.len() <= self.bytes.len()).then_some(())
+    }
+
     pub(crate) fn truncate(self, length: u32) -> Option<()> {
         (length as usize <= self.bytes.len()).then_some(())
     }
@@ -120,8 +126,6 @@ pub(crate) fn takes_samples() -> bool {
 pub(crate) fn random() -> u32 {
     0
 }
-
-pub(crate) fn spill<T>(_: &mut T) {}
 
 pub(crate) fn unoptimised(value: u64) -> u64 {
     value
@@ -168,8 +172,8 @@ impl Word {
     }
 
     pub(crate) fn halves(&self) -> &[HalfWord; 2] {
-        // SAFETY: the sizes are equal. This process never uses a word and its halves at once,
-        // because one thread has each copy or mapping of the table of ports.
+        // SAFETY: the sizes are equal. This process never uses a word and its halves at once: a
+        // word that has halves is read whole only to be copied, by the thread that has the mapping.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }

@@ -1,6 +1,6 @@
 //! What the engine runs on. Both platforms define the same items:
 //!
-//! - [`Xdp`], a frame that has arrived.
+//! - [`Xdp`], a frame that has arrived, and [`Tc`], one that is leaving.
 //! - [`Tables`], the way to all state.
 //! - [`Word`] and [`HalfWord`], which CPUs share.
 

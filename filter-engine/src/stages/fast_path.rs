@@ -88,7 +88,7 @@ subprogram!(
 
 /// The steps before a rule's limits.
 pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
-    let (mut block, mut from_row, mut is_proxy) = (Block::default(), 0, false);
+    let (mut block, mut from_row, mut is_proxy) = (Block::NONE, 0, false);
     if let Some(class) = lists::look_up(cx, cx.packet.sender()) {
         if class.allowed_until > cx.now_ns() {
             return Break(Reason::AllowList.into());
@@ -102,20 +102,20 @@ pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
     if upkeep::passes(cx) {
         return Break(Reason::Upkeep.into());
     }
-    if block.applies && block.covers_replies {
-        return Break(block.decision);
+    if block.covers_replies() {
+        return Break(block.decision());
     }
     let (slot, is_follower) = if cx.packet.fragment == Fragment::Later {
         match fragments::first_fragment(cx) {
-            first if block.applies && !first.is(Reason::Reply) => return Break(block.decision),
+            first if block.applies() && !first.is(Reason::Reply) => return Break(block.decision()),
             first if first.is(Reason::WithinLimits) => (first.rule(), true),
             fragments::ORPHAN => (ORPHAN_RULE, false),
             first => return Break(first),
         }
     } else if replies::is_reply(cx) {
         return Break(Reason::Reply.into());
-    } else if block.applies {
-        return Break(block.decision);
+    } else if block.applies() {
+        return Break(block.decision());
     } else {
         (rules::first_match(cx, from_row), false)
     };

@@ -46,6 +46,8 @@ pub enum ResponseKind {
     /// It goes back to the sender, with a cookie for its acknowledgement.
     #[default]
     Challenge,
+    /// It goes back as a truncated DNS answer.
+    Truncated,
     /// These two go on to the host, as if from the sender.
     Reset,
     Ack,

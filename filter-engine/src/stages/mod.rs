@@ -24,6 +24,7 @@ pub struct Scratch {
     pub handover: Handover,
     defence: defend::State,
     hello: tls::State,
+    dns: respond::dns::State,
 }
 
 /// Runs a stage on the packet that was handed over to it.
@@ -33,7 +34,7 @@ pub fn run(stage: Stage, xdp: Xdp, generation: &Generation, scratch: &mut Scratc
     let step = match stage {
         Stage::Defend => defend::run(cx, *rule, &mut scratch.defence, response),
         Stage::Tls => tls::run(cx, *rule, &mut scratch.hello, response),
-        Stage::Respond => respond::run(cx, response),
+        Stage::Respond => respond::run(cx, response, &mut scratch.dns),
     };
     step.finish(cx)
 }

@@ -10,8 +10,8 @@ use filter_common::{
 };
 
 use crate::{
-    parse::{self, Packet, Segment},
-    platform::{Tables, Xdp},
+    parse::{self, Packet, Payload, Role, Segment},
+    platform::{Tables, Xdp, subprogram},
     tables::{
         buckets::{BucketKey, PrefixBuckets},
         token_bucket::{Pass, TokenBucket},
@@ -75,6 +75,17 @@ impl<'a> Context<'a> {
         Segment::read(&self.xdp.frame(), self.packet)
     }
 
+    /// Whether it counts as a connection: a SYN, a QUIC Initial or a WireGuard initiation.
+    pub fn opens_connection(&self) -> bool {
+        self.packet.is_syn() || (self.packet.role == Role::Datagram && datagram_opens(self))
+    }
+
+    /// The same for a datagram, within a subprogram that can call no other.
+    pub fn payload_opens_connection(&self) -> bool {
+        let application = self.generation.udp_port(self.packet.destination_port).application();
+        Payload::of(&self.xdp.frame(), self.packet).head().opens_connection(application)
+    }
+
     /// For a packet that is no follower.
     pub fn charge(&self, limit: &Limit) -> Charge {
         limit.charge(self.packet.size(), false, self.now_ns())
@@ -106,3 +117,9 @@ impl<'a> Context<'a> {
         Some((TokenBucket::alone(full_at), Charge::one_packet(rate, self.now_ns())))
     }
 }
+
+subprogram!(
+    fn datagram_opens(cx: &Context) -> bool {
+        cx.payload_opens_connection()
+    }
+);

@@ -9,7 +9,7 @@ use filter_common::{
 
 use super::context::Context;
 use crate::{
-    parse::Packet,
+    parse::{Packet, Role},
     platform::{self, Tables, subprogram, write_words},
     tables::{samples, token_bucket::Pass},
 };
@@ -39,6 +39,8 @@ pub fn random(bound: u32) -> u32 {
 subprogram!(
     fn sample_packet(cx: &Context, counter: u16) {
         let Some(weight) = weigh(cx, counter) else { return };
+        let is_datagram = cx.packet.role == Role::Datagram;
+        let opens = cx.packet.is_syn() || (is_datagram && cx.payload_opens_connection());
         samples::PACKETS.write(cx.tables(), |[_, sample @ ..]| {
             let packet = cx.packet;
             write_words(
@@ -53,7 +55,7 @@ subprogram!(
                     destination_port: packet.destination_port,
                     counter,
                     protocol: packet.protocol,
-                    family: packet.family as u8,
+                    flags: packet.family as u8 | (PacketSample::OPENS * u8::from(opens)),
                 },
             );
         });

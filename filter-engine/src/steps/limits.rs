@@ -2,7 +2,7 @@
 
 use filter_common::{
     address::{Address, Family},
-    branchless::opaque,
+    branchless::{at, opaque},
     generation::Rule,
     limit::{Limit, LimitSet, Size},
     verdict::Decision,
@@ -10,9 +10,10 @@ use filter_common::{
 
 use super::context::Context;
 use crate::{
+    parse::Role,
     platform::{Tables, Xdp, subprogram},
     tables::{
-        buckets::{BucketKey, PrefixBuckets},
+        buckets::PrefixBuckets,
         token_bucket::{Pass, look_at_all, take_from_all},
     },
 };
@@ -35,34 +36,27 @@ pub struct Request {
 impl Request {
     pub fn new(cx: &Context, rule: &Rule, is_follower: bool) -> Self {
         let (packet, (family, source)) = (cx.packet, cx.packet.sender());
+        let [for_most, for_opening] = rule.plain_limits;
+        let opens = packet.is_syn()
+            || (packet.role == Role::Datagram && for_most != for_opening && cx.opens_connection());
         Self {
             source,
             time_ns: packet.time_ns,
             size: packet.size(),
-            limits: if packet.is_syn() { rule.plain_limits[1] } else { rule.plain_limits[0] },
+            limits: if opens { for_opening } else { for_most },
             family,
             is_follower,
         }
     }
 
-    pub fn bucket<'a>(
-        &self,
-        tables: Tables<'a>,
-        rule: &Rule,
-        limit: &Limit,
-    ) -> Option<BucketKey<'a>> {
+    pub fn place(&self, rule: &Rule, limit: &Limit) -> PrefixBuckets {
         let prefix = self.source.masked(self.family, &rule.source_mask);
-        PrefixBuckets::new(limit.salt, self.family, prefix, self.time_ns).nth(
-            tables,
-            0,
-            0,
-            limit.scale,
-        )
+        PrefixBuckets::new(limit.salt, self.family, prefix, self.time_ns)
     }
 
-    fn meet(&self, tables: Tables, rule: &Rule, limit: &Limit, pass: Pass) -> bool {
+    fn meet(&self, tables: Tables, place: PrefixBuckets, limit: &Limit, pass: Pass) -> bool {
         let charge = limit.charge(self.size, self.is_follower, self.time_ns);
-        self.bucket(tables, rule, limit).is_none_or(|bucket| bucket.meet(pass, charge))
+        place.nth(tables, 0, 0, limit.scale).is_none_or(|bucket| bucket.meet(pass, charge))
     }
 }
 
@@ -72,7 +66,8 @@ pub fn charge(cx: &Context, rule: &Rule, is_follower: bool) -> Option<Decision> 
     match request.limits {
         LimitSet::FIRST => {
             let only = &rule.limits[0];
-            (!request.meet(cx.tables(), rule, only, Pass::Take)).then_some(only.refusal)
+            (!request.meet(cx.tables(), request.place(rule, only), only, Pass::Take))
+                .then_some(only.refusal)
         }
         LimitSet::NONE => None,
         _ => charge_several(cx.xdp, rule, &{ request }),
@@ -81,8 +76,15 @@ pub fn charge(cx: &Context, rule: &Rule, is_follower: bool) -> Option<Decision> 
 
 subprogram!(
     fn charge_several(xdp: Xdp, rule: &Rule, request: &Request) -> Option<Decision> {
-        let meet = |index, pass| {
-            limit(rule, index).is_none_or(|limit| request.meet(xdp.tables(), rule, limit, pass))
+        // Begun together, the cache misses overlap.
+        let mut places = [PrefixBuckets::default(); MOST + 1];
+        for index in (0..MOST).filter(|&it| request.limits.contains(it as u8)) {
+            places[index] = request.place(rule, &rule.limits[index]);
+            places[index].prefetch(xdp.tables(), 0);
+        }
+        let meet = |index: u8, pass| {
+            let place = *at(&places, index.into());
+            limit(rule, index).is_none_or(|limit| request.meet(xdp.tables(), place, limit, pass))
         };
         // The first bucket needs no look, since its refusal leaves nothing to refund.
         let refusing = look_at_all::<MOST>(request.limits.without(LimitSet::FIRST), meet)

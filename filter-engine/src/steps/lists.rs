@@ -54,23 +54,36 @@ subprogram!(
     }
 );
 
-/// What the block list and the feeds say of an address. An enum would leave a register unset, which
-/// the verifier refuses.
-#[derive(Default)]
-pub struct Block {
-    pub applies: bool,
-    pub covers_replies: bool,
-    pub decision: Decision,
+/// What the block list and the feeds say of an address. It is one number because every packet carries
+/// it past two steps, and three fields would cost each a trip through the stack.
+#[derive(Clone, Copy)]
+pub struct Block(u32);
+
+impl Block {
+    pub const NONE: Self = Self(0);
+    const COVERS_REPLIES: u32 = 1 << 30;
+
+    pub fn applies(self) -> bool {
+        self.0 != 0
+    }
+
+    pub fn covers_replies(self) -> bool {
+        self.0 >= Self::COVERS_REPLIES
+    }
+
+    pub fn decision(self) -> Decision {
+        Decision(self.0 % Self::COVERS_REPLIES)
+    }
 }
 
 pub fn block(cx: &Context, class: &Class) -> Block {
     let is_on_list = class.blocked_until > cx.now_ns();
     let feed = if is_on_list { NO_RULE } else { class.blocking_feed };
-    Block {
-        applies: class.is_proxy == 0 && (is_on_list || feed != NO_RULE),
-        covers_replies: is_on_list || class.blocks_replies != 0,
-        decision: Decision::new(feed, Reason::BlockList),
+    if class.is_proxy != 0 || (!is_on_list && feed == NO_RULE) {
+        return Block::NONE;
     }
+    let replies = if is_on_list || class.blocks_replies != 0 { Block::COVERS_REPLIES } else { 0 };
+    Block(Decision::new(feed, Reason::BlockList).0 | replies)
 }
 
 subprogram!(

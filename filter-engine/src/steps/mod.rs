@@ -8,4 +8,5 @@ pub mod limits;
 pub mod lists;
 pub mod replies;
 pub mod rules;
+pub mod totals;
 pub mod upkeep;

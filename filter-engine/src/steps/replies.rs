@@ -2,6 +2,7 @@
 
 use filter_common::{
     address::Family,
+    application::UdpPort,
     flow::{CROWD, CROWD_PAUSE, Flow, SERVING_IDLE, UDP_IDLE, UNANSWERED_IDLE},
     generation::Budget,
     table::Table,
@@ -60,7 +61,7 @@ pub fn record_passed(cx: &Context, decision: Decision) {
     }
     let (number, now) = (cx.packet.destination_port, cx.flow_time());
     let Some(port) = Port::new(cx.tables(), number) else { return };
-    if cx.generation.names_udp_port(number) {
+    if cx.generation.udp_port(number).has(UdpPort::NAMED) {
         port.serving_until.update(now + SERVING_IDLE);
     } else if port.crowded_until.load() <= now + UNANSWERED_IDLE {
         record_heard(cx);

@@ -13,7 +13,7 @@ use crate::platform::{Tables, Word, unoptimised};
 
 /// Where one prefix's buckets are. They lie side by side, so that they share a page of memory.
 #[derive(Clone, Copy, Default)]
-pub struct PrefixBuckets(u64);
+pub struct PrefixBuckets(pub u64);
 
 impl PrefixBuckets {
     pub fn new(salt: u64, family: Family, prefix: Address, now_ns: u64) -> Self {

@@ -1,7 +1,9 @@
 //! The tables of flows and ports, which both directions use. See [`filter_common::flow`].
 
 use filter_common::{
+    application::Application,
     flow::{self, Entry, Flow, WAYS},
+    proof,
     table::Table,
 };
 
@@ -76,6 +78,22 @@ impl<'a> FlowSet<'a> {
         }
     }
 
+    /// Keeps a proof, and returns whether it is new. See [`proof::RENEWAL`].
+    pub(crate) fn prove(&self, now: u32) -> bool {
+        let (found, expiry) = (self.find(now), now + proof::PROOF_IDLE);
+        match &found {
+            Some(it) if it.entry.expiry() + proof::RENEWAL <= expiry => it.renew(true, expiry),
+            Some(_) => {}
+            None => self.insert_counting(false, expiry, now),
+        }
+        found.is_none()
+    }
+
+    /// The flow time since which a proof has held, or `u32::MAX` if there is none.
+    pub(crate) fn proven_since(&self, now: u32) -> u32 {
+        self.find(now).map_or(u32::MAX, |it| proof::proven_since(it.entry))
+    }
+
     /// Keeps an entry for `idle` from now. Returns whether it is new.
     pub fn renew_or_insert(&self, idle: u32, now: u32) -> bool {
         let found = self.find(now);
@@ -114,12 +132,13 @@ impl Found<'_> {
 
 /// What is known of a local port. Traffic cannot push any of it out. Times are flow time.
 ///
-/// Each field stands by itself, and losing a race for one only miscounts a newcomer.
+/// Each field stands by itself. What is lost in a race for one is written again by the next packet.
 #[derive(Clone, Copy)]
 pub struct Port<'a> {
     tables: Tables<'a>,
     /// A bit for each kind of flow that has been opened from the port. A flood on a service's port
-    /// stops here, and never touches the table of flows.
+    /// stops here, and never touches the table of flows. Above those, the last application that was
+    /// recognised on it.
     opened: &'a HalfWord,
     /// Until when the UDP port counts as a server's.
     pub serving_until: &'a HalfWord,
@@ -131,6 +150,7 @@ pub struct Port<'a> {
 impl<'a> Port<'a> {
     const ANY_FLOW: u32 = 1;
     const GROUP_QUERY: u32 = 2;
+    const APPLICATION_SHIFT: u32 = 8;
 
     pub fn new(tables: Tables<'a>, number: u16) -> Option<Self> {
         let [[opened, serving_until], [crowded_until, newcomers]] =
@@ -143,8 +163,18 @@ impl<'a> Port<'a> {
         self.opened.update(self.opened.load() | Self::ANY_FLOW | group);
     }
 
+    /// A hint that saves looking the service up. Another address's service may have set it.
+    pub(crate) fn application(self) -> Application {
+        Application((self.opened.load() >> Self::APPLICATION_SHIFT) as u8)
+    }
+
+    pub(crate) fn set_application(self, application: Application) {
+        let flows = self.opened.load() & (Self::ANY_FLOW | Self::GROUP_QUERY);
+        self.opened.update(flows | u32::from(application.0) << Self::APPLICATION_SHIFT);
+    }
+
     pub(crate) fn has_opened(self) -> bool {
-        self.opened.load() != 0
+        self.opened.load() & Self::ANY_FLOW != 0
     }
 
     pub(crate) fn has_asked_a_group(self) -> bool {

@@ -6,10 +6,14 @@ pub(crate) mod buckets;
 pub(crate) mod challenges;
 pub mod flows;
 pub(crate) mod hellos;
+pub mod open;
 pub mod proofs;
 pub mod samples;
+pub(crate) mod services;
+pub(crate) mod sessions;
 pub(crate) mod token_bucket;
 pub(crate) mod totals;
+pub(crate) mod usage;
 
 use filter_common::table::Table;
 

@@ -4,10 +4,7 @@
 use filter_common::{
     address::{Address, Family},
     flow::{TCP_IDLE, TCP_TRANSIENT},
-    proof::{
-        self, ACCEPTED_FINGERPRINT_BITS, HANDSHAKE_IDLE, PROOF_IDLE, handshake_hash, marked,
-        source_hash,
-    },
+    proof::{self, ACCEPTED_FINGERPRINT_BITS, HANDSHAKE_IDLE, handshake_hash, marked, source_hash},
     table::Table,
 };
 
@@ -29,6 +26,10 @@ impl<'a> Connection<'a> {
         {
             set.insert(false, self.now + HANDSHAKE_IDLE);
         }
+    }
+
+    pub fn awaits(self, acknowledgement: u32) -> bool {
+        self.handshake(acknowledgement).is_some_and(|set| set.find(self.now).is_some())
     }
 
     /// True once for the acknowledgement that ends the handshake.
@@ -88,5 +89,5 @@ pub fn prove(
     peer: Address,
     now: u32,
 ) -> bool {
-    proof_set(tables, masks, family, peer).is_some_and(|set| set.renew_or_insert(PROOF_IDLE, now))
+    proof_set(tables, masks, family, peer).is_some_and(|set| set.prove(now))
 }

@@ -1,13 +1,14 @@
 //! The state of each limit that all sources share. See [`filter_common::rank`].
 
 use filter_common::{
+    flow::flow_time,
     generation::Generation,
     limit::{Limit, bucket_time, era},
     table::Table,
 };
 
 use super::token_bucket::TokenBucket;
-use crate::platform::{Tables, Word};
+use crate::platform::{HalfWord, Tables};
 
 pub struct Total<'a> {
     pub bucket: TokenBucket<'a>,
@@ -18,8 +19,12 @@ pub struct Total<'a> {
     /// The suspects admitted under pressure, less the handshakes that newcomers finished.
     pub trial: TokenBucket<'a>,
     /// In flow time.
-    pub refusal_until: &'a Word,
-    pub proven_until: &'a Word,
+    pub refusal_until: &'a HalfWord,
+    pub senior_until: &'a HalfWord,
+    pub junior_until: &'a HalfWord,
+    pub session_until: &'a HalfWord,
+    /// The last time that there was no pressure.
+    pub calm_at: &'a HalfWord,
 }
 
 impl<'a> Total<'a> {
@@ -30,17 +35,32 @@ impl<'a> Total<'a> {
         limit: &Limit,
         now_ns: u64,
     ) -> Option<Self> {
-        let [owner, buckets @ .., refusal_until, proven_until, _] =
+        let [owner, buckets @ .., refusal, users, calm] =
             tables.words::<8>(Table::Totals, generation.outcome(limit.refusal).counter.into())?;
+        let ([refusal_until, session_until], [senior_until, junior_until], [calm_at, _]) =
+            (refusal.halves(), users.halves(), calm.halves());
         let identity = limit.salt ^ era(now_ns);
         if owner.load() != identity {
             core::hint::cold_path();
             buckets.iter().for_each(|full_at| full_at.store(bucket_time(now_ns)));
-            refusal_until.store(0);
-            proven_until.store(0);
+            // The refusal stays, as one that is past, so that a flood's sources stay junior.
+            refusal_until.update(refusal_until.load().min(flow_time(now_ns)));
+            senior_until.update(0);
+            junior_until.update(0);
+            session_until.update(0);
             owner.store(identity);
         }
         let [bucket, share, demand, trial] = buckets.each_ref().map(TokenBucket::alone);
-        Some(Self { bucket, share, demand, trial, refusal_until, proven_until })
+        Some(Self {
+            bucket,
+            share,
+            demand,
+            trial,
+            refusal_until,
+            senior_until,
+            junior_until,
+            session_until,
+            calm_at,
+        })
     }
 }

@@ -1,9 +1,11 @@
 //! The agent: it loads the filter, and keeps it in step with the policy and the database.
 //!
-//! Three parts each have a thread: the `writer`, the `interfaces` and the `monitor`. They share the
-//! `publisher`, and the loop in `service` only hands them work. `docs/agent.md` has the reasons.
+//! Four parts each have a thread: the `writer`, the `interfaces`, the `monitor` and the count of
+//! `connections`. They share the `publisher`, and the loop in `service` only hands them work.
+//! `docs/agent.md` has the reasons.
 
 mod bans;
+mod connections;
 mod database;
 mod feeds;
 mod fleet;
@@ -33,6 +35,7 @@ use tokio::sync::{Mutex, mpsc};
 pub use self::service::run;
 use self::{
     bans::SavedBans,
+    connections::Connections,
     database::Database,
     interfaces::{Choice, Interfaces},
     lists::Lists,
@@ -115,7 +118,8 @@ impl Agent {
 
         let publisher = Arc::new(Publisher::new(settings, pins, filter, active));
         let alerts = Alerts::new(publisher.clone(), webhook);
-        let mut monitor = Monitor::new(publisher.clone(), alerts.clone(), visits)?;
+        let connections = Worker::start("connections", Connections::new(publisher.clone()))?;
+        let mut monitor = Monitor::new(publisher.clone(), alerts.clone(), connections, visits)?;
         let mut interfaces = Interfaces::new(publisher.clone(), alerts, watcher, choice);
         let lists = Lists { publisher: publisher.clone(), database, behind: None };
         let mut bans = SavedBans::default();

@@ -111,6 +111,9 @@ impl Agent {
         match request {
             Request::Status => drop(reply.send_later(async move { Ok(agent.status().await) })),
             Request::Stats => monitor.answer(reply, Monitor::stats),
+            Request::Blocked { ranges, peers } => {
+                monitor.answer(reply, move |it| it.blocked(&ranges, peers));
+            }
             Request::Top => monitor.answer(reply, |it| it.top()),
             Request::Feeds => monitor.answer(reply, move |_| feeds::list(&agent.publisher)),
             Request::Why(question) => {

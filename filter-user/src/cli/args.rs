@@ -239,6 +239,9 @@ pub enum ListCommand {
     Add {
         #[command(flatten)]
         addresses: Addresses,
+        /// Also close their TCP connections, on this host and in its containers
+        #[arg(long)]
+        close: bool,
         #[command(flatten)]
         details: Details,
         #[command(flatten)]

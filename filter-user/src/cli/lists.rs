@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     args::{Details, ListCommand, Tagged},
-    ask, bans, input, listing,
+    ask, bans, close, input, listing,
     output::{self, Output},
     progress::Progress,
+    usage,
 };
 use crate::{
     control::{Addition, Change, Removal, Request},
@@ -28,6 +29,9 @@ struct Outcome {
     change: Change,
     #[serde(skip_serializing_if = "Option::is_none")]
     shared: Option<bool>,
+    /// The connections that `--close` closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    closed: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -57,8 +61,21 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
     };
     let show = |outcome: Outcome| output.show(&outcome, || output::describe(&outcome.change));
     match command {
-        ListCommand::Add { addresses, details, change } => {
-            show(add(addresses.ranges, details, change, false)?)
+        ListCommand::Add { close: true, .. } if list == List::Allow => {
+            Err(usage::conflict("allow", "only `block add` closes connections; remove --close")
+                .into())
+        }
+        ListCommand::Add { addresses, close, details, change } => {
+            let mut outcome = add(addresses.ranges.clone(), details, change, false)?;
+            let closed = close.then(|| close::close(home, &addresses.ranges));
+            outcome.closed = closed.as_ref().map(|it| it.count);
+            outcome.change.notes.extend(closed.iter().map(close::Closed::note));
+            let failure = closed.and_then(|it| it.failure);
+            // JSON is one object, and the error's says that the block is in force.
+            if failure.is_none() || !output.json {
+                show(outcome)?;
+            }
+            failure.map_or(Ok(()), Err)
         }
         ListCommand::Remove { all: true, change, .. } => {
             let (tag, is_for_fleet) = (quoted(change.tag.as_str()), change.fleet);

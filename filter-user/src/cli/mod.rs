@@ -4,6 +4,7 @@ mod agent;
 mod args;
 mod bans;
 mod check;
+mod close;
 mod demo;
 mod doctor;
 mod feeds;

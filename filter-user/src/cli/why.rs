@@ -19,7 +19,7 @@ use crate::{
     explain::{Explanation, Listing, Question, RuleVerdict, Ruling, SampledDrop},
     home::Home,
     policy::{Pattern, Protocol, canonical},
-    text::{counted, printable, quoted},
+    text::{abridged, counted, printable, quoted},
 };
 
 /// The JSON has all.
@@ -46,8 +46,16 @@ pub fn run(home: &Home, arguments: Why, output: Output) -> Result<()> {
 }
 
 fn describe(explanation: &Explanation) -> String {
-    let Explanation { address, hostname, ruling, proxy, listings, cases, sampled_drops } =
-        explanation;
+    let Explanation {
+        address,
+        hostname,
+        ruling,
+        proxy,
+        listings,
+        cases,
+        connections,
+        sampled_drops,
+    } = explanation;
     let who = address.iter().map(IpAddr::to_string).chain(hostname.as_deref().map(quoted));
     let reason = ruling.reason.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
     let verdict = ruling.verdict.replace('_', " ");
@@ -67,6 +75,10 @@ fn describe(explanation: &Explanation) -> String {
         }),
     );
     lines.extend(listings.iter().map(|it| ("listed", listing(it))));
+    lines.extend(connections.iter().filter(|it| it.open > 0 || it.per_second > 0.0).map(|it| {
+        let open = counted(it.open as usize, "connection", "connections");
+        ("holds", format!("{open} open, and opens about {} a second", abridged(it.per_second)))
+    }));
     lines.extend(sampled_drops.iter().map(|it| ("seen", sampled(it))));
     lines.extend(
         sampled_drops.is_empty().then(|| ("seen", "no drop among the recent samples".to_owned())),

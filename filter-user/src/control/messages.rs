@@ -1,5 +1,7 @@
 //! Requests, and the answers that `--json` prints.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -30,6 +32,11 @@ pub enum Request {
         list: List,
         tag: Option<Tag>,
     },
+    /// Which of the peers lie in the ranges and are dropped by the block list.
+    Blocked {
+        ranges: Vec<AddressRange>,
+        peers: Vec<IpAddr>,
+    },
     /// Answered with [`Bans`].
     Bans,
     /// Answered with [`Feeds`].
@@ -53,6 +60,14 @@ pub enum Request {
     },
     Confirm,
     Detach,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Blocked {
+    /// The inode of the agent's network namespace.
+    pub namespace: u64,
+    /// In the order in which they were asked for.
+    pub peers: Vec<IpAddr>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use filter_common::verdict::{Reason, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::{lists::List, range::AddressRange, samples::Cause};
+use crate::{insight::ConnectionCount, lists::List, range::AddressRange, samples::Cause};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
@@ -18,6 +18,9 @@ pub struct Explanation {
     pub listings: Vec<Listing>,
     /// The rules that its packets could meet, in order, if no list decides first.
     pub cases: Vec<RuleVerdict>,
+    /// Those of the address's source.
+    #[serde(default)]
+    pub connections: Option<ConnectionCount>,
     /// The latest come first.
     pub sampled_drops: Vec<SampledDrop>,
 }

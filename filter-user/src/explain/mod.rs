@@ -85,7 +85,8 @@ impl Subject<'_> {
             port: question.port.or_else(|| self.tls_port(question)),
             ..question.clone()
         };
-        let (levels, mut slots) = (self.filter.levels()?, self.possible_rules(question));
+        let (mut levels, mut slots) = (self.filter.levels()?, self.possible_rules(question));
+        levels.flow = question.address.map(|it| question.example(it));
         let (mut listings, mut proxy, mut ruling) = (Vec::new(), false, None);
         if let Some((address, client)) = asked.zip(question.address) {
             let class = self.filter.ground_at(client)?;
@@ -102,6 +103,7 @@ impl Subject<'_> {
             proxy,
             listings,
             cases,
+            connections: None,
             sampled_drops: Vec::new(),
         })
     }

@@ -58,8 +58,9 @@ impl Subject<'_> {
         let mut met = levels.of_rule(slot, sender)?;
         met.extend(name.into_iter().flat_map(|name| levels.of_hello(slot, slot, name, sender)));
         let section = name.and_then(|name| Some(rule.limiting()?.section_for(name)?.1));
-        let buckets: Vec<_> =
-            met.iter().filter_map(|it| describe(it, rule, section, slot)).collect();
+        let counts = levels.open_counts(slot, sender).into_iter().map(describe_open);
+        let buckets = met.iter().filter_map(|it| describe(it, rule, section, slot));
+        let buckets: Vec<_> = counts.chain(buckets).collect();
         let ruling = match by_feed {
             Some(ruling) => ruling,
             None => self.ruling(&cause, rule, question, &buckets)?,
@@ -90,7 +91,7 @@ impl Subject<'_> {
             Reason::WithinLimits => format!("it is within the limits of {name}"),
             Reason::Hello => format!("{name} admits its hello"),
             Reason::Challenged => format!(
-                "{limit} is short, so its SYN is challenged; a real client answers and tries again"
+                "{limit} is short, so it is challenged; a real client answers and tries again"
             ),
             Reason::ChallengeBudget => format!("{limit} is short, and so is budgets.challenges"),
             Reason::Banned => {
@@ -109,6 +110,16 @@ impl Subject<'_> {
         };
         let undo = undo.filter(|_| cause.reason.refuses()).map(|it| self.home.command_line(&it));
         Ok(Ruling { undo: undo.into_iter().collect(), ..Ruling::of(cause, because) })
+    }
+}
+
+fn describe_open((reason, [open, limit]): (Reason, [u32; 2])) -> Bucket {
+    Bucket {
+        name: reason.name().to_owned(),
+        limit: format!("{limit} at once"),
+        tokens: limit.saturating_sub(open).into(),
+        full_in_seconds: 0.0,
+        refuses: open >= limit,
     }
 }
 

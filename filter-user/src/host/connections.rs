@@ -1,8 +1,8 @@
 //! The connections that are open now, from the socket tables and from connection tracking.
 
 use std::{
-    collections::HashSet,
-    net::{IpAddr, SocketAddr},
+    collections::{HashMap, HashSet},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
 use anyhow::Result;
@@ -10,7 +10,10 @@ use filter_common::protocol::{SCTP, TCP, UDP};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
-    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Status, Tuple},
+    conntrack::{
+        ConntrackAttribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Status,
+        Tuple,
+    },
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use procfs::{
@@ -18,7 +21,10 @@ use procfs::{
     net::{self, TcpNetEntry, TcpState, UdpNetEntry, UdpState},
 };
 
-use super::{netlink::Netlink, sock_diag::find_tcp};
+use super::{Router, netlink::Netlink, sock_diag::find_tcp};
+
+/// In connection tracking's own numbering of TCP's states.
+const ESTABLISHED: u8 = 3;
 
 /// A flow with the addresses that it has on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +108,25 @@ pub fn connected_peers() -> Result<Vec<IpAddr>> {
     Ok(peers)
 }
 
+/// The TCP connections that this host or a machine behind it still holds, as their opener's packets
+/// look on arrival. Of this host's own sockets, those that it connected are among them.
+pub(crate) fn held_connections() -> Result<Vec<Connection>> {
+    let half_closed = find_tcp(&TcpState::CloseWait, None)?.into_iter().map(|it| it.connection);
+    let mut held: Vec<_> = established()?.into_iter().chain(half_closed).collect();
+    let router = Router::new()?;
+    let (loopback, mut own) = (router.interface_for(Ipv4Addr::LOCALHOST.into()), HashMap::new());
+    // The sockets know better than connection tracking, which a kernel may lack.
+    let _ = tracked_connections(|Tracked { original, connection, is_established, .. }| {
+        let to = original.local.ip();
+        let is_own = || router.interface_for(to) == loopback;
+        let is_translated = original.local != connection.peer;
+        if is_established && (is_translated || !*own.entry(to).or_insert_with(is_own)) {
+            held.push(original);
+        }
+    });
+    Ok(held)
+}
+
 /// A flow in connection tracking.
 pub struct Tracked {
     pub opener: IpAddr,
@@ -109,6 +134,10 @@ pub struct Tracked {
     pub connection: Connection,
     /// For TCP, whether the handshake is over.
     pub is_assured: bool,
+    /// As the opener's packets look before NAT.
+    pub original: Connection,
+    /// Whether it is TCP, and neither end has begun to close it.
+    pub is_established: bool,
 }
 
 /// Calls `visit` with each TCP or UDP flow that has been answered.
@@ -121,11 +150,17 @@ pub fn tracked_connections(mut visit: impl FnMut(Tracked)) -> Result<()> {
             return;
         };
         let (mut original, mut reply, mut status) = (None, None, Status::empty());
+        let mut is_established = false;
         for attribute in &attributes {
             match attribute {
                 ConntrackAttribute::CtaTupleOrig(tuple) => original = as_received(tuple),
                 ConntrackAttribute::CtaTupleReply(tuple) => reply = as_received(tuple),
                 ConntrackAttribute::CtaStatus(own) => status = *own,
+                ConntrackAttribute::CtaProtoInfo(all) => {
+                    is_established = all.iter().any(|it| {
+                        matches!(it, ProtoInfo::TCP(own) if own.contains(&ProtoInfoTCP::State(ESTABLISHED)))
+                    });
+                }
                 _ => {}
             }
         }
@@ -133,7 +168,7 @@ pub fn tracked_connections(mut visit: impl FnMut(Tracked)) -> Result<()> {
             && status.contains(Status::SeenReply)
         {
             let is_assured = status.contains(Status::Assured);
-            visit(Tracked { opener: original.peer.ip(), connection, is_assured });
+            visit(Tracked { opener: original.peer.ip(), connection, is_assured, original, is_established });
         }
     })?;
     Ok(())

@@ -8,6 +8,7 @@ pub(crate) mod heap;
 mod interfaces;
 mod mosh;
 mod mounts;
+mod namespaces;
 pub(crate) mod netlink;
 mod nexthops;
 pub(crate) mod port_forwards;
@@ -24,6 +25,15 @@ mod tunnel_devices;
 mod tunnels;
 mod version;
 
+pub(crate) use self::{
+    connections::held_connections,
+    drivers::Offloads,
+    essential_peers::sessions,
+    namespaces::Namespace,
+    qdiscs::{egress_filters, has_plain_ingress},
+    session::Session,
+    sock_diag::{Closable, closable_sockets, close_sockets},
+};
 pub use self::{
     connections::{
         Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets, established,
@@ -39,12 +49,6 @@ pub use self::{
     qdiscs::remove_clsact_if_empty,
     routes::{DefaultRoute, Router, default_route_interfaces, default_routes},
     version::KernelVersion,
-};
-pub(crate) use self::{
-    drivers::Offloads,
-    essential_peers::sessions,
-    qdiscs::{egress_filters, has_plain_ingress},
-    session::Session,
 };
 
 /// The machine's name. It is empty if it cannot be read.

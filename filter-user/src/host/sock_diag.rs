@@ -1,13 +1,14 @@
-//! Finds TCP sockets through `sock_diag`. The kernel does the filtering, so a busy server's other
+//! Finds and closes TCP sockets through `sock_diag`. The kernel does the filtering, so a busy server's other
 //! sockets cost little.
 
-use std::io;
+use std::{io, net::IpAddr, ops::Range};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use filter_common::protocol::TCP;
 use netlink_packet_core::{NLM_F_DUMP, Parseable};
 use netlink_packet_sock_diag::inet::InetResponseHeader;
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use nix::errno::Errno;
 use procfs::net::TcpState;
 
 use super::{
@@ -19,9 +20,12 @@ use super::{
 
 /// Each dump walks all of the host's sockets. This older request covers both families in one.
 const TCPDIAG_GETSOCK: u16 = 18;
+const SOCK_DESTROY: u16 = 21;
 const INET_DIAG_INFO: u16 = 2;
 /// The size of `inet_diag_msg`.
 const HEADER: usize = 72;
+/// Where its `inet_diag_sockid` is.
+const SOCKET_ID: Range<usize> = 4..52;
 
 pub struct TcpSocket {
     pub connection: Connection,
@@ -65,23 +69,80 @@ pub fn find_tcp(state: &TcpState, port: Option<u16>) -> Result<Vec<TcpSocket>> {
 }
 
 fn dump(state: &TcpState, port: Option<u16>) -> io::Result<Vec<TcpSocket>> {
+    dump_as(1 << state.to_u8(), port, |socket, answer| TcpSocket {
+        connection: connection_of(socket),
+        inode: socket.inode.into(),
+        received: Received::parse(answer, socket.recv_queue),
+    })
+}
+
+/// `states` has a bit for each.
+fn dump_as<T>(
+    states: u32,
+    port: Option<u16>,
+    read: impl Fn(&InetResponseHeader, &[u8]) -> T,
+) -> io::Result<Vec<T>> {
     // An `inet_diag_req`, with only `idiag_ext`, `id.idiag_sport` and `idiag_states` set.
     let mut payload = vec![0; 60];
     payload[3] = u8::from(port.is_some()) << (INET_DIAG_INFO - 1);
     payload[4..6].copy_from_slice(&port.unwrap_or(0).to_be_bytes());
-    payload[52..56].copy_from_slice(&(1_u32 << state.to_u8()).to_ne_bytes());
+    payload[52..56].copy_from_slice(&states.to_ne_bytes());
     let (request, mut found) = (RawMessage { kind: TCPDIAG_GETSOCK, payload }, Vec::new());
-    Netlink::open(NETLINK_SOCK_DIAG)?.request(request, NLM_F_DUMP, |answer| {
-        found.push(InetResponseHeader::parse(&answer.payload[..]).map(|socket| {
-            let id = &socket.socket_id;
-            let local = (id.source_address, id.source_port).into();
-            let peer = (id.destination_address, id.destination_port).into();
-            TcpSocket {
-                connection: Connection::new(TCP, local, peer),
-                inode: socket.inode.into(),
-                received: Received::parse(&answer.payload, socket.recv_queue),
-            }
-        }));
-    })?;
+    Netlink::open(NETLINK_SOCK_DIAG)?.request(
+        request,
+        NLM_F_DUMP,
+        |RawMessage { payload, .. }| {
+            found.push(
+                InetResponseHeader::parse(&payload[..]).map(|socket| read(&socket, &payload)),
+            );
+        },
+    )?;
     found.into_iter().collect::<Result<_, _>>().map_err(io::Error::other)
+}
+
+fn connection_of(socket: &InetResponseHeader) -> Connection {
+    let id = &socket.socket_id;
+    let local = (id.source_address, id.source_port).into();
+    Connection::new(TCP, local, (id.destination_address, id.destination_port).into())
+}
+
+/// A connected socket, and the `inet_diag_req_v2` that names it.
+pub(crate) struct Closable(IpAddr, Vec<u8>);
+
+impl Closable {
+    pub fn peer(&self) -> IpAddr {
+        self.0
+    }
+}
+
+pub(crate) fn closable_sockets() -> Result<Vec<Closable>> {
+    let idle = [TcpState::Listen, TcpState::TimeWait, TcpState::Close];
+    let states = idle.iter().fold(0xffe, |all, it| all & !(1 << it.to_u8()));
+    let closable = |socket: &InetResponseHeader, answer: &[u8]| {
+        let request = [&[socket.family, TCP, 0, 0], &[0xff; 4], &answer[SOCKET_ID]].concat();
+        Closable(connection_of(socket).peer.ip(), request)
+    };
+    dump_as(states, None, closable)
+        .context("cannot list the sockets; the kernel needs the tcp_diag module")
+}
+
+/// Resets each connection, and fails it for its program. Returns how many were still there.
+pub(crate) fn close_sockets(sockets: &[Closable]) -> Result<usize> {
+    let (netlink, mut closed) = (Netlink::open(NETLINK_SOCK_DIAG)?, 0);
+    for Closable(_, request) in sockets {
+        let request = RawMessage { kind: SOCK_DESTROY, payload: request.clone() };
+        match netlink.request(request, 0, drop).map_err(|it| it.raw_os_error().map(Errno::from_raw))
+        {
+            Ok(()) => closed += 1,
+            Err(Some(Errno::ENOENT | Errno::ESTALE)) => {}
+            Err(Some(Errno::EOPNOTSUPP)) => bail!(
+                "this kernel was built without CONFIG_INET_DIAG_DESTROY; restart the service to free them"
+            ),
+            Err(Some(Errno::EPERM)) => {
+                bail!("closing a socket needs CAP_NET_ADMIN; run this with sudo")
+            }
+            Err(other) => bail!("cannot close a socket: {}", other.unwrap_or(Errno::EPROTO).desc()),
+        }
+    }
+    Ok(closed)
 }

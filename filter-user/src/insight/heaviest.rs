@@ -18,9 +18,9 @@ use crate::{
 /// Long enough for a close estimate, and short enough to show a flood in full soon after it starts.
 const WINDOW: Duration = Duration::from_millis(1500);
 /// For each order in which a ranking can be read: by all packets, by passed and by refused.
-const KEPT: usize = 25;
+pub(super) const KEPT: usize = 25;
 /// A forged source sends one packet, and if that is sampled it stands for hundreds.
-const LEAST_SAMPLES: u64 = 4;
+pub(super) const LEAST_SAMPLES: u64 = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heavy {
@@ -104,7 +104,11 @@ impl Display for Service {
 }
 
 /// The samples of the window, and how long it is. A ring that turns fast holds less of it.
-fn window<T>(now: Duration, batch: &Batch<T>, time: impl Fn(&T) -> Duration) -> (&[T], f64) {
+pub(super) fn window<T>(
+    now: Duration,
+    batch: &Batch<T>,
+    time: impl Fn(&T) -> Duration,
+) -> (&[T], f64) {
     let oldest = batch.samples.first().filter(|_| batch.is_cut).map(&time).unwrap_or_default();
     let start = now.saturating_sub(WINDOW).max(oldest);
     let recent = &batch.samples[batch.samples.partition_point(|it| time(it) <= start)..];

@@ -1,5 +1,6 @@
 //! Turns counters and samples into rates, rankings and episodes. No I/O.
 
+mod connections;
 mod drops;
 mod episode;
 mod heaviest;
@@ -8,7 +9,9 @@ mod names;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::connections::OpenConnections;
 pub use self::{
+    connections::{ConnectionCount, Connections, Holder},
     drops::RecentDrops,
     episode::{Attack, Episodes, Turn},
     heaviest::{Heavy, Rankings, service},
@@ -27,4 +30,6 @@ pub struct Top {
     pub drops: Vec<CauseRate>,
     #[serde(flatten)]
     pub heaviest: Rankings,
+    #[serde(default)]
+    pub connections: Connections,
 }

@@ -7,6 +7,7 @@ use filter_common::{
     bucket::Way,
     flow::{Entry, flow_time},
     limit::bucket_time,
+    session,
     table::Table,
 };
 use filter_engine::platform::{Tables, Word, read_words};
@@ -16,12 +17,13 @@ use super::Filter;
 /// A secret hash spreads the entries, so the first sets speak for all.
 const SETS_READ: usize = 2048;
 
-const TABLES: [(&str, Table); 7] = [
+const TABLES: [(&str, Table); 8] = [
     ("buckets", Table::Buckets),
     ("opened-flows", Table::OpenedFlows),
     ("heard-flows", Table::HeardFlows),
     ("accepted-flows", Table::AcceptedFlows),
     ("proven-sources", Table::ProvenSources),
+    ("sessions", Table::Sessions),
     ("bans", Table::Bans),
     ("hellos", Table::PendingHellos),
 ];
@@ -49,6 +51,9 @@ impl Filter {
                 Table::Buckets => {
                     share(tables, table, sets, |it: Way| it.worth(bucket_time(now)) > 0)
                 }
+                Table::Sessions => share(tables, table, sets, |it: session::Entry| {
+                    it.is_session() && it.lives(flow_time(now)) != 0
+                }),
                 Table::Bans => share(tables, table, sets, |[_, it]: [Ban; 2]| it.until_ns() > now),
                 _ => share(tables, table, sets, |it: Entry| it.expiry() > flow_time(now)),
             };

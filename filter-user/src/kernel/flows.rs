@@ -75,16 +75,21 @@ impl Filter {
         Ok(())
     }
 
+    pub(crate) fn filtered(&mut self) -> Result<BTreeSet<u32>> {
+        let map = HashMap::<_, u32, u8>::try_from(self.map_mut("FILTERED")?)?;
+        Ok(map.keys().collect::<Result<_, _>>()?)
+    }
+
     /// Names the interfaces whose packets are strangers', also when they are forwarded.
     pub fn set_filtered(&mut self, interfaces: &BTreeSet<u32>) -> Result<()> {
+        let known = self.filtered()?;
         let mut map = HashMap::<_, u32, u8>::try_from(self.map_mut("FILTERED")?)?;
-        let known: BTreeSet<_> = map.keys().collect::<Result<_, _>>()?;
         known.difference(interfaces).try_for_each(|index| map.remove(index))?;
         Ok(interfaces.difference(&known).try_for_each(|index| map.insert(index, 1, 0))?)
     }
 }
 
-fn flow_of(&Connection { protocol, local, peer }: &Connection) -> Flow {
+pub(super) fn flow_of(&Connection { protocol, local, peer }: &Connection) -> Flow {
     Flow {
         family: Family::of(local.ip()),
         protocol,

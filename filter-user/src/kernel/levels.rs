@@ -46,11 +46,13 @@ pub struct Level {
 
 /// The tables of the generation in force.
 pub struct Levels<'a> {
-    filter: &'a Filter,
+    pub(super) filter: &'a Filter,
     generation: View<'a, Generation>,
     far_cells: View<'a, Cell>,
-    tables: MappedTables,
-    now_ns: u64,
+    pub(super) tables: MappedTables,
+    pub(super) now_ns: u64,
+    /// The addresses and ports of a [`Sender`]'s packets, by which a session is found.
+    pub(crate) flow: Option<Inbound>,
 }
 
 impl Filter {
@@ -64,6 +66,7 @@ impl Filter {
             far_cells: self.published()?.far_cells.view()?,
             tables: self.map_tables(&read)?,
             now_ns: self.probe()?.now_ns,
+            flow: None,
         })
     }
 
@@ -80,12 +83,14 @@ impl Filter {
 impl Levels<'_> {
     /// The buckets of a rule that the packet meets, in the order in which it meets them.
     pub fn of_rule(&self, slot: u16, sender: Sender) -> Result<Vec<Level>> {
-        Ok(sender.levels(self.dry_run(&sender.frame(), None).levels(sender.meeting(slot))))
+        Ok(sender.levels(self.dry_run(&sender.frame(self.flow), None).levels(sender.meeting(slot))))
     }
 
     /// The same for a real client's hello. Its name picks the section.
     pub fn of_hello(&self, rule: u16, _section: u16, name: &str, sender: Sender) -> Vec<Level> {
-        sender.levels(self.dry_run(&sender.frame(), Some(name)).hello_levels(sender.meeting(rule)))
+        sender.levels(
+            self.dry_run(&sender.frame(self.flow), Some(name)).hello_levels(sender.meeting(rule)),
+        )
     }
 
     /// What a rule would decide, whatever the steps before the rules say.
@@ -95,7 +100,7 @@ impl Levels<'_> {
         sender: Sender,
         name: Option<&str>,
     ) -> Result<Arc<Cause>> {
-        self.cause(self.dry_run(&sender.frame(), name).decision_by(sender.meeting(slot)))
+        self.cause(self.dry_run(&sender.frame(self.flow), name).decision_by(sender.meeting(slot)))
     }
 
     /// The decision on a packet, and the slot of its rule unless an earlier step decides.
@@ -103,18 +108,43 @@ impl Levels<'_> {
         // Before the rules, a SYN fares as the rest of its flow does, except that it is never a reply.
         let frame = frame(packet, ttl, false);
         let dry_run = self.dry_run(&frame, None);
-        Ok((self.cause(dry_run.decision())?, dry_run.rule().map(|it| it.slot)))
+        Ok((self.cause(dry_run.decision())?, dry_run.rule().ok().map(|it| it.slot)))
+    }
+
+    /// The rule that a flow's packets meet, or the decision of an earlier step.
+    pub(crate) fn screen(&self, packet: &Inbound) -> Result<Match, Decision> {
+        self.dry_run(&frame(packet, USUAL_TTL, false), None).rule()
+    }
+
+    /// Whether the block list drops an address's connections.
+    pub(crate) fn is_blocked(&self, address: IpAddr) -> bool {
+        let source = SocketAddr::new(address, 0);
+        let refusal = self.screen(&Inbound { protocol: TCP, source, destination: source }).err();
+        refusal.is_some_and(|it| it.is(Reason::BlockList) && self.generation().outcome(it).drops())
+    }
+
+    /// The connections that are open in each scope that has a limit on them, with that limit.
+    pub(crate) fn open_counts(&self, slot: u16, sender: Sender) -> Vec<(Reason, [u32; 2])> {
+        let counts = self.dry_run(&sender.frame(self.flow), None).open_counts(sender.meeting(slot));
+        let is_known =
+            |it: &Reason| sender.is_syn && (sender.source.is_some() || *it == Reason::TotalOpen);
+        let all = Reason::OPEN.into_iter().zip(counts).filter(|it| is_known(&it.0));
+        all.filter_map(|(reason, count)| Some((reason, count?))).collect()
+    }
+
+    pub(super) fn generation(&self) -> &Generation {
+        &self.generation.values()[0]
     }
 
     fn cause(&self, decision: Decision) -> Result<Arc<Cause>> {
-        let counter = self.generation.values()[0].outcome(decision).counter;
+        let counter = self.generation().outcome(decision).counter;
         self.filter.counters.cause(counter).context("the policy in force has an unknown counter")
     }
 
     fn dry_run<'a>(&'a self, frame: &'a [u8], name: Option<&'a str>) -> DryRun<'a> {
         DryRun {
             memory: &self.tables,
-            generation: &self.generation.values()[0],
+            generation: self.generation(),
             far_cells: self.far_cells.values(),
             now_ns: self.now_ns,
             frame,
@@ -128,10 +158,11 @@ impl Sender {
         Match { slot, is_proxy: self.is_proxy, is_follower: false }
     }
 
-    fn frame(self) -> Vec<u8> {
+    fn frame(self, flow: Option<Inbound>) -> Vec<u8> {
         let source = SocketAddr::new(self.source.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0);
         let protocol = if self.is_syn { TCP } else { UDP };
-        frame(&Inbound { protocol, source, destination: source }, USUAL_TTL, true)
+        let flow = flow.unwrap_or(Inbound { protocol, source, destination: source });
+        frame(&Inbound { protocol, ..flow }, USUAL_TTL, true)
     }
 
     fn levels(self, all: Vec<dry_run::Level>) -> Vec<Level> {
@@ -153,7 +184,8 @@ impl Sender {
     }
 }
 
-/// A SYN or a bare ACK, an empty datagram, or a ping. The source's family is the packet's.
+/// A SYN or a bare ACK, a DNS query, or a ping. To other services the query is any small datagram.
+/// The source's family is the packet's.
 fn frame(&Inbound { protocol, source, destination }: &Inbound, ttl: u8, is_syn: bool) -> Vec<u8> {
     let (source_port, destination_port) = (source.port(), destination.port());
     let transport = match protocol {
@@ -162,7 +194,10 @@ fn frame(&Inbound { protocol, source, destination }: &Inbound, ttl: u8, is_syn: 
             TcpHeader { syn: is_syn, ack: !is_syn, ..header }.to_bytes().to_vec()
         }
         UDP => {
-            UdpHeader { source_port, destination_port, length: 8, checksum: 0 }.to_bytes().into()
+            const QUERY: &[u8] = b"\0\0\0\0\0\x01\0\0\0\0\0\0\0\0\x02\0\x01";
+            let length = (UdpHeader::LEN + QUERY.len()) as u16;
+            [&UdpHeader { source_port, destination_port, length, checksum: 0 }.to_bytes(), QUERY]
+                .concat()
         }
         ICMP => 0x0800_0000_0000_0000_u64.to_be_bytes().into(),
         ICMPV6 => 0x8000_0000_0000_0000_u64.to_be_bytes().into(),

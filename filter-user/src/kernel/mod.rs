@@ -9,6 +9,7 @@ mod flows;
 mod levels;
 mod maps_v4;
 mod memory;
+mod open;
 mod pins;
 mod preflight;
 mod programs;
@@ -40,6 +41,7 @@ use filter_common::{
 };
 use nix::time::{ClockId, clock_getres};
 
+pub(crate) use self::open::{Held, Recount};
 pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
     debug::DebugLog,

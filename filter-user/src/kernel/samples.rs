@@ -35,7 +35,7 @@ impl Filter {
     pub fn sampled_packets(&self, cursor: &mut Cursor) -> Result<Batch<SampledPacket>> {
         self.read_ring(samples::PACKETS, cursor, |[_, sample @ ..]| {
             let sample: PacketSample = must_cast(sample);
-            let family = Family::from_number(sample.family);
+            let family = Family::from_number(sample.flags & !PacketSample::OPENS);
             Some(SampledPacket {
                 time: Duration::from_nanos(sample.time_ns),
                 weight: sample.weight,
@@ -44,6 +44,7 @@ impl Filter {
                 destination: (sample.destination.to_ip(family), sample.destination_port).into(),
                 protocol: sample.protocol,
                 length: sample.length,
+                opens_connection: sample.flags & PacketSample::OPENS != 0,
             })
         })
     }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use aya::maps::MapData;
 use filter_common::{
-    BPF_F_INNER_MAP, ban, bucket, flow,
+    BPF_F_INNER_MAP, ban, bucket, flow, open,
     table::{Kind, Region, Regions, Table},
 };
 use filter_engine::platform::{Memory, Tables, Word};
@@ -30,6 +30,11 @@ pub(super) fn length(table: Table, sizes: TableSizes) -> u32 {
         Table::ProvenSources => sets(sizes.proven_sources),
         Table::Challenges => sets(sizes.challenges),
         Table::Bans | Table::BannedAddresses => sizes.bans / ban::WAYS as u32,
+        Table::Sessions => sets(sizes.sessions),
+        Table::Usage => sets(sizes.proven_sources / 2),
+        Table::KnownNames => sets(sizes.proven_sources / 4),
+        Table::OpenConnections => sets(2 * sizes.accepted_flows),
+        Table::OpenCounts => sets(sizes.accepted_flows).min(open::MAX_SETS),
         fixed => fixed.fixed_length().unwrap_or(1) as u32,
     }
 }

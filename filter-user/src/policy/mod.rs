@@ -27,7 +27,7 @@ pub use self::{
     limit::{Limit, Unit},
     matching::{Inbound, or_all},
     outlets::{Alerts, Metrics},
-    rule::{Action, Limiting, Limits, PrefixLengths, Rule, Treatment},
+    rule::{Action, Application, Limiting, Limits, PrefixLengths, Rule, Treatment},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
 };
 pub(crate) use self::{
@@ -132,6 +132,7 @@ pub struct TableSizes {
     pub challenges: u32,
     pub bans: u32,
     pub hellos: u32,
+    pub sessions: u32,
 }
 
 /// A policy, and what its author should know about it.
@@ -234,6 +235,10 @@ impl Policy {
     /// Whether some rule needs to know who has finished a handshake.
     pub fn keeps_proofs(&self) -> bool {
         self.defences().any(|(rule, it)| it.total.meets_packets() || rule.matches_protocol(TCP))
+    }
+
+    pub(crate) fn limits_open(&self) -> bool {
+        self.defences().any(|(_, it)| it.open() != [None; 3])
     }
 
     pub fn bans(&self) -> bool {

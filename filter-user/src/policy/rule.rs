@@ -54,7 +54,9 @@ pub struct Limiting {
     pub source_prefix: PrefixLengths,
     #[serde(skip_serializing_if = "PrefixLengths::is_usual_subnet")]
     pub subnet_prefix: PrefixLengths,
-    /// Whether unknown sources' SYNs are challenged; `None` where no limit could call for that.
+    /// What the rule's UDP ports speak; `None` if that is recognised from the traffic.
+    pub application: Option<Application>,
+    /// Whether unknown sources' SYNs and DNS queries are challenged; `None` where no limit could call for that.
     pub challenge: Option<bool>,
     pub ban: Option<Ladder>,
     /// `None` if the rule reads no TLS hellos.
@@ -66,7 +68,15 @@ pub struct Limiting {
 impl Limiting {
     /// Whether it does more than limit each source.
     pub fn is_defence(&self) -> bool {
-        !self.per_subnet.is_empty() || self.total.meets_packets() || self.ban.is_some()
+        !self.per_subnet.is_empty()
+            || self.total.meets_packets()
+            || self.ban.is_some()
+            || self.per_source.open.is_some()
+    }
+
+    /// For a source, a subnet and all.
+    pub(crate) fn open(&self) -> [Option<u32>; 3] {
+        [self.per_source, self.per_subnet, self.total].map(|it| it.open)
     }
 
     pub fn reads_hellos(&self) -> bool {
@@ -89,6 +99,15 @@ keywords! {
     }
 }
 
+keywords! {
+    Application, "\"dns\", \"quic\", \"wireguard\" or \"none\"" {
+        Dns = "dns",
+        Quic = "quic",
+        Wireguard = "wireguard",
+        None = "none",
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Limits {
     pub packets: Option<Limit>,
@@ -96,6 +115,8 @@ pub struct Limits {
     pub connections: Option<Limit>,
     /// Only in a total.
     pub handshakes: Option<Limit>,
+    /// The TCP connections that may be held at once.
+    pub open: Option<u32>,
 }
 
 impl Limits {

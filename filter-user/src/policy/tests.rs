@@ -38,7 +38,8 @@ name = "web"
 ports = [80, "8000-8099"]
 source-prefix = { ipv6 = 56 }
 per-source = { connections = "600/min burst 100", packets = "50000/s", bytes = "200Mbit/s burst 10MB" }
-per-subnet = { connections = "200/s" }
+per-subnet = { connections = "200/s", open = 900 }
+application = "QUIC"
 subnet-prefix = { ipv4 = 22 }
 total = { connections = "20000/s", bytes = "1Gbit/s" }
 challenge = false
@@ -121,7 +122,7 @@ fn errors_name_the_file_line_key_and_remedy() {
             "no effect",
         ),
         (
-            &rule("protocol = \"udp\"\nper-source = { connections = \"1/s\" }"),
+            &rule("protocol = \"icmp\"\nper-source = { connections = \"1/s\" }"),
             "4: rule.per-source.connections:",
             "`packets` instead",
         ),
@@ -142,7 +143,7 @@ fn limits_and_bans_that_cannot_work_are_refused_with_a_remedy() {
     for (keys, key, remedy) in [
         ("action = \"drop\"\ntotal.packets = \"1/s\"".to_owned(), "action", "or `total`"),
         (
-            "protocol = \"udp\"\ntotal.connections = \"1/s\"".to_owned(),
+            "protocol = \"udp\"\napplication = \"dns\"\ntotal.connections = \"1/s\"".to_owned(),
             "total.connections",
             "`packets`",
         ),
@@ -255,4 +256,31 @@ fn too_many_rules_are_refused() {
     assert!(
         parse(&rules.collect::<String>()).unwrap_err().to_string().contains("the most is 2000")
     );
+}
+
+#[test]
+fn open_and_application_are_refused_where_they_could_not_work() {
+    for (keys, remedy) in [
+        ("per-source.open = \"100/s\"", "put a rate under `connections`"),
+        ("total.open = 0", "from 1 to 1000000"),
+        ("total.open = 1000001", "from 1 to 1000000"),
+        ("protocol = \"udp\"\nper-source.open = 5", "only TCP connections"),
+        ("protocol = \"tcp\"\napplication = \"dns\"\ntotal.packets = \"9/s\"", "limits on UDP"),
+        ("application = \"dns\"\naction = \"pass\"", "limits on UDP"),
+        ("application = \"http3\"\ntotal.packets = \"9/s\"", "\"quic\""),
+        ("protocol = \"tcp\"\ntotal.open = 5\nchallenge = false", "no effect"),
+    ] {
+        let error = format!("{:#}", parse(&rule(keys)).unwrap_err());
+        assert!(error.contains(remedy), "{keys}: {error}");
+    }
+}
+
+#[test]
+fn the_most_udp_rules_with_totals_fit_although_not_all_can_truncate() {
+    let limits =
+        "per-source.packets = \"9/s\"\nper-subnet.packets = \"9/s\"\ntotal.packets = \"9/s\"";
+    let rule =
+        |n| format!("[[rule]]\nname = \"r{n}\"\nprotocol = \"udp\"\nports = {n}\n{limits}\n");
+    let policy = parse(&(1..1990).map(rule).collect::<String>()).unwrap().policy;
+    crate::tables::check_fit(&policy).unwrap();
 }

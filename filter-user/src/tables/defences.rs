@@ -16,7 +16,7 @@ use crate::{
     text,
 };
 
-/// Returns the rule's limits too.
+/// Returns the rule's limits too. The caller turns its challenge on.
 pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> (Defence, Vec<Limit>) {
     let subnet = Identity { prefix: limiting.subnet_prefix, ..source };
     let mut limits = Vec::new();
@@ -34,19 +34,22 @@ pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> (Defen
         limits.extend(own.into_iter().zip(0..).map(compile));
     }
     let bucket_sets = |scope: Scope, is_syn: bool| {
-        let met =
-            limits.iter().filter(|it| it.scope == scope as u16 && (is_syn || it.syns_only == 0));
+        let met = limits
+            .iter()
+            .filter(|it| it.scope == scope as u16 && (is_syn || it.counts_connections == 0));
         met.map(|it| 1 << it.nth).sum()
     };
     let total_connections = limits.iter().position(|it| it.refusal.is(Reason::TotalConnections));
     let defence = Defence {
         limits: met_by_packets(&limits),
         totals: LimitSet::of(&limits, |it| it.scope == Scope::Total as u16),
-        challenges: (limiting.challenge == Some(true)).into(),
+        challenges: 0,
         has_proxies: (!policy.proxies.is_empty()).into(),
         total_connections: total_connections.unwrap_or(MAX_LIMITS) as u32,
         bucket_sets: [false, true]
             .map(|is_syn| [Scope::Source, Scope::Subnet].map(|it| bucket_sets(it, is_syn))),
+        open: limiting.open().map(Option::unwrap_or_default),
+        limits_open: (limiting.open() != [None; 3]).into(),
         source_salt: source.salt("sources"),
         subnet_salt: subnet.salt("subnets"),
         subnet_mask: masks(limiting.subnet_prefix),
@@ -85,6 +88,7 @@ pub fn proof_masks(policy: &Policy) -> [Address; 2] {
 
 pub fn fill_shared(generation: &mut Generation, policy: &Policy, secret: u64) {
     generation.keeps_proofs = policy.keeps_proofs().into();
+    generation.limits_open = policy.limits_open().into();
     generation.proof_mask = proof_masks(policy);
     generation.cookie_key = [0, 1].map(|half| text::digest(&format!("cookie {half} {secret}")));
 }

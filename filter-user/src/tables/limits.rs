@@ -51,7 +51,7 @@ pub fn counts_syns(reason: Reason) -> bool {
 
 /// Which of a rule's limits most packets meet, and which a SYN does.
 pub fn met_by_packets(limits: &[limit::Limit]) -> [LimitSet; 2] {
-    [LimitSet::of(limits, |it| it.syns_only == 0), LimitSet::of(limits, |_| true)]
+    [LimitSet::of(limits, |it| it.counts_connections == 0), LimitSet::of(limits, |_| true)]
 }
 
 pub fn masks(prefix: PrefixLengths) -> [Address; 2] {
@@ -84,7 +84,7 @@ impl Identity<'_> {
             refusal: Decision::new(self.slot, reason),
             scope: scope as u16,
             nth: 0,
-            syns_only: counts_syns(reason).into(),
+            counts_connections: counts_syns(reason).into(),
         }
     }
 }

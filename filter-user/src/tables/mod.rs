@@ -11,6 +11,7 @@ mod patch;
 mod prefix_filter;
 mod rules;
 mod tree;
+mod udp_ports;
 
 use std::net::IpAddr;
 
@@ -41,6 +42,9 @@ use crate::{
 pub type Ground = PolicyClasses;
 #[deprecated = "renamed to `LinkPosition`"]
 pub type Place = LinkPosition;
+
+/// The other half are for the previous policy, while a reload swaps the two.
+const MOST_COUNTERS: usize = COUNTERS / 2;
 
 /// Names a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,16 +113,14 @@ pub fn compile_policy(
 
 /// Fails if the policy does not fit the kernel's tables.
 pub fn check_fit(policy: &Policy) -> Result<()> {
-    // The other half are for the previous policy, while a reload swaps the two.
-    const MOST: usize = COUNTERS / 2;
     let mut counters = 0;
     compile_policy(&mut bytemuck::zeroed_box(), policy, 0, |name| {
         counters += usize::from(name.owner != Owner::Nobody);
         Ok(0)
     })?;
     ensure!(
-        counters <= MOST,
-        "the rules need {counters} counters, and there are {MOST}; merge some rules"
+        counters <= MOST_COUNTERS,
+        "the rules need {counters} counters, and there are {MOST_COUNTERS}; merge some rules"
     );
     Ok(())
 }

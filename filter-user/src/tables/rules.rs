@@ -4,12 +4,14 @@ use anyhow::Result;
 use filter_common::{
     generation::{self, Budget, FIRST_RULE, Generation, ORPHAN_RULE, RULE_SLOTS, Stage},
     limit::{Rate, Scope},
+    protocol::TCP,
     verdict::{Decision, Outcome, Reason},
 };
 
 use super::{
-    CounterName, Owner, defences, feeds, hostnames,
+    CounterName, MOST_COUNTERS, Owner, defences, feeds, hostnames,
     limits::{Identity, SCOPES, limits_in, masks, met_by_packets},
+    udp_ports,
 };
 use crate::policy::{Action, FeedAction, Limit, Policy, PrefixLengths, Rule, Treatment};
 
@@ -42,8 +44,14 @@ pub fn fill(
     orphans.source_mask = masks(identity.prefix);
     set_plain_limits(orphans, &[budget], identity);
 
+    let mut spare_counters = spare_counters(policy);
     for (rule, slot) in policy.rules.iter().zip(FIRST_RULE..) {
-        let reasons = reasons(rule);
+        let mut reasons = reasons(rule);
+        let may_truncate = rule.limiting().is_some_and(|it| it.challenge == Some(true));
+        if may_truncate && !rule.matches_protocol(TCP) && spare_counters >= 2 {
+            spare_counters -= 2;
+            reasons.extend([Reason::Challenged, Reason::ChallengeBudget]);
+        }
         for &reason in &reasons {
             let own = outcome(Owner::Rule(&rule.name), policy.enforces(Some(rule)), reason)?;
             generation.set_outcome(slot, reason, own);
@@ -54,7 +62,8 @@ pub fn fill(
         let identity = Identity { secret, slot, name: &rule.name, prefix: limiting.source_prefix };
         compiled.source_mask = masks(identity.prefix);
         if limiting.is_defence() {
-            let (defence, limits) = defences::compile(limiting, policy, identity);
+            let (mut defence, limits) = defences::compile(limiting, policy, identity);
+            defence.challenges = reasons.contains(&Reason::Challenged).into();
             (compiled.defended, generation.defences[usize::from(slot)]) = (1, defence);
             compiled.limits[..limits.len()].copy_from_slice(&limits);
         } else {
@@ -66,17 +75,24 @@ pub fn fill(
     for (feed, slot) in slotted.filter(|it| it.0.action == FeedAction::Block) {
         let own = outcome(Owner::Feed(&feed.name), !feed.observes(), Reason::BlockList)?;
         generation.set_outcome(slot, Reason::BlockList, own);
-        generation.observes_feeds |= u32::from(feed.observes());
+        generation.observes_feeds |= u16::from(feed.observes());
     }
 
     hostnames::fill(generation, policy, secret, outcome)?;
     defences::fill_shared(generation, policy, secret);
     fill_budgets(generation, policy);
     (generation.stages, generation.nat64) = (stages(policy), policy.nat64());
-    for ports in policy.named_udp_ports() {
-        generation.named_udp_ports[ports.first.into()..=ports.last.into()].fill(1);
-    }
+    udp_ports::fill(&mut generation.udp_ports, policy);
     Ok(())
+}
+
+/// Any total on UDP may turn out to guard DNS. Its challenge gets counters only while some are left,
+/// so that no policy is too large for want of them.
+fn spare_counters(policy: &Policy) -> usize {
+    let sections = policy.rules.iter().filter_map(Rule::limiting).flat_map(|it| &it.hostnames);
+    let of_sections: usize = sections.map(|it| 1 + hostnames::limits_of(it).count()).sum();
+    let of_rules: usize = policy.rules.iter().map(|it| reasons(it).len()).sum();
+    MOST_COUNTERS.saturating_sub(of_rules + of_sections + policy.feeds.len())
 }
 
 /// Every reason that a rule can give. The first is for a packet that no limit refuses.
@@ -89,7 +105,9 @@ fn reasons(rule: &Rule) -> Vec<Reason> {
     let mut reasons = vec![Reason::WithinLimits];
     reasons.extend(SCOPES.iter().flat_map(|&scope| limits_in(limiting, scope)).map(|it| it.0));
     reasons.extend(limiting.ban.iter().map(|_| Reason::Banned));
-    if limiting.challenge == Some(true) {
+    let open = Reason::OPEN.into_iter().zip(limiting.open());
+    reasons.extend(open.filter_map(|(reason, limit)| limit.map(|_| reason)));
+    if limiting.challenge == Some(true) && rule.matches_protocol(TCP) {
         reasons.extend([Reason::Challenged, Reason::ChallengeBudget, Reason::ChallengeAnswer]);
     }
     reasons.extend(hostnames::reasons(limiting));

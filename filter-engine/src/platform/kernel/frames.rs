@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use aya_ebpf::{
-    bindings::xdp_md,
+    bindings::{__sk_buff, xdp_md},
     helpers::generated::{
         bpf_skb_load_bytes, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes,
         bpf_xdp_store_bytes,
@@ -40,17 +40,20 @@ impl<'a> Xdp<'a> {
     }
 
     /// Overwrites part of the frame.
-    pub fn store<T: Pod>(self, offset: u32, mut value: T) -> Option<()> {
+    pub fn store<T: Pod>(self, offset: u32, value: T) -> Option<()> {
         let (frame, length) = (self.frame(), size_of::<T>());
         let Some(start) = InPlace::at(&frame, offset).address_of(length) else {
-            let from = (&raw mut value).cast();
-            // SAFETY: the helper checks the offset, and reads `length` bytes.
-            let status = unsafe { bpf_xdp_store_bytes(self.context, offset, from, length as u32) };
-            return (status == 0).then_some(());
+            return self.store_bytes(offset, bytemuck::bytes_of(&{ value }));
         };
         // SAFETY: the bytes lie within the frame, which XDP may write to.
         unsafe { (start as *mut T).write_unaligned(value) };
         Some(())
+    }
+
+    pub(crate) fn store_bytes(self, offset: u32, bytes: &[u8]) -> Option<()> {
+        let (from, length) = (bytes.as_ptr().cast_mut().cast(), bytes.len() as u32);
+        // SAFETY: the helper checks the offset, and only reads `length` bytes.
+        (unsafe { bpf_xdp_store_bytes(self.context, offset, from, length) } == 0).then_some(())
     }
 
     pub(crate) fn truncate(self, length: u32) -> Option<()> {
@@ -62,6 +65,38 @@ impl<'a> Xdp<'a> {
 
 impl Argument for Xdp<'_> {
     type Raw = *mut xdp_md;
+
+    fn into_raw(self) -> Self::Raw {
+        self.context
+    }
+
+    unsafe fn from_raw(context: Self::Raw) -> Option<Self> {
+        Some(Self { context, run: PhantomData })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Tc<'a> {
+    context: *mut __sk_buff,
+    run: PhantomData<&'a ()>,
+}
+
+impl<'a> Tc<'a> {
+    pub fn new(context: &'a TcContext) -> Self {
+        Self { context: context.skb.skb, run: PhantomData }
+    }
+
+    pub(crate) fn frame(self) -> TcContext {
+        TcContext::new(self.context)
+    }
+
+    pub fn tables(self) -> Tables<'a> {
+        Tables::default()
+    }
+}
+
+impl Argument for Tc<'_> {
+    type Raw = *mut __sk_buff;
 
     fn into_raw(self) -> Self::Raw {
         self.context

@@ -10,7 +10,7 @@ mod word;
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 
 pub use self::{
-    frames::Xdp,
+    frames::{Tc, Xdp},
     maps::Tables,
     settings::now_ns,
     word::{HalfWord, Word, keep},
@@ -18,7 +18,7 @@ pub use self::{
 pub(crate) use self::{
     settings::{logs_drops, takes_samples},
     subprogram::{Argument, Number, subprogram},
-    word::{spill, unoptimised},
+    word::unoptimised,
 };
 
 pub(crate) fn random() -> u32 {

@@ -76,6 +76,7 @@ macro_rules! numbers {
 numbers! {
     (): |()| 0, |_| ();
     bool: u32::from, |raw| raw != 0;
+    u32: |it| it, |raw| raw;
     u16: u32::from, |raw| raw as u16;
     Decision: |it: Decision| it.0, Decision;
     Family: |it| it as u32, |raw| Family::from_number(raw as u8);

@@ -81,9 +81,3 @@ pub fn unoptimised(mut value: u64) -> u64 {
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nostack)) };
     value
 }
-
-/// Moves a value to the stack, where the verifier stops telling apart the ways that it was made.
-pub fn spill<T>(value: &mut T) {
-    // SAFETY: moving a register to itself changes nothing.
-    unsafe { core::arch::asm!("{0} = {0}", in(reg) value, options(nostack)) };
-}

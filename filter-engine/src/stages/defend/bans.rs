@@ -25,9 +25,20 @@ pub fn set<'a>(cx: &Context<'a>, state: &State) -> Option<BanSet<'a>> {
     BanSet::of(cx.tables(), state.defence(cx).ladder.salt, family, source)
 }
 
-pub fn refuses(cx: &Context, state: &State, set: &BanSet) -> bool {
+/// What the source's ban covers: 0 without one, 1 for its new connections, and 2 for all.
+pub fn covered(cx: &Context, set: &BanSet) -> u16 {
     let ban = Ban(set.find().map_or(0, Word::load));
-    let refuses = (!ban.syns_only() || cx.packet.is_syn()) && ban.until_ns() > cx.now_ns();
+    u16::from(ban.until_ns() > cx.now_ns()) << u16::from(!ban.syns_only())
+}
+
+subprogram!(
+    pub fn find_ban(cx: &Context, state: &State) -> u16 {
+        set(cx, state).map_or(0, |set| covered(cx, &set))
+    }
+);
+
+pub fn refuses(cx: &Context, state: &State, covered: u16) -> bool {
+    let refuses = covered + u16::from(state.opens) >= 2;
     if refuses {
         hints::set(cx, hints::subnet(cx, state));
     }
@@ -35,18 +46,12 @@ pub fn refuses(cx: &Context, state: &State, set: &BanSet) -> bool {
 }
 
 subprogram!(
-    pub fn is_banned(cx: &Context, state: &State) -> bool {
-        set(cx, state).is_some_and(|set| refuses(cx, state, &set))
-    }
-);
-
-subprogram!(
     /// Counts a refusal by the rule's first limit. It is true once for each offence, on one CPU.
     pub fn completes_offence(cx: &Context, state: &State) -> bool {
         let (ladder, counted) = (&state.defence(cx).ladder, &state.rule(cx).limits[0]);
         let needs_proof = ladder.spoofable == 0;
         let observes = !cx.generation.outcome(Decision::new(state.slot, Reason::Banned)).drops();
-        let may_be_forged = counted.syns_only == 0 && state.rank != Rank::CONNECTED;
+        let may_be_forged = counted.counts_connections == 0 && state.sender.rank != Rank::CONNECTED;
         if observes || state.is_follower || (needs_proof && may_be_forged) {
             return false;
         }
@@ -73,14 +78,16 @@ subprogram!(
             _ => {}
         }
         Strikes(seen).count(now, epoch) >= ladder.after
-            && (!needs_proof || counted.syns_only == 0 || finishes_handshakes(cx, state, counted))
+            && (!needs_proof
+                || counted.counts_connections == 0
+                || finishes_handshakes(cx, state, counted))
             && word.replace(seen, Strikes::none(now, epoch).0)
     }
 );
 
 fn strikes<'a>(cx: &Context<'a>, state: &State) -> Option<BucketKey<'a>> {
     let ladder = &state.defence(cx).ladder;
-    let kind = if cx.packet.is_syn() { SYN_STRIKES } else { OTHER_STRIKES };
+    let kind = if state.opens { SYN_STRIKES } else { OTHER_STRIKES };
     cx.bucket(ladder.salt ^ kind, ladder.strikes_scale as u32, &state.rule(cx).source_mask)
 }
 
@@ -118,9 +125,7 @@ subprogram!(
         let Some(set) = set(cx, state) else { return };
         let claim = || set.claim(cx.source_prefix(&state.rule(cx).source_mask).1, cx.now_ns());
         let Some(word) = set.find().or_else(claim) else { return };
-        word.store(
-            Ban(word.load()).next(&state.defence(cx).ladder, cx.packet.is_syn(), cx.now_ns()).0,
-        );
+        word.store(Ban(word.load()).next(&state.defence(cx).ladder, state.opens, cx.now_ns()).0);
         if let Some([imposed, ..]) = cx.tables().words::<8>(Table::BanCount, 0) {
             imposed.add(1);
         }
@@ -136,7 +141,7 @@ fn finished<'a>(cx: &Context<'a>, state: &State, counted: &Limit) -> Option<Buck
 
 pub fn count_finished(cx: &Context, state: &State) {
     let counted = &state.rule(cx).limits[0];
-    if counted.syns_only != 0
+    if counted.counts_connections != 0
         && let Some(bucket) = finished(cx, state, counted)
     {
         let one = cx.charge(counted);

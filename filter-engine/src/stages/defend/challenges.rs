@@ -1,13 +1,15 @@
-//! Decides whether to challenge a SYN, and takes the answer. See [`filter_common::challenge`].
+//! Decides whether to challenge a SYN or a DNS query, and takes the answer. See
+//! [`filter_common::challenge`] and [`filter_common::dns`].
 
 use filter_common::{
+    branchless::at,
     challenge::{Cookie, digest},
     flow::Flow,
     generation::{Budget, Stage},
     verdict::{Decision, Reason},
 };
 
-use super::state::State;
+use super::{datagrams, state::State};
 use crate::{
     parse::Role,
     platform::subprogram,
@@ -26,7 +28,24 @@ fn set<'a>(cx: &Context<'a>, digest: u32) -> Option<ChallengeSet<'a>> {
     ChallengeSet::of(cx.tables(), flow.hash(cx.tables().secret()), digest, cx.now_ns())
 }
 
-/// For a SYN that a limit refused for its rank.
+/// After a refusal: whether answering a challenge might get the sender in.
+pub fn is_due(cx: &Context, state: &State) -> bool {
+    state.is_outranked
+        && state.sender.rank.is_unvouched()
+        && (cx.packet.is_syn() || (state.defence(cx).challenges != 0 && answers_over_tcp(cx)))
+}
+
+subprogram!(
+    /// As far as the policy and the host's resets show.
+    fn answers_over_tcp(cx: &Context) -> bool {
+        let rules = *at(&cx.generation.matcher.by_port[0], cx.packet.destination_port.into());
+        let is_dropped =
+            rules.candidates == 0 && cx.generation.rule(rules.rule).decision.is(Reason::RuleDrop);
+        !is_dropped && !datagrams::service(cx).is_closed_to_tcp(cx.tables(), cx.flow_time())
+    }
+);
+
+/// For a packet that a limit refused for its rank.
 pub fn challenge(cx: &Context, state: &State, refusal: Decision, response: &mut Response) -> Step {
     let challenged = Decision::new(state.slot, Reason::Challenged);
     if !cx.generation.outcome(challenged).drops() {
@@ -35,15 +54,17 @@ pub fn challenge(cx: &Context, state: &State, refusal: Decision, response: &mut 
     if !record_challenge(cx) {
         return Step::Decided(Decision::new(state.slot, Reason::ChallengeBudget));
     }
-    (response.kind, response.if_sent, response.otherwise) =
-        (ResponseKind::Challenge, challenged, refusal);
+    let kind = if cx.packet.is_syn() { ResponseKind::Challenge } else { ResponseKind::Truncated };
+    (response.kind, response.if_sent, response.otherwise) = (kind, challenged, refusal);
     Step::Stage(Stage::Respond)
 }
 
 subprogram!(
     /// Returns whether the budget allows a challenge. The entry is made either way.
     fn record_challenge(cx: &Context) -> bool {
-        if let Some(set) = set_of_syn(cx) {
+        if cx.packet.is_syn()
+            && let Some(set) = set_of_syn(cx)
+        {
             set.set_challenged();
         }
         cx.meet_budget(Budget::Challenges, Pass::Take)

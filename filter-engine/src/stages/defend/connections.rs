@@ -64,7 +64,7 @@ subprogram!(
 );
 
 subprogram!(
-    fn credit_handshake(cx: &Context, state: &State, is_first_proof: bool) {
+    pub fn credit_handshake(cx: &Context, state: &State, is_first_proof: bool) {
         if is_first_proof {
             totals::extend_trial(cx, state);
         }

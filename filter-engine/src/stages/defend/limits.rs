@@ -8,7 +8,7 @@ use filter_common::{
 use super::{hints, state::State, totals};
 use crate::{
     platform::subprogram,
-    steps::context::Context,
+    steps::{context::Context, totals::record_use},
     tables::{buckets::BucketKey, token_bucket::Pass},
 };
 
@@ -17,7 +17,9 @@ pub fn meeting(cx: &Context, state: &mut State) -> impl FnMut(u8, Pass) -> bool 
     |index, pass| {
         (state.limit, state.pass) = (index, pass);
         if state.defence(cx).totals.contains(index) {
-            totals::meet_total(cx, state)
+            let is_admitted = totals::meet_total(cx, state);
+            record_use(cx, &mut state.sender);
+            is_admitted
         } else {
             meet_bucket(cx, state)
         }
@@ -25,9 +27,9 @@ pub fn meeting(cx: &Context, state: &mut State) -> impl FnMut(u8, Pass) -> bool 
 }
 
 pub fn bucket<'a>(cx: &Context<'a>, state: &State, limit: &Limit) -> Option<BucketKey<'a>> {
-    let buckets = if is_for_subnets(limit) { state.subnet_buckets } else { state.source_buckets };
+    let buckets = state.buckets(is_for_subnets(limit));
     // Open connections have buckets of their own, which forged packets cannot drain.
-    let salt = if state.rank == Rank::CONNECTED { !limit.salt } else { limit.salt };
+    let salt = if state.sender.rank == Rank::CONNECTED { !limit.salt } else { limit.salt };
     buckets.nth(cx.tables(), limit.nth, salt, limit.scale)
 }
 
@@ -44,7 +46,7 @@ subprogram!(
         state.was_refused |= bucket.has_refused();
         let mut own = whole;
         if is_for_subnets(limit) && bucket.has_refused() {
-            own = whole.leaving(state.rank.subnet_reserve(whole.cost, whole.headroom));
+            own = whole.leaving(state.sender.rank.subnet_reserve(whole.cost, whole.headroom));
         }
         if bucket.meet(state.pass, own) {
             return true;

@@ -1,11 +1,13 @@
-//! The stage for a rule with subnet or total limits, or a ban. It ranks the sender, charges the
+//! The stage for a rule with subnet or total limits, `open` or a ban. It ranks the sender, charges the
 //! limits, and challenges or bans where they refuse.
 
 mod bans;
-mod challenges;
+pub mod challenges;
 mod connections;
+mod datagrams;
 mod hints;
 pub mod limits;
+pub mod open;
 pub mod source;
 mod state;
 mod totals;
@@ -22,13 +24,14 @@ use self::state::Order;
 pub use self::state::State;
 use super::handover::{Match, Response, Step};
 use crate::{
+    parse::Role,
     steps::context::Context,
     tables::token_bucket::{look_at_all, take_from_all},
 };
 
 /// Why the packet is not admitted.
 enum Refusal {
-    For(Reason),
+    For(Decision),
     /// The index of a limit.
     ByLimit(u8),
 }
@@ -36,19 +39,22 @@ enum Refusal {
 pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response) -> Step {
     match admit(cx, rule, state) {
         Continue(()) => {
-            if state.rank == Rank::ANSWERED || state.rank == Rank::REPEATED {
+            if state.sender.rank == Rank::ANSWERED || state.sender.rank == Rank::REPEATED {
                 challenges::spend_cookie(cx);
             }
             if state.was_refused && cx.packet.is_syn() && state.defence(cx).bans() {
                 bans::withdraw_strike(cx, state);
             }
+            if cx.packet.role == Role::Datagram && !rule.is_proxy {
+                datagrams::record(cx, state);
+            }
             Step::admitted(cx, cx.generation.rule(rule.slot))
         }
-        Break(Refusal::For(reason)) => Step::Decided(Decision::new(rule.slot, reason)),
+        Break(Refusal::For(decision)) => Step::Decided(decision),
         Break(Refusal::ByLimit(index)) => {
             state.limit = index;
             let refusal = state.limit(cx).map_or(Reason::NoRule.into(), |it| it.refusal);
-            if state.calls_for_challenge() {
+            if challenges::is_due(cx, state) {
                 return challenges::challenge(cx, state, refusal, response);
             }
             if index == 0 && state.defence(cx).bans() && bans::completes_offence(cx, state) {
@@ -63,26 +69,30 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
 fn admit(cx: &Context, rule: Match, state: &mut State) -> ControlFlow<Refusal> {
     let unless_refused =
         |met: Result<(), u8>| met.map_or_else(|it| Break(Refusal::ByLimit(it)), Continue);
+    let refused = |reason| Break(Refusal::For(Decision::new(rule.slot, reason)));
     if source::look_up(cx, rule, state) {
-        return Break(Refusal::For(Reason::Banned));
+        return refused(Reason::Banned);
     }
-    if matches!(state.rank, Rank::STRAY | Rank::FAMILIAR) {
+    if let Some(decision) = open::meet(cx, state) {
+        return Break(Refusal::For(decision));
+    }
+    if matches!(state.sender.rank, Rank::STRAY | Rank::FAMILIAR) {
         if connections::is_connected(cx, state) {
-            state.rank = Rank::CONNECTED;
+            state.sender.rank = Rank::CONNECTED;
         } else if challenges::is_answer(cx, state) {
-            return Break(Refusal::For(Reason::ChallengeAnswer));
+            return refused(Reason::ChallengeAnswer);
         }
     }
 
     let all = state.limits(cx);
     let is_totals_first = state.order == Order::TotalsFirst;
-    let looks_at_totals_alone = is_totals_first && state.rank.is_lowest();
+    let looks_at_totals_alone = is_totals_first && state.sender.rank.is_lowest();
     if looks_at_totals_alone {
         let totals = all.and(state.defence(cx).totals);
         unless_refused(look_at_all::<MAX_LIMITS>(totals, limits::meeting(cx, state)))?;
     }
-    if is_totals_first && source::look_up_rest(cx, state) {
-        return Break(Refusal::For(Reason::Banned));
+    if is_totals_first && source::is_banned(cx, state) {
+        return refused(Reason::Banned);
     }
     if state.order != Order::TakeAtOnce && !looks_at_totals_alone {
         unless_refused(look_at_all::<MAX_LIMITS>(all, limits::meeting(cx, state)))?;

@@ -7,20 +7,24 @@ use filter_common::{
     rank::Rank,
 };
 
+use super::datagrams::Datagram;
 use crate::{
-    steps::{context::Context, limits},
+    steps::{context::Context, limits, totals::Sender},
     tables::{buckets::PrefixBuckets, token_bucket::Pass},
 };
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct State {
-    /// Set only for TCP segments other than SYNs.
+    /// Not set for a SYN.
     pub flow_hash: u64,
-    pub source_buckets: PrefixBuckets,
-    pub subnet_buckets: PrefixBuckets,
     /// The rule's.
     pub slot: u16,
-    pub rank: Rank,
+    pub sender: Sender,
+    /// Set only for a datagram.
+    pub datagram: Datagram,
+    /// Whether it counts as a connection.
+    pub opens: bool,
     pub is_follower: bool,
     /// For a first fragment: about how many are to come.
     pub followers: u8,
@@ -57,6 +61,12 @@ impl State {
         cx.generation.defence(self.slot)
     }
 
+    /// Those of its source or its subnet. A total counts usage by the same hashes.
+    pub fn buckets(&self, is_subnet: bool) -> PrefixBuckets {
+        let [source, subnet] = self.sender.users;
+        PrefixBuckets(if is_subnet { subnet } else { source })
+    }
+
     pub fn limit<'a>(&self, cx: &Context<'a>) -> Option<&'a Limit> {
         limits::limit(self.rule(cx), self.limit)
     }
@@ -69,15 +79,10 @@ impl State {
         }
     }
 
-    /// After a refusal: whether answering a challenge might get the packet in.
-    pub fn calls_for_challenge(&self) -> bool {
-        self.is_outranked && self.rank.is_unvouched()
-    }
-
     /// Those that the packet meets.
     pub fn limits(&self, cx: &Context) -> LimitSet {
         let defence = self.defence(cx);
-        let all = if cx.packet.is_syn() { defence.limits[1] } else { defence.limits[0] };
-        if self.rank == Rank::PROXY { all.and(defence.totals) } else { all }
+        let all = if self.opens { defence.limits[1] } else { defence.limits[0] };
+        if self.sender.rank == Rank::PROXY { all.and(defence.totals) } else { all }
     }
 }

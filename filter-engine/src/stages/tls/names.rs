@@ -3,17 +3,21 @@
 use filter_common::{
     address::{Address, Family},
     branchless::opaque,
+    hash::mix,
     hello::{self, HELLO_LIMITS, HelloLimit, Search},
     limit::{Limit, LimitSet},
+    rank::Rank,
+    table::Table,
 };
 
 use super::state::{State, as_buffer};
 use crate::{
     platform::subprogram,
-    steps::context::Context,
+    steps::{context::Context, totals},
     tables::{
         buckets::{BucketKey, PrefixBuckets},
-        token_bucket::{look_at_all, take_from_all},
+        flows::FlowSet,
+        token_bucket::{Pass, look_at_all, take_from_all},
     },
 };
 
@@ -23,16 +27,45 @@ const MAX_SEARCH_STEPS: usize = 255;
 /// Decides on a hello whose name is the first `length` bytes of the state's.
 pub fn judge(cx: &Context, state: &mut State, length: u32) {
     find_section(cx, state, length);
+    rank_name(cx, state);
     let limits = limits(cx, state);
-    let mut meet = |index, pass| {
-        (state.limit, state.pass) = (index, pass);
-        meet_handshakes(cx, state)
-    };
+    let mut meet = |index, pass| meet(cx, state, index, pass);
     let met = look_at_all::<HELLO_LIMITS>(limits, &mut meet)
         .and_then(|()| take_from_all::<HELLO_LIMITS>(limits, meet));
     if let Some(refusing) = met.err().and_then(|index| limit(cx, state, index)) {
         state.decision = refusing.refusal;
+    } else if !state.sender.met_pressure {
+        remember_name(cx, state);
     }
+}
+
+/// Only a real client's hello can make a name known, and only a total asks whether it is.
+fn known_name<'a>(cx: &Context<'a>, state: &State) -> Option<FlowSet<'a>> {
+    let is_ranked = state.is_followed() && limits(cx, state).and(totals(state)) != LimitSet::NONE;
+    is_ranked.then(|| FlowSet::by_hash(cx.tables(), Table::KnownNames, state.sender.users[0]))?
+}
+
+subprogram!(
+    pub fn rank_name(cx: &Context, state: &mut State) {
+        state.sender.start(Rank::NEWCOMER, false);
+        state.sender.users = [mix(state.search.hash), mix(!state.search.hash)];
+        if let Some(set) = known_name(cx, state) {
+            state.sender.set_proof(set.proven_since(cx.flow_time()));
+        }
+    }
+);
+
+subprogram!(
+    /// Names are not learned under pressure, or invented ones would push the real ones out.
+    fn remember_name(cx: &Context, state: &State) {
+        known_name(cx, state).map(|set| set.prove(cx.flow_time()));
+    }
+);
+
+/// The limits at which names take turns. Hellos that may be forged meet plain buckets instead.
+pub fn totals(state: &State) -> LimitSet {
+    let both = HelloLimit::Total.alone().0 | HelloLimit::RuleTotal.alone().0;
+    LimitSet(both * u16::from(state.is_proven))
 }
 
 /// Also sets the decision for a hello that no limit refuses.
@@ -93,6 +126,26 @@ pub fn bucket<'a>(cx: &Context<'a>, state: &State, limit: &Limit) -> Option<Buck
     };
     buckets.nth(cx.tables(), 0, 0, limit.scale)
 }
+
+/// Shows the hello to the limit with an index. The result is false for a refusal.
+pub fn meet(cx: &Context, state: &mut State, index: u8, pass: Pass) -> bool {
+    (state.limit, state.pass) = (index, pass);
+    if totals(state).contains(index) {
+        let is_admitted = meet_total_of_hellos(cx, state);
+        totals::record_use(cx, &mut state.sender);
+        is_admitted
+    } else {
+        meet_handshakes(cx, state)
+    }
+}
+
+subprogram!(
+    fn meet_total_of_hellos(cx: &Context, state: &mut State) -> bool {
+        let Some(limit) = limit(cx, state, state.limit) else { return true };
+        let (charge, pass) = (cx.charge(limit), state.pass);
+        totals::meet(cx, &mut state.sender, (limit, charge), pass, pass == Pass::Look)
+    }
+);
 
 subprogram!(
     fn meet_handshakes(cx: &Context, state: &State) -> bool {

@@ -7,7 +7,7 @@ use filter_common::{
 };
 
 use crate::{
-    steps::context::Context,
+    steps::{context::Context, totals::Sender},
     tables::{hellos::Hello, token_bucket::Pass},
 };
 
@@ -18,6 +18,8 @@ pub struct State {
     /// A copy of the connection's, if its hello is pending.
     pub progress: Progress,
     pub flow_hash: u64,
+    /// The name, as the totals see it.
+    pub sender: Sender,
     pub finding: Finding,
     pub decision: Decision,
     /// The offset in the frame of position 0, and the position at which the segment ends.

@@ -5,10 +5,10 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::Result;
 use log::{info, warn};
 
-use super::rankings;
 use crate::{
     agent::publisher::Publisher,
     insight::{Attack, Episodes, Heavy, Interval, Rankings, Turn},
+    kernel::{Cursor, Filter},
     outlets::{Alert, Webhook},
     text::{abridged, quoted},
 };
@@ -112,6 +112,11 @@ fn summary(attack: &Attack) -> String {
         abridged(attack.peak_rate),
         causes.collect::<Vec<_>>().join(", ")
     )
+}
+
+fn rankings(filter: &Filter) -> Result<Rankings> {
+    let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
+    Ok(Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?))
 }
 
 fn culprits(heaviest: &Rankings) -> String {

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
-use filter_common::verdict::Reason;
+use filter_common::{protocol::TCP, verdict::Reason};
 use log::{error, info};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tokio::sync::mpsc;
@@ -128,6 +128,7 @@ impl Monitor {
         sheet.add_tables(&filter, &active.policy)?;
         drop(filter);
         sheet.add_feeds(&active)?;
+        self.add_connections(&sheet, &active.policy)?;
         self.add_health(&sheet, status)?;
         if let Some(fleet) = &status.fleet {
             sheet.one(
@@ -144,6 +145,29 @@ impl Monitor {
             )?;
         }
         Ok(TextEncoder::new().encode_to_string(&sheet.0.gather())?)
+    }
+
+    fn add_connections(&self, sheet: &Sheet, policy: &Policy) -> Result<()> {
+        let open = self.connections.open();
+        let rules = policy.rules.iter().filter(|it| it.matches_protocol(TCP)).map(|it| &*it.name);
+        let series =
+            rules.chain([""]).map(|it| ([it], open.by_rule.get(it).map_or(0.0, |&it| it as f64)));
+        sheet.add(
+            ("open_connections", "TCP connections that peers hold open."),
+            ["rule"],
+            series,
+        )?;
+        let series = self.openings.iter().map(|(cause, &count)| {
+            let (Decider::Rule(rule) | Decider::Hostname(rule, _)) = &cause.by else {
+                return ([cause.verdict.name(), ""], count as f64);
+            };
+            ([cause.verdict.name(), rule], count as f64)
+        });
+        sheet.add(
+            ("connections_total", "Packets that open a connection, estimated from samples."),
+            ["verdict", "rule"],
+            series,
+        )
     }
 
     fn add_health(&self, sheet: &Sheet, status: &Status) -> Result<()> {

@@ -4,7 +4,8 @@ mod alerts;
 mod metrics;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,16 +17,20 @@ use tokio::{sync::mpsc, time::Interval};
 pub use self::alerts::Alerts;
 use self::{alerts::Alarms, metrics::Exporter};
 use super::{
+    connections::Connections,
     publisher::Publisher,
-    worker::{Chore, Part, every},
+    worker::{Chore, Part, Worker, every},
 };
 use crate::{
+    control::Blocked,
     explain::{Explanation, Question, SampledDrop, Subject},
+    host::Namespace,
     insight::{self, History, Names, Rankings, RecentDrops, Top},
     kernel::{Cursor, DebugLog, Filter},
     lists::Entry,
     outlets::Visit,
     policy::PrefixLengths,
+    range::{AddressRange, AddressSet},
     samples::Cause,
     stats::Stats,
 };
@@ -43,6 +48,9 @@ pub struct Monitor {
     hellos_read: Cursor,
     alarms: Alarms,
     exporter: Exporter,
+    connections: Worker<Connections>,
+    /// The packets that have opened a connection, estimated.
+    openings: HashMap<Arc<Cause>, u64>,
     debug_log: Option<DebugLog>,
     polls: [Interval; 2],
 }
@@ -71,6 +79,7 @@ impl Monitor {
     pub fn new(
         publisher: Arc<Publisher>,
         alerts: Alerts,
+        connections: Worker<Connections>,
         visits: mpsc::Sender<Visit>,
     ) -> Result<Self> {
         let mut filter = publisher.filter.lock();
@@ -86,6 +95,8 @@ impl Monitor {
             hellos_read: Cursor::default(),
             alarms: Alarms::new(alerts),
             exporter: Exporter::new(visits),
+            connections,
+            openings: HashMap::new(),
             debug_log,
             polls: [Duration::from_secs(1), DEBUG_POLL].map(every),
         })
@@ -105,7 +116,11 @@ impl Monitor {
 
     fn take_samples(&mut self) -> Result<()> {
         let filter = self.publisher.filter.lock();
-        self.drops.record(filter.time()?, filter.sampled_packets(&mut self.packets_read)?.samples);
+        let packets = filter.sampled_packets(&mut self.packets_read)?.samples;
+        for sample in packets.iter().filter(|it| it.opens_connection) {
+            *self.openings.entry(sample.cause.clone()).or_default() += u64::from(sample.weight);
+        }
+        self.drops.record(filter.time()?, packets);
         self.names.record(filter.sampled_hellos(&mut self.hellos_read)?);
         Ok(())
     }
@@ -117,25 +132,41 @@ impl Monitor {
     }
 
     pub fn top(&self) -> Result<Top> {
-        let filter = self.publisher.filter.lock();
+        let (open, filter) = (self.connections.open(), self.publisher.filter.lock());
         let interval = self.history.until(Instant::now(), &filter.counts()?);
+        let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
         Ok(Top {
             rates: interval.rates(),
             history: self.history.seconds(),
             drops: interval.drops(),
-            heaviest: rankings(&filter)?,
+            heaviest: Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?),
+            connections: open.ranked(now, &packets),
         })
+    }
+
+    pub fn blocked(&self, ranges: &[AddressRange], mut peers: Vec<IpAddr>) -> Result<Blocked> {
+        let ((filter, active), ranges) = (self.publisher.lock(), AddressSet::new(ranges));
+        let levels = filter.levels()?;
+        peers.retain(|&peer| {
+            [peer, active.policy.client_address(peer)].iter().any(|&it| ranges.covers(it.into()))
+                && levels.is_blocked(peer)
+        });
+        Ok(Blocked { namespace: Namespace::own_inode()?, peers })
     }
 
     /// `entries` are the stored ones that hold the address.
     pub fn why(&mut self, question: &Question, entries: &[Entry]) -> Result<Explanation> {
         self.take_samples()?;
-        let home = &self.publisher.settings.home;
+        let (home, open) = (&self.publisher.settings.home, self.connections.open());
         self.publisher.with_filter(|filter, policy| {
             let explanation = Subject { filter, policy, entries, home }.explain(question)?;
             let address = question.address.map(|it| policy.client_address(it));
             let question = &Question { address, ..question.clone() };
-            Ok(Explanation { sampled_drops: self.sampled_drops(filter, question)?, ..explanation })
+            let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
+            let connections =
+                address.map(|it| open.of(PrefixLengths::SOURCE.around(it), now, &packets));
+            let sampled_drops = self.sampled_drops(filter, question)?;
+            Ok(Explanation { connections, sampled_drops, ..explanation })
         })
     }
 
@@ -174,9 +205,4 @@ impl Monitor {
         drops.truncate(SHOWN);
         Ok(drops)
     }
-}
-
-fn rankings(filter: &Filter) -> Result<Rankings> {
-    let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
-    Ok(Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?))
 }

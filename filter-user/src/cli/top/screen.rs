@@ -12,7 +12,7 @@ use ratatui::{
 };
 
 use crate::{
-    insight::{Heavy, Rate, Top},
+    insight::{ConnectionCount, Heavy, Rate, Top},
     text::{abridged, printable},
 };
 
@@ -53,7 +53,12 @@ impl Widget for Screen<'_> {
             self.causes(causes, out);
             self.ranking("HELLOS FOR", &heaviest.hostnames, names, out);
         }
-        let [sources, subnets] = halves(senders);
+        let [sources, mut subnets] = halves(senders);
+        if !self.top.connections.sources.is_empty() {
+            let holders;
+            [subnets, holders] = Layout::vertical([Fill(1); 2]).areas(subnets);
+            self.holders(holders, out);
+        }
         self.ranking("SOURCE", &heaviest.sources, sources, out);
         self.ranking("SUBNET", &heaviest.subnets, subnets, out);
         let thirds = Layout::horizontal([Fill(1), Length(24), Length(24)]).spacing(1);
@@ -146,6 +151,20 @@ impl Screen<'_> {
                 .dim()
                 .render(Rect { y: area.y + 1, height: 1, ..area }, out);
         }
+    }
+
+    fn holders(self, area: Rect, out: &mut Buffer) {
+        let connections = &self.top.connections;
+        let row = |name: &str, count: ConnectionCount| {
+            let [open, new] = [count.open as f64, count.per_second]
+                .map(|it| Line::from(abridged(it)).right_aligned());
+            Row::new([name.to_owned().into(), open, new])
+        };
+        let sources = connections.sources.iter().map(|it| row(&it.name, it.count));
+        let [open, new] = ["OPEN", "NEW/S"].map(|it| Line::from(it).right_aligned());
+        let rows = [row("all", connections.count).dim()].into_iter().chain(sources);
+        table(rows, [Fill(1), Length(6), Length(6)], ["CONNECTIONS FROM".into(), open, new])
+            .render(area, out);
     }
 
     fn footer(self) -> Line<'static> {

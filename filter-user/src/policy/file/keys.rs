@@ -12,7 +12,8 @@ use super::{
 use crate::{
     lists::Label,
     policy::{
-        Action, Attach, FeedAction, InterfaceName, Mode, Percentage, Period, PortRange, Protocol,
+        Action, Application, Attach, FeedAction, InterfaceName, Mode, Percentage, Period,
+        PortRange, Protocol,
         values::{OneOrMany, TtlRange},
     },
     range::AddressRange,
@@ -57,6 +58,7 @@ pub struct RuleKeys {
     pub total: Key<LimitKeys>,
     pub source_prefix: Key<PrefixKeys>,
     pub subnet_prefix: Key<PrefixKeys>,
+    pub application: Key<Application>,
     pub challenge: Key<bool>,
     pub ban: Key<BanKeys>,
     pub unfollowed: Key<LimitText>,
@@ -95,6 +97,7 @@ pub struct LimitKeys {
     pub bytes: Key<LimitText>,
     pub connections: Key<LimitText>,
     pub handshakes: Key<LimitText>,
+    pub open: Key<LimitText>,
 }
 
 /// Parsed once the unit is known. A bare number gets that far too, for the better message.
@@ -138,6 +141,7 @@ pub struct TableKeys {
     pub challenges: Key<u32>,
     pub bans: Key<u32>,
     pub hellos: Key<u32>,
+    pub sessions: Key<u32>,
 }
 
 #[derive(Deserialize)]

@@ -5,16 +5,20 @@ use std::{ops::Range, time::Duration};
 use anyhow::Result;
 use filter_common::{
     ban::{MAX_AFTER, MAX_RUNGS},
-    protocol::TCP,
+    open,
+    protocol::{TCP, UDP},
 };
 use toml::Spanned;
 
 use super::{
     Reader,
-    keys::{BanKeys, Key, LimitKeys, PrefixKeys, RuleKeys},
+    keys::{BanKeys, Key, LimitKeys, LimitText, PrefixKeys, RuleKeys},
 };
 use crate::{
-    policy::{Action, Ladder, Limiting, Limits, Period, PrefixLengths, Protocol, Treatment, Unit},
+    policy::{
+        Action, Application, Ladder, Limiting, Limits, Period, PrefixLengths, Protocol, Treatment,
+        Unit,
+    },
     text::quoted,
 };
 
@@ -27,6 +31,24 @@ impl RuleKeys {
     fn limits(&self) -> [(&'static str, &Key<LimitKeys>); 3] {
         [("per-source", &self.per_source), ("per-subnet", &self.per_subnet), ("total", &self.total)]
     }
+
+    fn has(&self, protocol: u8) -> bool {
+        self.protocol.is_none_or(|it| it.matches(protocol))
+    }
+
+    fn may_speak(&self, application: Application) -> bool {
+        self.has(UDP) && self.application.as_ref().is_none_or(|it| *it.get_ref() == application)
+    }
+
+    /// Whether some limit could refuse a SYN or a DNS query for its rank.
+    fn may_challenge(&self) -> bool {
+        let [subnet, total] =
+            [&self.per_subnet, &self.total].map(|it| it.as_ref().map(Spanned::get_ref));
+        let meets_all = |it: &LimitKeys| it.packets.is_some() || it.bytes.is_some();
+        let meets_syns = |it: &LimitKeys| meets_all(it) || it.connections.is_some();
+        (self.has(TCP) && subnet.into_iter().chain(total).any(meets_syns))
+            || (self.may_speak(Application::Dns) && total.is_some_and(meets_all))
+    }
 }
 
 #[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
@@ -37,14 +59,9 @@ impl Reader<'_> {
         keys: &RuleKeys,
         place: &Range<usize>,
     ) -> Result<Treatment> {
-        let meets_packets =
-            |it: &LimitKeys| it.packets.is_some() || it.bytes.is_some() || it.connections.is_some();
-        let is_wide = keys.per_subnet.is_some()
-            || keys.total.as_ref().is_some_and(|it| meets_packets(it.get_ref()));
         let reads_hellos = keys.asks_for_hellos().is_some();
-        let has_tcp = keys.protocol.is_none_or(|it| it.matches(TCP));
         let limits = keys.limits();
-        self.check_companions(keys, is_wide && has_tcp)?;
+        self.check_companions(keys)?;
         if limits.iter().all(|it| it.1.is_none()) && keys.ban.is_none() && !reads_hellos {
             let message =
                 "it does nothing; add an `action`, or `per-source`, `per-subnet` or `total` limits";
@@ -55,7 +72,7 @@ impl Reader<'_> {
         }
 
         let [per_source, per_subnet, total] =
-            limits.map(|(key, limits)| self.limits(key, limits, keys.protocol));
+            limits.map(|(key, limits)| self.limits(key, limits, keys));
         let per_source = per_source?;
         let challenge = keys.challenge.as_ref().is_none_or(|it| *it.get_ref());
         let limiting = Limiting {
@@ -72,7 +89,8 @@ impl Reader<'_> {
                 &keys.subnet_prefix,
                 PrefixLengths::SUBNET,
             )?,
-            challenge: (is_wide && has_tcp).then_some(challenge),
+            application: keys.application.as_ref().map(|it| *it.get_ref()),
+            challenge: keys.may_challenge().then_some(challenge),
             ban: keys
                 .ban
                 .as_ref()
@@ -93,7 +111,7 @@ impl Reader<'_> {
     }
 
     /// Refuses keys that clash, or that lack the key which gives them an effect.
-    fn check_companions(&self, keys: &RuleKeys, may_challenge: bool) -> Result<()> {
+    fn check_companions(&self, keys: &RuleKeys) -> Result<()> {
         let limits = keys.limits();
         let (first_limit, reads_hellos) =
             (limits.iter().find(|it| it.1.is_some()), keys.asks_for_hellos().is_some());
@@ -122,7 +140,10 @@ impl Reader<'_> {
             keys.per_subnet.is_some(),
             "`per-subnet`",
         )?;
-        self.needs("challenge", &keys.challenge, may_challenge, "`per-subnet` or `total` on TCP")?;
+        let challenged = "`per-subnet` or `total` on TCP, or `total` on DNS";
+        self.needs("challenge", &keys.challenge, keys.may_challenge(), challenged)?;
+        let is_limited = keys.has(UDP) && first_limit.is_some();
+        self.needs("application", &keys.application, is_limited, "limits on UDP")?;
         Ok(())
     }
 
@@ -136,21 +157,15 @@ impl Reader<'_> {
         }
     }
 
-    fn limits(
-        &mut self,
-        key: &str,
-        keys: &Key<LimitKeys>,
-        protocol: Option<Protocol>,
-    ) -> Result<Limits> {
+    fn limits(&mut self, key: &str, keys: &Key<LimitKeys>, rule: &RuleKeys) -> Result<Limits> {
         let Some(keys) = keys else { return Ok(Limits::default()) };
         let (key, place, keys) = (format!("rule.{key}"), keys.span(), keys.get_ref());
         let connections = format!("{key}.connections");
-        if let (Some(limit), Some(protocol)) = (&keys.connections, protocol)
-            && !protocol.matches(TCP)
-        {
-            let message = format!(
-                "only TCP has connections, and this rule is for {protocol}; limit `packets` instead"
-            );
+        let has_connections = rule.has(TCP)
+            || rule.may_speak(Application::Quic)
+            || rule.may_speak(Application::Wireguard);
+        if let Some(limit) = keys.connections.as_ref().filter(|_| !has_connections) {
+            let message = "only TCP, QUIC and WireGuard have connections; limit `packets` instead";
             return Err(self.error(&limit.span(), &connections, message));
         }
         let handshakes = format!("{key}.handshakes");
@@ -159,6 +174,7 @@ impl Reader<'_> {
             return Err(self.error(&limit.span(), &handshakes, message));
         }
         let limits = Limits {
+            open: self.open(&format!("{key}.open"), &keys.open, rule)?,
             handshakes: self.limit(&handshakes, &keys.handshakes, Unit::Packets)?,
             packets: self.limit(&format!("{key}.packets"), &keys.packets, Unit::Packets)?,
             bytes: self.limit(&format!("{key}.bytes"), &keys.bytes, Unit::Bytes)?,
@@ -168,10 +184,27 @@ impl Reader<'_> {
             return Err(self.error(
                 &place,
                 &key,
-                "it is empty; add `packets`, `bytes` or `connections`",
+                "it is empty; add `packets`, `bytes`, `connections` or `open`",
             ));
         }
         Ok(limits)
+    }
+
+    fn open(&self, key: &str, count: &Key<LimitText>, rule: &RuleKeys) -> Result<Option<u32>> {
+        let Some(count) = count else { return Ok(None) };
+        let message = match count.get_ref().0.trim().parse() {
+            _ if !rule.has(TCP) => {
+                "it counts only TCP connections; limit `connections` or `packets` instead"
+                    .to_owned()
+            }
+            Ok(open @ 1..=open::MOST) => return Ok(Some(open)),
+            _ => format!(
+                "it is how many connections may be open at once, from 1 to {}; write it like 100, or \
+                 put a rate under `connections`",
+                open::MOST
+            ),
+        };
+        Err(self.error(&count.span(), key, message))
     }
 
     fn prefix(

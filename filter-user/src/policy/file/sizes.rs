@@ -64,6 +64,7 @@ impl Reader<'_> {
             accepted_flows: size("accepted-flows", keys.accepted_flows, |it| it.accepted_flows)?,
             proven_sources: size("proven-sources", keys.proven_sources, |it| it.proven_sources)?,
             challenges: size("challenges", keys.challenges, |it| it.challenges)?,
+            sessions: size("sessions", keys.sessions, |it| it.sessions)?,
             bans: size("bans", keys.bans, |it| it.bans)?,
             hellos: size("hellos", keys.hellos, |it| it.hellos)?,
         })

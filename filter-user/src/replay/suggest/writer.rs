@@ -71,7 +71,7 @@ fn service(out: &mut String, protocol: u8, port: u16, peaks: &Peaks) -> std::fmt
     let (unit, peak, least, effect) = if protocol == TCP {
         ("connections", peaks.connections, LEAST_TOTAL_CONNECTIONS, "are challenged")
     } else {
-        ("packets", peaks.packets, LEAST_TOTAL_PACKETS, "lose packets, honest ones too")
+        ("packets", peaks.packets, LEAST_TOTAL_PACKETS, "lose packets, and sessions go on")
     };
     writeln!(out, "# Most {unit} in a second from all sources: {}.", peak.total)?;
     writeln!(

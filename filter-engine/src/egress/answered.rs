@@ -1,0 +1,113 @@
+//! Tracks this host's answers on the UDP ports that have a total: what each service speaks, its
+//! sessions, and the identifiers that it chooses. See [`filter_common::session`].
+
+use filter_common::{
+    application::{Application, Head, IdField},
+    flow::flow_time,
+    session::Entry,
+};
+
+use crate::{
+    parse::{Frame, Packet, Payload},
+    platform::{Tc, subprogram},
+    tables::{
+        flows::Port,
+        services::{Recognised, Service},
+        sessions::{self, SessionSet},
+    },
+};
+
+/// What is to be recorded of an answer. Each hash is 0 if it has none.
+#[derive(Default)]
+struct Answer {
+    id: u64,
+    session: u64,
+    /// Those of a new session's entry.
+    flags: u64,
+}
+
+pub fn track(tc: Tc, packet: &Packet) {
+    let (answer, now) = (&mut Answer::default(), flow_time(packet.time_ns));
+    read_answer(tc, packet, answer);
+    if answer.id != 0 {
+        record_id(tc, packet, answer, false);
+        record_id(tc, packet, answer, true);
+    }
+    if answer.session != 0 {
+        record_answer(tc, answer, now);
+    }
+}
+
+subprogram!(
+    fn read_answer(tc: Tc, packet: &Packet, answer: &mut Answer) {
+        let (tables, frame, now) = (tc.tables(), &tc.frame(), flow_time(packet.time_ns));
+        let Some(generation) = tables.generation() else { return };
+        let (port, payload) = (generation.udp_port(packet.source_port), Payload::of(frame, packet));
+        let (service, head) = (Service::of(tables, &packet.outbound_flow()), payload.head());
+        let seen = head.recognise();
+        let id = chosen_id(&payload, &head, seen);
+        let mut recognised = service.recognised(tables, now);
+        let has_changed = recognised.application() == Application::DNS && !head.may_be_dns_answer();
+        if (seen != Application::UNKNOWN && port.application().may_be(seen)) || has_changed {
+            recognised = Recognised::new(seen, id.length);
+            service.record(tables, recognised, now);
+            let hint =
+                Port::new(tables, packet.source_port).filter(|_| seen != Application::UNKNOWN);
+            hint.inspect(|it| it.set_application(seen));
+        }
+
+        let application = port.application_or(recognised.application());
+        if application == seen {
+            answer.id = payload.id(id).map_or(0, |id| sessions::id_hash(service, id));
+        }
+        answer.session = match application {
+            Application::DNS => {
+                answer.flags = Entry::RESOLVER;
+                let (family, peer) = generation.nat64.client(packet.family, packet.destination);
+                sessions::resolver_hash(
+                    service,
+                    (family, peer.masked(family, &generation.proof_mask)),
+                )
+            }
+            // A forger can draw these, and a real client goes on to an echo.
+            Application::QUIC if seen == Application::QUIC => 0,
+            Application::WIREGUARD if head.is_wireguard_cookie() => 0,
+            _ => packet.outbound_flow().hash(tables.secret()),
+        };
+    }
+);
+
+fn chosen_id(payload: &Payload<impl Frame>, head: &Head, seen: Application) -> IdField {
+    match seen {
+        Application::WIREGUARD => IdField { offset: 4, length: 4 },
+        Application::QUIC => {
+            let IdField { offset, length } = head.quic_destination_id();
+            let own = payload.byte(offset + length).map_or(0, u32::from);
+            IdField {
+                offset: offset + length + 1,
+                length: own * u32::from(own <= IdField::LONGEST),
+            }
+        }
+        _ => IdField { offset: 0, length: 0 },
+    }
+}
+
+subprogram!(
+    fn record_answer(tc: Tc, answer: &Answer, now: u32) {
+        let Some(set) = SessionSet::of(tc.tables(), answer.session, now) else { return };
+        match set.find() {
+            Some(found) => set.update(found, found.entry.answered(now)),
+            None => drop(set.insert(answer.flags)),
+        }
+    }
+);
+
+subprogram!(
+    fn record_id(tc: Tc, packet: &Packet, answer: &Answer, is_with_flow: bool) {
+        let flow_hash = || packet.outbound_flow().hash(tc.tables().secret());
+        let hash =
+            if is_with_flow { sessions::sent_id_hash(answer.id, flow_hash()) } else { answer.id };
+        let set = SessionSet::of(tc.tables(), hash, flow_time(packet.time_ns));
+        set.map(|set| set.find().or_else(|| set.insert(0)));
+    }
+);

@@ -1,0 +1,89 @@
+//! The link and IP headers of a response, and checksums.
+
+use filter_common::{
+    address::{Address, Family},
+    flow::Flow,
+};
+
+use crate::{
+    parse::{Fragment, Frame, Framing, Packet},
+    platform::{Xdp, subprogram},
+    steps::context::Context,
+};
+
+const HOP_LIMIT: u32 = 64;
+
+subprogram!(
+    /// Swaps the frame's two addresses. Returns false where no answer may be sent.
+    pub fn turn_round(cx: &Context) -> bool {
+        let packet = cx.packet;
+        if packet.fragment != Fragment::Whole
+            || packet.framing != Framing::Ethernet
+            || packet.source.is_group(packet.family)
+            || packet.destination.is_group(packet.family)
+        {
+            return false;
+        }
+        // The two addresses, as little-endian words. The lowest bit of each marks a group.
+        let mut macs = [0_u32; 3];
+        if !cx.xdp.frame().load(0, bytemuck::bytes_of_mut(&mut macs)) {
+            return false;
+        }
+        let [a, b, c] = macs;
+        (a | b >> 16) & 1 == 0
+            && cx.xdp.store(0, [b >> 16 | c << 16, c >> 16 | a << 16, a >> 16 | b << 16]).is_some()
+    }
+);
+
+pub fn network_offset(packet: &Packet) -> u32 {
+    u32::from(packet.transport_offset) - u32::from(packet.network_length)
+}
+
+pub fn ports(flow: &Flow) -> u32 {
+    u32::from(flow.peer_port) << 16 | u32::from(flow.local_port)
+}
+
+/// Writes the header of a packet from the flow's peer. Returns the sum of the pseudo header.
+pub fn write_ip(xdp: Xdp, offset: &mut u32, flow: &Flow, protocol: u8, length: u32) -> Option<u64> {
+    let (from, to) = (flow.peer, flow.local);
+    let addresses = sum(from.high) + sum(from.low) + sum(to.high) + sum(to.low);
+    let half = |bits: u64, nth: u32| (bits >> (32 - 32 * nth)) as u32;
+    if flow.family == Family::V4 {
+        // The second word forbids fragmenting, and so needs no identifier.
+        let [first, second] = [0x4500_0000 | (20 + length), 0x4000];
+        let third = HOP_LIMIT << 24 | u32::from(protocol) << 16;
+        let check = checksum(addresses + u64::from(first) + u64::from(second) + u64::from(third));
+        write(xdp, offset, [first, second, third | check, half(from.high, 0), half(to.high, 0)])?;
+    } else {
+        write(xdp, offset, [6 << 28, length << 16 | u32::from(protocol) << 8 | HOP_LIMIT])?;
+        for Address { high, low } in [from, to] {
+            write(xdp, offset, [half(high, 0), half(high, 1), half(low, 0), half(low, 1)])?;
+        }
+    }
+    Some(addresses + u64::from(length) + u64::from(protocol))
+}
+
+pub fn write<const N: usize>(xdp: Xdp, offset: &mut u32, words: [u32; N]) -> Option<()> {
+    xdp.store(*offset, words.map(u32::to_be))?;
+    *offset += 4 * N as u32;
+    Some(())
+}
+
+/// A checksum, and the value for 16 bits that mean nothing, which are 0 in the sum of the `rest`.
+///
+/// In generic mode the frame may still be marked for checksum offload, which wants the sum of the
+/// pseudo header in the field, and nothing says whether it is. The spare bits make that sum the
+/// finished checksum too.
+pub fn offload_proof_checksum(pseudo_header: u64, rest: u64) -> (u32, u32) {
+    (0xffff - checksum(pseudo_header), checksum(2 * pseudo_header + rest))
+}
+
+fn sum(bits: u64) -> u64 {
+    (bits >> 32) + (bits & 0xffff_ffff)
+}
+
+/// The Internet checksum of words that add up to `total` (RFC 1071).
+pub fn checksum(total: u64) -> u32 {
+    let fold = |total: u64| (total >> 16) + (total & 0xffff);
+    u32::from(!(fold(fold(fold(total))) as u16))
+}

@@ -1,0 +1,69 @@
+//! Writes a response over a frame: a challenge to its sender, or a stand-in for the host.
+//!
+//! A response keeps the frame's VLAN tags and has the shortest headers, so it is never longer.
+
+pub mod dns;
+mod headers;
+
+use filter_common::{
+    challenge::{Cookie, digest},
+    protocol::TCP,
+};
+
+use super::handover::{Response, ResponseKind, Step};
+use crate::{platform::subprogram, steps::context::Context};
+
+const TCP_LENGTH: u32 = 20;
+
+pub fn run(cx: &Context, response: &mut Response, dns: &mut dns::State) -> Step {
+    let is_sent = match response.kind {
+        ResponseKind::Challenge => {
+            make_cookie(cx, response) && headers::turn_round(cx) && write_segment(cx, response)
+        }
+        ResponseKind::Truncated => {
+            dns::prepare(cx, dns) && headers::turn_round(cx) && dns::write_answer(cx, dns)
+        }
+        ResponseKind::Reset | ResponseKind::Ack => write_segment(cx, response),
+    };
+    Step::Decided(if is_sent { response.if_sent } else { response.otherwise })
+}
+
+subprogram!(
+    /// A challenge is no SYN-ACK, because Linux's NAT takes one with a wrong number for invalid. It
+    /// lets a bare ACK through as the sign of a half-open connection.
+    fn make_cookie(cx: &Context, response: &mut Response) -> bool {
+        let Some(syn) = cx.segment() else { return false };
+        let (key, flow) = (&cx.generation.cookie_key, cx.packet.inbound_flow());
+        response.acknowledgement = Cookie::new(key, &flow, digest(syn.sequence), cx.now_ns()).0;
+        response.sequence = 0;
+        true
+    }
+);
+
+subprogram!(
+    fn write_segment(cx: &Context, response: &Response) -> bool {
+        rewrite(cx, response).is_some()
+    }
+);
+
+/// Writes a bare segment, and cuts off the rest.
+fn rewrite(cx: &Context, response: &Response) -> Option<()> {
+    let (packet, is_reset) = (cx.packet, response.kind == ResponseKind::Reset);
+    let is_challenge = response.kind == ResponseKind::Challenge;
+    let flow = if is_challenge { packet.outbound_flow() } else { packet.inbound_flow() };
+    let mut offset = headers::network_offset(packet);
+    let pseudo_header = headers::write_ip(cx.xdp, &mut offset, &flow, TCP, TCP_LENGTH)?;
+    // With the header's length of five words, and a window of 0.
+    let flags: u32 = if is_reset { 0x5004_0000 } else { 0x5010_0000 };
+    let Response { mut sequence, mut acknowledgement, .. } = *response;
+    // The low half of this number means nothing, and neither does a reset's acknowledgement.
+    if !is_reset {
+        sequence &= !0xffff;
+    }
+    let ports = headers::ports(&flow);
+    let header = [ports, sequence, acknowledgement, flags].map(u64::from).iter().sum();
+    let (check, spare) = headers::offload_proof_checksum(pseudo_header, header);
+    *(if is_reset { &mut acknowledgement } else { &mut sequence }) |= spare;
+    headers::write(cx.xdp, &mut offset, [ports, sequence, acknowledgement, flags, check << 16])?;
+    cx.xdp.truncate(offset)
+}
