@@ -37,6 +37,9 @@ struct Args {
     /// Run only the drills whose names hold this
     #[arg(long, default_value = "", value_name = "TEXT")]
     drill: String,
+    /// Picks the drills' addresses and ports [default: at random]
+    #[arg(long)]
+    seed: Option<u64>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -72,7 +75,7 @@ enum Part {
 }
 
 fn main() -> Result<ExitCode> {
-    let Args { object, parts, rounds, drill } = Args::parse();
+    let Args { object, parts, rounds, drill, seed } = Args::parse();
     let (object, rounds) = (fs::read(object)?, usize::from(rounds));
     let cpus = <procfs::CpuInfo as procfs::Current>::current()?;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -97,7 +100,11 @@ fn main() -> Result<ExitCode> {
             Part::Soak => soak::run(&mut targets),
             Part::Loading => lists::run(rounds, &mut targets),
             Part::Lists => on_one_cpu(|| lists::per_packet(&object, rounds, &mut targets)),
-            Part::Drills => drills::run(&drill, &mut targets),
+            Part::Drills => drills::run(
+                &drill,
+                seed.unwrap_or_else(|| fastrand::u64(..1_000_000)),
+                &mut targets,
+            ),
             Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
             Part::Throughput => throughput::run(&object, rounds, &mut targets),
             Part::Fleet => fleet::run(&mut targets),

@@ -96,7 +96,17 @@ fn run(task: Task) -> Result<()> {
             host::install(
                 sh,
                 &[
+                    ("/usr/games/DDNet-Server", "ddnet-server"),
+                    ("caddy", "caddy"),
+                    ("curl", "curl"),
                     ("ethtool", "ethtool"),
+                    ("gtlsclient", "ngtcp2-client"),
+                    ("npm", "npm"),
+                    ("nsd", "nsd"),
+                    ("openssl", "openssl"),
+                    ("unbound", "unbound"),
+                    ("wg", "wireguard-tools"),
+                    ("wireguard-go", "wireguard-go"),
                     ("ip", "iproute2"),
                     ("ipset", "ipset"),
                     ("nats-server", "nats-server"),
@@ -105,13 +115,23 @@ fn run(task: Task) -> Result<()> {
                     ("xdp-filter", "xdp-tools"),
                 ],
             )?;
+            // The game's players.
+            let modules = host::cache_dir()?.join("node_modules");
+            if !modules.join("teeworlds").exists() {
+                let prefix = host::cache_dir()?;
+                cmd!(
+                    sh,
+                    "npm install --ignore-scripts --no-save --prefix {prefix} teeworlds@2.6.1"
+                )
+                .run()?;
+            }
             let object = Toolchain::set_up(sh)?.build("bench-ebpf")?;
             cmd!(
                 sh,
                 "cargo build --locked --release --package floodwall --package floodwall-bench"
             )
             .run()?;
-            Ok(cmd!(sh, "{root} {release}/floodwall-bench --object {object} {arguments...}")
+            Ok(cmd!(sh, "{root} env NODE_PATH={modules} {release}/floodwall-bench --object {object} {arguments...}")
                 .quiet()
                 .run()?)
         }

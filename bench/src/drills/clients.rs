@@ -7,8 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fastrand::Rng;
 use rig::{
-    Family, Packet,
+    Family, Host, Packet,
     traffic::{self, Background, Wire},
 };
 use tokio::{
@@ -73,6 +74,8 @@ impl Group {
             open.push(stream.expect("a client could not connect before the drill"));
             thread::sleep(Duration::from_millis(6));
         }
+        // A client that comes in the same moment as an attack is not a returning one.
+        thread::sleep(Duration::from_secs(if count == 0 { 0 } else { 3 }));
         open.retain(|_| matches!(self.habit, Habit::StaysConnected));
         Prepared { group: self, open }
     }
@@ -89,9 +92,9 @@ impl Prepared {
     /// Requests come on time, whatever became of the earlier ones.
     async fn requests(self, family: Family, server: SocketAddr) -> Outcome {
         let Self { group, open } = self;
-        let (start, count) =
-            (tokio::time::Instant::now(), group.per_second * LENGTH.as_secs() as u32);
-        let due = move |n| Duration::from_secs(1) * n / group.per_second;
+        let times: &[_] = random_times(&mut Rng::new(), group.per_second, LENGTH).leak();
+        let (start, count) = (tokio::time::Instant::now(), times.len() as u32);
+        let due = move |n: u32| times[n as usize];
         let mut tasks = JoinSet::new();
         if open.is_empty() {
             let path = if matches!(group.habit, Habit::ChecksHealth) { "/health" } else { "/" };
@@ -120,7 +123,15 @@ impl Prepared {
     }
 }
 
-async fn timed(
+/// When requests are due, in order. Their gaps are random, so that they keep no step with a bucket.
+pub fn random_times(random: &mut Rng, per_second: u32, length: Duration) -> Vec<Duration> {
+    let count = per_second * length.as_secs() as u32;
+    let mut times: Vec<_> = (0..count).map(|_| length.mul_f64(random.f64())).collect();
+    times.sort_unstable();
+    times
+}
+
+pub async fn timed(
     patience: Duration,
     served: impl Future<Output = io::Result<bool>>,
 ) -> Option<Duration> {
@@ -128,10 +139,14 @@ async fn timed(
     matches!(timeout(patience, served).await, Ok(Ok(true))).then(|| start.elapsed())
 }
 
-async fn visit(from: IpAddr, server: SocketAddr, path: &str) -> io::Result<bool> {
+pub async fn visit(from: IpAddr, server: SocketAddr, path: &str) -> io::Result<bool> {
+    fetch(&mut connect(from, server).await?, path).await
+}
+
+pub async fn connect(from: IpAddr, server: SocketAddr) -> io::Result<TcpStream> {
     let socket = if from.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.bind((from, 0).into())?;
-    fetch(&mut socket.connect(server).await?, path).await
+    socket.connect(server).await
 }
 
 /// The answer is short enough to come in one piece.
@@ -176,17 +191,10 @@ pub struct Flood {
 
 impl Flood {
     pub fn start(self, stage: &Stage) -> Flooding {
-        let (wire, family, port) =
-            (Wire::new(&stage.network.clients), stage.family, stage.server.port());
-        let start = Instant::now();
-        let sender = Background::repeat(move |n| {
-            let due = Duration::from_secs(1) * n as u32 / self.per_second;
-            if let Some(early) = due.checked_sub(start.elapsed()) {
-                thread::sleep(early.max(Duration::from_micros(500)));
-            }
-            wire.send(&(self.packet)(family, n as u32, port).frame());
-        });
-        Flooding { sender, start, per_second: self.per_second }
+        let (family, port) = (stage.family, stage.server.port());
+        Flooding::start(&stage.network.clients, self.per_second, move |n| {
+            (self.packet)(family, n, port)
+        })
     }
 }
 
@@ -197,6 +205,22 @@ pub struct Flooding {
 }
 
 impl Flooding {
+    pub fn start(
+        from: &Host,
+        per_second: u32,
+        mut packet: impl FnMut(u32) -> Packet + Send + 'static,
+    ) -> Self {
+        let (wire, start) = (Wire::new(from), Instant::now());
+        let sender = Background::repeat(move |n| {
+            let due = Duration::from_secs(1) * n as u32 / per_second;
+            if let Some(early) = due.checked_sub(start.elapsed()) {
+                thread::sleep(early.max(Duration::from_micros(500)));
+            }
+            wire.send(&packet(n as u32).frame());
+        });
+        Self { sender, start, per_second }
+    }
+
     /// Returns the share of its rate that it kept up.
     pub fn finish(self) -> f64 {
         self.sender.finish() as f64

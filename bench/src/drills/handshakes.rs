@@ -18,7 +18,10 @@ use tokio::{
     time::{sleep_until, timeout},
 };
 
-use super::stage::{self, Defence, client};
+use super::{
+    clients::random_times,
+    stage::{self, Defence, client},
+};
 use crate::{
     report::{self, Targets},
     workloads,
@@ -38,22 +41,15 @@ struct Attack {
     asks_for: fn(u32) -> String,
     /// Whether the policy lists the customers, rather than have one wildcard.
     lists_names: bool,
-    goal: Option<f64>,
 }
 
 const ATTACKS: [Attack; 3] = [
-    Attack {
-        name: "One name",
-        asks_for: |_| "victim.example".to_owned(),
-        lists_names: false,
-        goal: Some(99.0),
-    },
-    Attack { name: "Random names", asks_for: random_name, lists_names: true, goal: Some(99.0) },
+    Attack { name: "One name", asks_for: |_| "victim.example".to_owned(), lists_names: false },
+    Attack { name: "Random names", asks_for: random_name, lists_names: true },
     Attack {
         name: "Random names that the wildcard matches",
         asks_for: random_name,
         lists_names: false,
-        goal: None,
     },
 ];
 
@@ -87,9 +83,7 @@ pub fn run(family: Family, targets: &mut Targets) -> Result<()> {
             ours.attackers_rate,
             f64::from(ceiling) * 1.15,
         );
-        if let Some(goal) = attack.goal {
-            targets.at_least(&format!("{what}: % served"), ours.percent_served, goal);
-        }
+        targets.at_least(&format!("{what}: % served"), ours.percent_served, 99.0);
     }
     Ok(())
 }
@@ -148,7 +142,13 @@ fn play(attack: Attack, family: Family, ceiling: u32, defence: Defence) -> Playe
 
     let server = SocketAddr::from((address(family, 1), 443));
     network.clients.run(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        // Each name has had one visitor before the attack.
+        for n in 0..CUSTOMERS {
+            runtime.block_on(fetch(client(family, 200 + n, 0), server, customer(n))).unwrap();
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        std::thread::sleep(Duration::from_secs(3));
         let attackers = at_rate(ceiling * 10, move |n| {
             open(client(family, 1 + n % 8, n / 8 % 500), server, (attack.asks_for)(n), n)
         });
@@ -156,7 +156,7 @@ fn play(attack: Attack, family: Family, ceiling: u32, defence: Defence) -> Playe
             fetch(client(family, 20 + n % 100, n / 100), server, customer(n))
         });
         let ((answered, pace), (served, _)) =
-            runtime.unwrap().block_on(async { tokio::join!(attackers, clients) });
+            runtime.block_on(async { tokio::join!(attackers, clients) });
         Played {
             percent_served: f64::from(served) * 100.0 / f64::from(ceiling / 3 * SECONDS),
             attackers_rate: f64::from(answered) / f64::from(SECONDS),
@@ -171,8 +171,9 @@ async fn at_rate<F: Future<Output = Result<()>> + Send + 'static>(
     visit: impl Fn(u32) -> F,
 ) -> (u32, f64) {
     let (start, mut visits) = (tokio::time::Instant::now(), JoinSet::new());
-    for n in 0..rate * SECONDS {
-        sleep_until(start + Duration::from_secs(1) * n / rate).await;
+    let times = random_times(&mut fastrand::Rng::new(), rate, Duration::from_secs(SECONDS.into()));
+    for (due, n) in times.into_iter().zip(0..) {
+        sleep_until(start + due).await;
         visits.spawn(timeout(PATIENCE_OF_CLIENTS, visit(n)));
     }
     let pace = f64::from(SECONDS) / start.elapsed().as_secs_f64();

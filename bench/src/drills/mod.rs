@@ -1,9 +1,11 @@
-//! Drills: real clients and an attack meet nginx, behind no filter, nftables and floodwall.
+//! Drills: real clients and an attack meet a real server, behind no filter, nftables and floodwall.
 
 mod clients;
 mod handshakes;
+mod held;
 mod scenarios;
 pub mod stage;
+mod udp;
 
 use std::thread;
 
@@ -33,16 +35,21 @@ struct Played {
 }
 
 /// Runs the drills whose names hold `only`.
-pub fn run(only: &str, targets: &mut Targets) -> Result<()> {
+pub fn run(only: &str, seed: u64, targets: &mut Targets) -> Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    println!("\nThe drills' seed is {seed}");
     for family in Family::ALL {
         let name = workloads::name(family);
-        report::heading(
-            &format!("{name}: the share served, and its p99 in ms"),
-            &["Drill", "Clients", "No filter", "nftables", "floodwall"],
-        );
-        for drill in scenarios::all().iter().filter(|drill| drill.name.contains(only)) {
+        let drills: Vec<_> =
+            scenarios::all().into_iter().filter(|it| it.name.contains(only)).collect();
+        if !drills.is_empty() {
+            report::heading(
+                &format!("{name}: the share served, and its p99 in ms"),
+                &["Drill", "Clients", "No filter", "nftables", "floodwall"],
+            );
+        }
+        for drill in &drills {
             let played = Defence::ALL.map(|defence| play(drill, family, defence));
             print(drill, &played);
             judge(&format!("{name}, {}", drill.name), drill, &played[2], targets);
@@ -50,6 +57,10 @@ pub fn run(only: &str, targets: &mut Targets) -> Result<()> {
         if handshakes::NAME.contains(only) {
             handshakes::run(family, targets)?;
         }
+        if held::NAME.contains(only) {
+            held::run(family, seed, targets);
+        }
+        udp::run(only, family, seed, targets);
     }
     Ok(())
 }

@@ -45,7 +45,8 @@ pub enum Goal {
 }
 
 pub fn all() -> Vec<Drill> {
-    [rotations(), spoofed_syns(), vec![spoofed_acks()], crowds(), vec![retry_storm()]].concat()
+    [rotations(), spoofed_syns(), vec![spoofed_acks()], crowds(), vec![botnet(), retry_storm()]]
+        .concat()
 }
 
 fn policy(limits: &str) -> String {
@@ -319,6 +320,28 @@ fn crowds() -> Vec<Drill> {
             ..plain
         },
     ]
+}
+
+fn botnet() -> Drill {
+    let (sets, per_source) = meter("source", SOURCE, 20);
+    Drill {
+        name: "300 bots at five times the ceiling",
+        policy: policy(&format!(
+            "per-source.connections = \"20/s\"\ntotal.connections = \"{CEILING}/s\""
+        )),
+        nftables: sets + &known_first(&per_source),
+        groups: vec![
+            returning(100, Goal::Share(99.0)),
+            first_timers(100, Duration::from_secs(2), Goal::Share(99.0)),
+            hasty(
+                "The bots",
+                |family, n| client(family, 400 + n % 300, 7),
+                5 * CEILING,
+                Goal::Rate(0.0, CEILING.into()),
+            ),
+        ],
+        ..Drill::default()
+    }
 }
 
 fn retry_storm() -> Drill {

@@ -68,7 +68,7 @@ impl Stage {
         let host = container.as_ref().unwrap_or(&network.server);
 
         let files = TempDir::new().unwrap();
-        let nginx = start_nginx(host, &files);
+        let nginx = start_nginx(host, &files, 8192);
         let server = (address(family, 1), 8080).into();
         let stage =
             Self { network, family, server, container, _nginx: Daemon(nginx), _files: files };
@@ -123,10 +123,10 @@ impl Running<'_> {
 }
 
 /// `limit_req` stands for an application: beyond its capacity, requests get an error.
-fn start_nginx(host: &Host, files: &TempDir) -> Child {
+pub fn start_nginx(host: &Host, files: &TempDir, connections: u32) -> Child {
     let configuration = format!(
         "daemon off; master_process off; pid pid; error_log /dev/null crit;
-         events {{ worker_connections 8192; }}
+         events {{ worker_connections {connections}; }}
          http {{
              access_log off; keepalive_requests 100000;
              limit_req_zone $server_port zone=application:1m rate={CAPACITY}r/s;
