@@ -23,7 +23,8 @@ pub const VERSION: u32 = 2;
 
 /// Room for rules, the two below included.
 pub const RULE_SLOTS: usize = 2048;
-/// Stands in where no rule matches, and for the steps before the rules.
+/// Stands in where no rule matches, and for the steps before the rules. Its [`Defence`] is the
+/// autopilot's.
 pub const NO_RULE: u16 = 0;
 /// Holds the per-source budget for orphan fragments.
 pub const ORPHAN_RULE: u16 = 1;
@@ -66,10 +67,11 @@ pub enum Stage {
     Defend,
     Tls,
     Respond,
+    Protect,
 }
 
 impl Stage {
-    pub const ALL: [Self; 3] = [Self::Defend, Self::Tls, Self::Respond];
+    pub const ALL: [Self; 4] = [Self::Defend, Self::Tls, Self::Respond, Self::Protect];
 
     pub const fn bit(self) -> u16 {
         1 << self as u16
@@ -85,9 +87,13 @@ pub struct Rule {
     /// They are the first.
     pub plain_limits: [LimitSet; 2],
     /// 1 if the rule has a [`Defence`], which charges its limits instead.
-    pub defended: u32,
+    pub defended: u16,
+    /// 1 if the packets that it admits go on to the autopilot.
+    pub is_watched: u16,
     /// 1 if it has a [`Section`] for the hellos that none of its hostname sections takes.
-    pub reads_hellos: u32,
+    pub reads_hellos: u16,
+    /// 1 if its plain limits spare the proxies that the autopilot has found.
+    pub spares_found_proxies: u16,
     /// What makes a source, by family.
     pub source_mask: [Address; 2],
     pub limits: [Limit; MAX_LIMITS],

@@ -26,9 +26,12 @@ pub mod open;
 pub mod proof;
 pub mod protocol;
 pub mod rank;
+pub mod resemblance;
 pub mod sample;
+pub mod service;
 pub mod session;
 pub mod table;
+pub mod timing;
 pub mod usage;
 pub mod verdict;
 

@@ -65,6 +65,11 @@ impl Rate {
         Self { per_packet: 0, per_byte, depth: (per_byte * burst) >> BYTE_FRACTION_BITS }
     }
 
+    /// Packets of this cost, in a bucket of this depth.
+    pub const fn of_cost(per_packet: u64, depth: u64) -> Self {
+        Self { per_packet: per_packet & !EPOCH_MASK, per_byte: 0, depth }
+    }
+
     /// What a packet of `length` bytes adds to the debt.
     pub const fn cost(&self, length: u16) -> u64 {
         self.per_packet + (((self.per_byte * length as u64) >> BYTE_FRACTION_BITS) & !EPOCH_MASK)

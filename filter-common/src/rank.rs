@@ -49,6 +49,8 @@ impl Rank {
     pub const KNOWN: Self = Self(3);
     /// A source that was proven during the pressure, or a UDP flow that was first answered then.
     pub const JUNIOR: Self = Self(4 | Self::HAS_SHARE | Self::THIRD);
+    /// A stranger's datagram that [resembles](crate::resemblance) real clients' first ones.
+    pub const LIKELY: Self = Self(4 | Self::HAS_SHARE | Self::FOURTH);
     /// A SYN whose challenge was answered.
     pub const ANSWERED: Self = Self(4 | Self::HAS_SHARE);
     /// A proven source's segment of no known connection.
@@ -61,7 +63,7 @@ impl Rank {
     pub const REPEATED: Self = Self(5 | Self::HAS_SHARE | Self::UNVOUCHED | Self::SECOND);
     /// An unknown source's SYN.
     pub const SUSPECT: Self = Self(5 | Self::HAS_SHARE | Self::UNVOUCHED);
-    /// An unknown source's segment of no known connection.
+    /// An unknown source's segment of no known connection, or a datagram unlike any real client's.
     pub const STRAY: Self = Self(5);
 
     const fn level(self) -> u64 {
@@ -118,6 +120,7 @@ impl Rank {
     /// shown their address and have had little.
     pub fn share_reserve(self, headroom: u64, turn: Turn) -> u64 {
         match self {
+            Self::LIKELY => headroom / 2 - headroom / 16,
             Self::ANSWERED | Self::JUNIOR => min(turn.0.into(), 12) * (headroom / 16),
             _ => headroom / 2,
         }
@@ -161,7 +164,7 @@ impl Seniority {
 }
 
 /// A place within a rank, from 0 for the first to [`Self::LAST`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Zeroable)]
 pub struct Turn(pub u16);
 
 impl Turn {
@@ -171,6 +174,11 @@ impl Turn {
     /// From two [usages](crate::usage).
     pub fn by_usage(source: u32, subnet: u32) -> Self {
         Self(min((2 * u64::from(source) + u64::from(subnet)) / 4, Self::LAST.0.into()) as u16)
+    }
+
+    #[must_use]
+    pub fn after(self, lost: Self) -> Self {
+        Self(min(u64::from(self.0) + u64::from(lost.0), Self::LAST.0.into()) as u16)
     }
 
     /// For a session, age counts three times as much, from 4 seconds to 17 minutes.

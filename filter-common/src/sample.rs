@@ -130,4 +130,5 @@ pub enum Sampling {
     PaceOfAll,
     PaceOfPassedHellos,
     PaceOfRefusedHellos,
+    Services,
 }

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{flow, fragment, generation, hello, sample, verdict};
+use crate::{flow, fragment, generation, hello, resemblance, sample, service, verdict};
 
 /// What becomes of a table when its agent ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,17 @@ tables! {
     ConnectionSamples = "CONNECTIONS", 5, Some(1024), Pinned { version: 1 };
     /// See [`hello`]. It is small enough to stay in the cache.
     PendingHellos = "PENDING_HELLOS", 8, None, Pinned { version: 1 };
+    /// See [`service`]. For each port, a [`service::PortEntry`] for TCP and one for UDP.
+    ServicePorts = "SERVICE_PORTS", 1, Some(flow::PORTS), Pinned { version: 1 };
+    /// The services that have an address of their own.
+    ServiceAddresses = "SERVICE_ADDRESSES", 8, Some(4096), Pinned { version: 1 };
+    Services = "SERVICES", 8, Some(service::SLOTS), Pinned { version: 1 };
+    /// The [`service::Count`]s of every service, for each of a few groups of CPUs.
+    ServiceCounts = "SERVICE_COUNTS", 8, None, Pinned { version: 1 };
+    /// See [`crate::timing`].
+    Timings = "TIMINGS", 1, Some(1 << 15), Pinned { version: 1 };
+    /// See [`resemblance`].
+    Scores = "SCORES", resemblance::WORDS, Some(resemblance::SLOTS), Pinned { version: 1 };
 
     /// A [`hello::Progress`] for each way of `PendingHellos`.
     HelloProgress = "HELLO_PROGRESS", 8, None, OnDemand { version: 1 };
@@ -84,7 +95,7 @@ tables! {
     /// See [`crate::session`].
     Sessions = "SESSIONS", 8, None, OnDemand { version: 1 };
     /// What each UDP service speaks, by its address and port.
-    Services = "SERVICES", 8, Some(2048), OnDemand { version: 1 };
+    Applications = "APPLICATIONS", 8, Some(2048), OnDemand { version: 1 };
     /// See [`crate::usage`].
     Usage = "USAGE", 8, None, OnDemand { version: 1 };
     /// Server names that were asked for in calm, kept as proofs are.
@@ -92,6 +103,10 @@ tables! {
     /// See [`crate::open`]. A record is an entry and the positions of its counts.
     OpenConnections = "OPEN_CONNECTIONS", 8, None, OnDemand { version: 1 };
     OpenCounts = "OPEN_COUNTS", 8, None, OnDemand { version: 1 };
+    /// A total for each [`service::Ceiling`] of each service.
+    Ceilings = "CEILINGS", 8, Some(2 * service::SLOTS), OnDemand { version: 1 };
+    /// The sources that a service treats as proxies, and those that it has capped.
+    ServiceSources = "SERVICE_SOURCES", 8, Some(4096), OnDemand { version: 1 };
 
     /// A token bucket for each budget, alone on its cache line.
     Budgets = "BUDGETS", 8, Some(generation::BUDGET_SLOTS), Transient;
@@ -105,6 +120,7 @@ tables! {
     /// 2 MB, which holds two seconds of two busy counters.
     PacketSamples = "PACKET_SAMPLES", 8, Some(1 << 15), Transient;
     HelloSamples = "HELLO_SAMPLES", 5 + hello::NAME_WORDS, Some(sample::HELLO_SAMPLES), Transient;
+    ServiceSamples = "SERVICE_SAMPLES", 8, Some(4096), Transient;
     DropLog = "DROP_LOG", 4, Some(64), Transient;
     /// By [`sample::Sampling`].
     Sampling = "SAMPLING", 1, Some(8), Transient;

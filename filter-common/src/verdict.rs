@@ -78,6 +78,12 @@ reasons! {
     SourceOpen = "per-source-open", true;
     SubnetOpen = "per-subnet-open", true;
     TotalOpen = "total-open", true;
+    /// The autopilot holds the service under a ceiling.
+    ServiceCeiling = "service-ceiling", true;
+    /// The source holds as many connections as the autopilot leaves it at the service.
+    ServiceOpen = "service-open", true;
+    /// A TLS hello beyond the service's ceiling.
+    ServiceHandshakes = "service-handshakes", true;
 }
 
 impl Reason {
@@ -85,8 +91,9 @@ impl Reason {
     pub const OPEN: [Self; 3] = [Self::SourceOpen, Self::SubnetOpen, Self::TotalOpen];
 
     /// A bit for each reason whose packet reaches the host as a reset, with its data cut off.
-    const RESETS: u64 =
-        (1 << (Self::RefusedConnection as u32 + 1)) - (1 << Self::UnfollowedBudget as u32);
+    const RESETS: u64 = ((1 << (Self::RefusedConnection as u32 + 1))
+        - (1 << Self::UnfollowedBudget as u32))
+        | 1 << Self::ServiceHandshakes as u32;
 
     /// `enforces` is false in observe mode.
     pub const fn verdict(self, enforces: bool) -> Verdict {

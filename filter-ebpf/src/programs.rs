@@ -41,6 +41,11 @@ pub fn floodwall_defend(ctx: XdpContext) -> u32 {
 }
 
 #[xdp(frags)]
+pub fn floodwall_protect(ctx: XdpContext) -> u32 {
+    run_stage(&ctx, Stage::Protect)
+}
+
+#[xdp(frags)]
 pub fn floodwall_tls(ctx: XdpContext) -> u32 {
     run_stage(&ctx, Stage::Tls)
 }

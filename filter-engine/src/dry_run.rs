@@ -106,7 +106,7 @@ impl DryRun<'_> {
         let name = self.name.filter(|_| self.generation.rule(rule.slot).reads_hellos != 0);
         let Some(name) = name else { return Vec::new() };
         self.on_copy(|cx| {
-            let (state, length) = &mut hello_with(rule, name);
+            let (state, length) = &mut hello_with(cx, rule, name);
             tls::names::find_section(cx, state, *length);
             tls::names::rank_name(cx, state);
             let all = &cx.generation.section(state.section).limits;
@@ -156,7 +156,7 @@ fn run_stages(
             (Next::Stage(Stage::Tls), Some(name)) => {
                 let packet = &scratch.handover.packet;
                 let cx = &Context { xdp, generation, packet, is_in_memory: true };
-                let (state, length) = &mut hello_with(scratch.handover.rule, name);
+                let (state, length) = &mut hello_with(cx, scratch.handover.rule, name);
                 tls::names::judge(cx, state, *length);
                 Step::Decided(state.decision).finish(cx)
             }
@@ -166,10 +166,10 @@ fn run_stages(
 }
 
 /// A real client's hello that has been read, and the length of its name.
-fn hello_with(rule: Match, name: &[u8]) -> (tls::State, u32) {
+fn hello_with(cx: &Context, rule: Match, name: &[u8]) -> (tls::State, u32) {
     let mut state = tls::State {
         finding: Finding::NAMED,
-        rule: rule.slot,
+        rule: tls::slot_for(cx, rule),
         is_proven: true,
         is_proxy: rule.is_proxy,
         ..tls::State::default()

@@ -4,6 +4,7 @@
 //!
 //! - [`cli`], [`demo`], [`doctor`]: what users run.
 //! - [`agent`]: keeps the kernel in step with the policy and the database.
+//! - `autopilot`: finds the services, and protects those that fail under an unusual load.
 //! - [`replay`]: runs a capture through the kernel programs, or suggests a policy from it.
 //! - [`control`]: the messages between the commands and the agent.
 //! - [`explain`]: works out the verdict that an address would get, for `why`.
@@ -19,6 +20,7 @@
 //! - [`policy`], [`lists`], [`range`], [`text`]: what users write, parsed and checked.
 
 pub mod agent;
+mod autopilot;
 pub mod bans;
 pub mod cli;
 pub mod control;

@@ -52,7 +52,8 @@ mod every_kernel {
 
     #[test]
     fn every_program_leaves_room_on_the_stack_and_with_the_verifier() {
-        let policy = rig::policy(&crate::web_rule(EVERY_STAGE));
+        let policy =
+            rig::policy(&format!("auto.mode = \"enforce\"\n{}", crate::web_rule(EVERY_STAGE)));
         let options = Options { debug: true, ..Options::default() };
         let mut filter = Filter::open(policy.tables, options).unwrap();
         filter.load(Framing::Ethernet).unwrap();

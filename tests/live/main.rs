@@ -3,6 +3,7 @@
 //! Tests in a module called `every_kernel` also run on the oldest supported kernel.
 
 mod alerts;
+mod autopilot;
 mod bad_input;
 mod bans;
 mod built_in;

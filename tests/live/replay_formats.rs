@@ -16,8 +16,7 @@ fn limit(limit: &str) -> String {
 #[test]
 #[cfg_attr(not(real_data), ignore = "needs shared/data beside the checkout")]
 fn every_real_capture_replays_with_its_packet_count_and_passes_its_own_suggestion() {
-    let manifest: Vec<Value> =
-        serde_json::from_slice(&fs::read(real_data("manifest.json")).unwrap()).unwrap();
+    let manifest = rig::captures::manifest();
     let captures: Vec<_> = manifest.iter().filter(|it| it["kind"] == "capture").collect();
     assert!(captures.len() >= 14);
     for entry in captures {

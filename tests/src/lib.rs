@@ -3,12 +3,15 @@
 
 mod agent;
 mod caller;
+pub mod captures;
 mod cluster;
+pub mod crowd;
 pub mod datagrams;
 pub mod hello;
 mod network;
 mod offline;
 mod packet;
+pub mod servers;
 pub mod traffic;
 
 use std::{

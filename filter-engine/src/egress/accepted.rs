@@ -1,31 +1,36 @@
 //! Tracks this host's side of the TCP connections that peers began.
 
-use filter_common::{application::UdpPort, flow::flow_time, generation::Stage, hello::Progress};
+use filter_common::{
+    flow::flow_time, generation::Stage, hello::Progress, protocol::TCP, service::PortEntry,
+};
 
 use crate::{
     parse::{Frame, Packet, Role, Segment},
     platform::{Tc, subprogram},
     tables::{
+        applications::Endpoint,
         hellos::Hello,
         open,
         proofs::{self, Connection},
-        samples,
-        services::Service,
+        samples, services,
     },
 };
 
 subprogram!(
-    pub fn track_accepted(tc: Tc, packet: &Packet, arrived_on: u32) {
-        track(tc, packet, arrived_on);
+    /// Returns true for the first data on a connection that was not known.
+    pub fn track_accepted(tc: Tc, packet: &Packet, arrived_on: u32) -> bool {
+        track(tc, packet, arrived_on) == Some(true)
     }
 );
 
-fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<()> {
+fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<bool> {
     let (tables, frame, now) = (tc.tables(), &tc.frame(), flow_time(packet.time_ns));
     let (segment, generation) = (Segment::read(frame, packet)?, tables.generation()?);
     let (flow, has_data) =
         (&packet.outbound_flow(), frame.whole_length()? > segment.data_offset(packet));
-    if generation.stages & Stage::Tls.bit() != 0 {
+    let is_protected =
+        || services::port_entry(tables, TCP, flow.local_port).has(PortEntry::PROTECTED);
+    if generation.stages & Stage::Tls.bit() != 0 || is_protected() {
         if packet.role == Role::SynAck {
             expect_hello(Hello::of(tables, flow), segment, now);
         } else if has_data {
@@ -49,9 +54,13 @@ fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<()> {
         // Only a closed port answers with a reset that has the number 0 (RFC 9293, 3.10.7.1).
         let is_refusal = segment.resets() && segment.acknowledges() && segment.sequence == 0;
         if (is_refusal || packet.role == Role::SynAck)
-            && generation.udp_port(flow.local_port).has(UdpPort::TRACKED)
+            && services::tracks_sessions(
+                tables,
+                generation.udp_port(flow.local_port),
+                flow.local_port,
+            )
         {
-            Service::of(tables, flow).set_closed_to_tcp(tables, is_refusal, now);
+            Endpoint::of(tables, flow).set_closed_to_tcp(tables, is_refusal, now);
         }
         if packet.role == Role::Close && generation.limits_open != 0 {
             open::release(tables, open::record_hash(connection.flow_hash, flow.peer_port), now);
@@ -70,8 +79,9 @@ fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<()> {
         }
         let (family, client) = generation.nat64.client(flow.family, flow.peer);
         proofs::prove(tables, &generation.proof_mask, family, client, now);
+        return Some(has_data);
     }
-    Some(())
+    Some(false)
 }
 
 /// The SYN-ACK says where the server expects data, whatever the client has sent so far.

@@ -11,8 +11,8 @@ use crate::{
     parse::{Frame, Packet, Payload},
     platform::{Tc, subprogram},
     tables::{
+        applications::{Endpoint, Recognised},
         flows::Port,
-        services::{Recognised, Service},
         sessions::{self, SessionSet},
     },
 };
@@ -43,14 +43,14 @@ subprogram!(
         let (tables, frame, now) = (tc.tables(), &tc.frame(), flow_time(packet.time_ns));
         let Some(generation) = tables.generation() else { return };
         let (port, payload) = (generation.udp_port(packet.source_port), Payload::of(frame, packet));
-        let (service, head) = (Service::of(tables, &packet.outbound_flow()), payload.head());
+        let (endpoint, head) = (Endpoint::of(tables, &packet.outbound_flow()), payload.head());
         let seen = head.recognise();
         let id = chosen_id(&payload, &head, seen);
-        let mut recognised = service.recognised(tables, now);
+        let mut recognised = endpoint.recognised(tables, now);
         let has_changed = recognised.application() == Application::DNS && !head.may_be_dns_answer();
         if (seen != Application::UNKNOWN && port.application().may_be(seen)) || has_changed {
             recognised = Recognised::new(seen, id.length);
-            service.record(tables, recognised, now);
+            endpoint.record(tables, recognised, now);
             let hint =
                 Port::new(tables, packet.source_port).filter(|_| seen != Application::UNKNOWN);
             hint.inspect(|it| it.set_application(seen));
@@ -58,14 +58,14 @@ subprogram!(
 
         let application = port.application_or(recognised.application());
         if application == seen {
-            answer.id = payload.id(id).map_or(0, |id| sessions::id_hash(service, id));
+            answer.id = payload.id(id).map_or(0, |id| sessions::id_hash(endpoint, id));
         }
         answer.session = match application {
             Application::DNS => {
                 answer.flags = Entry::RESOLVER;
                 let (family, peer) = generation.nat64.client(packet.family, packet.destination);
                 sessions::resolver_hash(
-                    service,
+                    endpoint,
                     (family, peer.masked(family, &generation.proof_mask)),
                 )
             }

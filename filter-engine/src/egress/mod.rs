@@ -4,12 +4,14 @@
 mod accepted;
 mod answered;
 mod opened;
+mod services;
 
-use filter_common::{application::UdpPort, flow::flow_time};
+use filter_common::{flow::flow_time, generation::Generation};
 
 use crate::{
     parse::{self, Framing, Packet, Role},
     platform::{Tc, subprogram},
+    tables::services::tracks_sessions,
 };
 
 /// `arrived_on` is the index of the interface that a forwarded packet came in on, or 0.
@@ -20,18 +22,30 @@ pub fn run(tc: Tc, framing: Framing, arrived_on: u32, now_ns: u64) {
         return;
     }
     let is_peers = track_opened(tc, packet, arrived_on);
-    match packet.role {
-        Role::SynAck => accepted::track_accepted(tc, packet, arrived_on),
-        Role::Segment | Role::Close if is_peers => accepted::track_accepted(tc, packet, arrived_on),
-        Role::Datagram if is_peers => {
-            let port = tc.tables().generation().map(|it| it.udp_port(packet.source_port));
-            if port.is_some_and(|it| it.has(UdpPort::TRACKED)) && !is_strangers(tc, arrived_on) {
-                answered::track(tc, packet);
-            }
+    let is_answer = match packet.role {
+        Role::SynAck => true,
+        Role::Segment | Role::Close | Role::Datagram => is_peers,
+        _ => false,
+    };
+    if !is_answer {
+        return;
+    }
+    services::track_service(tc, packet, arrived_on);
+    if packet.role != Role::Datagram {
+        if accepted::track_accepted(tc, packet, arrived_on) {
+            services::count_first_send(tc, packet);
         }
-        _ => {}
+    } else if is_tracked(tc, packet.source_port, arrived_on) {
+        answered::track(tc, packet);
     }
 }
+
+subprogram!(
+    fn is_tracked(tc: Tc, port: u16, arrived_on: u32) -> bool {
+        let tracks = |it: &Generation| tracks_sessions(tc.tables(), it.udp_port(port), port);
+        tc.tables().generation().is_some_and(tracks) && !is_strangers(tc, arrived_on)
+    }
+);
 
 /// What came in through the filter is a stranger's, even when it leaves again.
 fn is_strangers(tc: Tc, arrived_on: u32) -> bool {

@@ -123,6 +123,10 @@ pub(crate) fn takes_samples() -> bool {
     false
 }
 
+pub(crate) fn cpu() -> u32 {
+    0
+}
+
 pub(crate) fn random() -> u32 {
     0
 }
@@ -188,6 +192,10 @@ impl HalfWord {
 
     pub fn update(&self, value: u32) {
         self.0.store(value, SeqCst);
+    }
+
+    pub(crate) fn fetch_add(&self, value: u32) -> u32 {
+        self.0.fetch_add(value, SeqCst)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
         context::Context,
         fragments, limits,
         lists::{self, Block},
-        replies, rules, upkeep,
+        replies, rules, services, upkeep,
     },
 };
 
@@ -131,11 +131,15 @@ pub(crate) fn apply<'a>(
     let rule = cx.generation.rule(matched.slot);
     if !matched.is_proxy
         && let Some(refusal) = limits::charge(cx, rule, matched.is_follower)
+        && !(rule.spares_found_proxies != 0 && cx.packet.is_syn() && services::is_found_proxy(cx))
     {
         return Step::Decided(refusal);
     }
-    let step =
-        if rule.defended == 0 { Step::admitted(cx, rule) } else { Step::Stage(Stage::Defend) };
+    let step = if rule.defended == 0 {
+        Step::admitted(cx, rule, matched)
+    } else {
+        Step::Stage(Stage::Defend)
+    };
     if let Step::Stage(_) = step {
         let Some(handover) = handover() else { return Step::Decided(Reason::StageMissing.into()) };
         let Some(packet) = cx.whole_packet() else {

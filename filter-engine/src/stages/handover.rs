@@ -8,7 +8,7 @@ use filter_common::{
 use crate::{
     parse::{Fragment, Packet},
     platform::{self, Xdp},
-    steps::{context::Context, counting, fragments, hellos, lists, replies},
+    steps::{context::Context, counting, fragments, hellos, lists, replies, services},
 };
 
 /// What a stage is told.
@@ -67,8 +67,17 @@ pub enum Next {
 
 impl Step {
     /// For a packet that has met its rule's limits.
-    pub fn admitted(cx: &Context, rule: &Rule) -> Self {
-        if rule.reads_hellos != 0 && hellos::may_be_part_of_hello(cx) {
+    pub fn admitted(cx: &Context, rule: &Rule, matched: Match) -> Self {
+        let is_watched = rule.is_watched != 0 && !matched.is_follower;
+        if is_watched && services::watch(cx) && !matched.is_proxy {
+            Self::Stage(Stage::Protect)
+        } else {
+            Self::past_autopilot(cx, rule, false)
+        }
+    }
+
+    pub fn past_autopilot(cx: &Context, rule: &Rule, shares_by_name: bool) -> Self {
+        if (rule.reads_hellos != 0 || shares_by_name) && hellos::may_be_part_of_hello(cx) {
             Self::Stage(Stage::Tls)
         } else {
             Self::Decided(rule.decision)

@@ -4,6 +4,7 @@
 pub(crate) mod defend;
 pub mod fast_path;
 mod handover;
+mod protect;
 mod respond;
 pub(crate) mod tls;
 
@@ -23,6 +24,7 @@ use crate::{platform::Xdp, steps::context::Context};
 pub struct Scratch {
     pub handover: Handover,
     defence: defend::State,
+    service: protect::State,
     hello: tls::State,
     dns: respond::dns::State,
 }
@@ -33,6 +35,9 @@ pub fn run(stage: Stage, xdp: Xdp, generation: &Generation, scratch: &mut Scratc
     let cx = &Context { xdp, generation, packet, is_in_memory: true };
     let step = match stage {
         Stage::Defend => defend::run(cx, *rule, &mut scratch.defence, response),
+        Stage::Protect => {
+            protect::run(cx, *rule, (&mut scratch.service, &mut scratch.defence), response)
+        }
         Stage::Tls => tls::run(cx, *rule, &mut scratch.hello, response),
         Stage::Respond => respond::run(cx, response, &mut scratch.dns),
     };

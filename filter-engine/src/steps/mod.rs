@@ -8,5 +8,6 @@ pub mod limits;
 pub mod lists;
 pub mod replies;
 pub mod rules;
+pub mod services;
 pub mod totals;
 pub mod upkeep;

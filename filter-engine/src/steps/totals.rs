@@ -34,6 +34,8 @@ pub struct Sender {
     /// Its rank if neither of those holds.
     pub rank: Rank,
     pub has_proxies: bool,
+    /// Turns that it loses for something other than its usage.
+    pub turn: Turn,
     /// Set if a total that it met was under pressure.
     pub met_pressure: bool,
     /// Whether it has just taken tokens under pressure, and whether for bytes.
@@ -44,7 +46,7 @@ pub struct Sender {
 impl Sender {
     /// Forgets the packet before.
     pub fn start(&mut self, rank: Rank, has_proxies: bool) {
-        (self.session.since, self.proof.since) = (u32::MAX, u32::MAX);
+        (self.session.since, self.proof.since, self.turn) = (u32::MAX, u32::MAX, Turn::FIRST);
         (self.rank, self.has_proxies, self.met_pressure) = (rank, has_proxies, false);
     }
 
@@ -53,7 +55,7 @@ impl Sender {
         (self.proof.since, self.proof.rank) = (since, Rank::KNOWN);
     }
 
-    fn rank_at(&self, calm_at: u32) -> Rank {
+    pub fn rank_at(&self, calm_at: u32) -> Rank {
         let senior = [&self.session, &self.proof].into_iter().find(|it| it.holds(calm_at));
         senior.map_or(self.rank, |it| it.rank)
     }
@@ -71,7 +73,18 @@ pub fn meet(
     pass: Pass,
     is_first: bool,
 ) -> bool {
-    let Some(total) = total(cx, limit) else { return true };
+    total(cx, limit)
+        .is_none_or(|total| meet_at(cx, sender, &total, (limit, charge), pass, is_first))
+}
+
+pub fn meet_at(
+    cx: &Context,
+    sender: &mut Sender,
+    total: &Total,
+    (limit, charge): (&Limit, Charge),
+    pass: Pass,
+    is_first: bool,
+) -> bool {
     if pass == Pass::Refund {
         return total.bucket.meet(Pass::Refund, charge);
     }
@@ -83,10 +96,10 @@ pub fn meet(
     }
     let rank = sender.rank_at(total.calm_at.load());
     if is_first {
-        record_arrival(&total, rank, limit, charge, now);
+        record_arrival(total, rank, limit, charge, now);
     }
     (sender.salt, sender.met_pressure) = (limit.salt, sender.met_pressure | is_pressed);
-    if !admits(cx, sender, &total, (limit, charge), rank, pass) {
+    if !admits(cx, sender, total, (limit, charge), rank, pass) {
         total.refusal_until.update(now + REFUSAL_MEMORY);
         return false;
     }
@@ -100,6 +113,12 @@ pub fn record_use(cx: &Context, sender: &mut Sender) {
     if core::mem::take(&mut sender.is_charged) {
         record_usage(cx, sender);
     }
+}
+
+/// Counts a packet towards a total that is not yet in force.
+pub fn record_early_use(cx: &Context, sender: &mut Sender, limit: &Limit) {
+    (sender.salt, sender.pays_bytes) = (limit.salt, false);
+    record_usage(cx, sender);
 }
 
 fn record_arrival(total: &Total, rank: Rank, limit: &Limit, charge: Charge, now: u32) {
@@ -174,7 +193,7 @@ fn turn(cx: &Context, sender: &Sender, rank: Rank, calm_at: u32) -> Turn {
 subprogram!(
     fn turn_by_usage(cx: &Context, sender: &Sender) -> u16 {
         let usage = |user| Usage::of(cx.tables(), sender.salt, user).get(cx.flow_time());
-        Turn::by_usage(usage(sender.users[0]), usage(sender.users[1])).0
+        Turn::by_usage(usage(sender.users[0]), usage(sender.users[1])).after(sender.turn).0
     }
 );
 

@@ -1,6 +1,7 @@
 //! The state that packets share, and how any number of CPUs change it without waiting.
 //! [`filter_common::table`] lists the tables.
 
+pub(crate) mod applications;
 pub mod bans;
 pub(crate) mod buckets;
 pub(crate) mod challenges;
@@ -9,8 +10,9 @@ pub(crate) mod hellos;
 pub mod open;
 pub mod proofs;
 pub mod samples;
-pub(crate) mod services;
-pub(crate) mod sessions;
+pub mod services;
+pub mod sessions;
+pub(crate) mod timings;
 pub(crate) mod token_bucket;
 pub(crate) mod totals;
 pub(crate) mod usage;

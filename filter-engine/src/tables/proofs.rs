@@ -81,6 +81,19 @@ pub(crate) fn proof_set<'a>(
     FlowSet::by_hash(tables, Table::ProvenSources, hash)
 }
 
+/// Puts back an old proof that has this long `left`, unless the source has one.
+pub fn restore(
+    tables: Tables,
+    masks: &[Address; 2],
+    (family, peer): (Family, Address),
+    now: u32,
+    left: u32,
+) {
+    if let Some(set) = proof_set(tables, masks, family, peer).filter(|it| it.find(now).is_none()) {
+        set.insert(true, now + left);
+    }
+}
+
 /// Returns whether the proof is the source's first.
 pub fn prove(
     tables: Tables,

@@ -5,6 +5,7 @@ use filter_common::{
     flow::Flow,
     protocol::TCP,
     sample::Sampling,
+    service::ServiceSample,
     table::Table,
 };
 
@@ -22,6 +23,8 @@ pub const PACKETS: Ring<{ Table::PacketSamples.words() }> =
     Ring { table: Table::PacketSamples, written: Sampling::Packets };
 pub const HELLOS: Ring<{ Table::HelloSamples.words() }> =
     Ring { table: Table::HelloSamples, written: Sampling::Hellos };
+pub const SERVICES: Ring<{ Table::ServiceSamples.words() }> =
+    Ring { table: Table::ServiceSamples, written: Sampling::Services };
 pub const DROP_LOG: Ring<{ Table::DropLog.words() }> =
     Ring { table: Table::DropLog, written: Sampling::LoggedDrops };
 
@@ -46,6 +49,16 @@ impl<const N: usize> Ring<N> {
         let copy = element.each_ref().map(Word::load);
         (copy[0] == index + 1 && element[0].load() == index + 1).then_some(copy)
     }
+}
+
+pub(crate) fn of_flow(flow: &Flow, slot: u16) -> ServiceSample {
+    let &Flow { family, protocol, local, local_port, peer, peer_port } = flow;
+    let blank = ServiceSample { slot, family: family as u8, ..bytemuck::Zeroable::zeroed() };
+    ServiceSample { peer, local, peer_port, local_port, protocol, ..blank }
+}
+
+pub(crate) fn write_service_sample(tables: Tables, sample: ServiceSample) {
+    SERVICES.write(tables, |[_, rest @ ..]| write_words(rest, sample));
 }
 
 /// Samples a TCP connection that this host is answering. An element keeps its first connection

@@ -8,7 +8,7 @@ use filter_common::{
     table::Table,
 };
 
-use super::services::Service;
+use super::applications::Endpoint;
 use crate::platform::{Tables, Word};
 
 /// The set in which an entry is, or would be. A change that loses a race is made by the next packet.
@@ -27,8 +27,8 @@ pub struct Found<'a> {
 }
 
 /// The hash of an identifier, wherever it comes from.
-pub fn id_hash(service: Service, [a, b, c]: [u64; 3]) -> u64 {
-    mix(mix(mix(!service.hash ^ a) ^ b) ^ c)
+pub(crate) fn id_hash(endpoint: Endpoint, [a, b, c]: [u64; 3]) -> u64 {
+    mix(mix(mix(!endpoint.hash ^ a) ^ b) ^ c)
 }
 
 /// The hash of an identifier on the flow to which the server sent it.
@@ -37,8 +37,8 @@ pub fn sent_id_hash(id_hash: u64, flow_hash: u64) -> u64 {
 }
 
 /// A resolver asks from a new port each time.
-pub fn resolver_hash(service: Service, (family, source): (Family, Address)) -> u64 {
-    mix(absorb(service.hash, family, source))
+pub(crate) fn resolver_hash(endpoint: Endpoint, (family, source): (Family, Address)) -> u64 {
+    mix(absorb(endpoint.hash, family, source))
 }
 
 impl<'a> SessionSet<'a> {

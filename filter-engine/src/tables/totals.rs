@@ -3,12 +3,12 @@
 use filter_common::{
     flow::flow_time,
     generation::Generation,
-    limit::{Limit, bucket_time, era},
+    limit::{Charge, Limit, bucket_time, era},
     table::Table,
 };
 
 use super::token_bucket::TokenBucket;
-use crate::platform::{HalfWord, Tables};
+use crate::platform::{HalfWord, Tables, Word};
 
 pub struct Total<'a> {
     pub bucket: TokenBucket<'a>,
@@ -35,23 +35,27 @@ impl<'a> Total<'a> {
         limit: &Limit,
         now_ns: u64,
     ) -> Option<Self> {
-        let [owner, buckets @ .., refusal, users, calm] =
+        let words @ [owner, buckets @ .., _, _, _] =
             tables.words::<8>(Table::Totals, generation.outcome(limit.refusal).counter.into())?;
-        let ([refusal_until, session_until], [senior_until, junior_until], [calm_at, _]) =
-            (refusal.halves(), users.halves(), calm.halves());
-        let identity = limit.salt ^ era(now_ns);
+        let (total, identity) = (Self::in_words(words), limit.salt ^ era(now_ns));
         if owner.load() != identity {
             core::hint::cold_path();
             buckets.iter().for_each(|full_at| full_at.store(bucket_time(now_ns)));
             // The refusal stays, as one that is past, so that a flood's sources stay junior.
-            refusal_until.update(refusal_until.load().min(flow_time(now_ns)));
-            senior_until.update(0);
-            junior_until.update(0);
-            session_until.update(0);
+            total.refusal_until.update(total.refusal_until.load().min(flow_time(now_ns)));
+            total.senior_until.update(0);
+            total.junior_until.update(0);
+            total.session_until.update(0);
             owner.store(identity);
         }
+        Some(total)
+    }
+
+    pub fn in_words([_, buckets @ .., refusal, users, calm]: &'a [Word; 8]) -> Self {
+        let ([refusal_until, session_until], [senior_until, junior_until], [calm_at, _]) =
+            (refusal.halves(), users.halves(), calm.halves());
         let [bucket, share, demand, trial] = buckets.each_ref().map(TokenBucket::alone);
-        Some(Self {
+        Self {
             bucket,
             share,
             demand,
@@ -61,6 +65,13 @@ impl<'a> Total<'a> {
             junior_until,
             session_until,
             calm_at,
-        })
+        }
+    }
+
+    /// Lets one more suspect in on trial, because a newcomer has finished its handshake.
+    pub fn extend_trial(&self, charge: Charge) {
+        if self.trial.owes(charge) > 0 {
+            self.trial.refund(charge);
+        }
     }
 }

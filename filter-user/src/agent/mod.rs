@@ -1,9 +1,10 @@
 //! The agent: it loads the filter, and keeps it in step with the policy and the database.
 //!
-//! Four parts each have a thread: the `writer`, the `interfaces`, the `monitor` and the count of
-//! `connections`. They share the `publisher`, and the loop in `service` only hands them work.
+//! Five parts each have a thread: the `writer`, the `interfaces`, the `monitor`, the `autopilot` and
+//! the count of `connections`. They share the `publisher`, and the loop in `service` only hands them work.
 //! `docs/agent.md` has the reasons.
 
+mod autopilot;
 mod bans;
 mod connections;
 mod database;
@@ -34,6 +35,7 @@ use tokio::sync::{Mutex, mpsc};
 
 pub use self::service::run;
 use self::{
+    autopilot::Pilot,
     bans::SavedBans,
     connections::Connections,
     database::Database,
@@ -71,6 +73,7 @@ struct Agent {
     writer: Worker<Writer>,
     interfaces: Worker<Interfaces>,
     monitor: Worker<Monitor>,
+    pilot: Worker<Pilot>,
     /// Held by `confirm` and by a revert, so that the one that came first decides a trial.
     deciding: Arc<Mutex<()>>,
     /// Those of the start.
@@ -119,7 +122,9 @@ impl Agent {
         let publisher = Arc::new(Publisher::new(settings, pins, filter, active));
         let alerts = Alerts::new(publisher.clone(), webhook);
         let connections = Worker::start("connections", Connections::new(publisher.clone()))?;
-        let mut monitor = Monitor::new(publisher.clone(), alerts.clone(), connections, visits)?;
+        let pilot = Worker::start("autopilot", Pilot::new(publisher.clone(), alerts.clone()))?;
+        let parts = (connections, pilot.clone());
+        let mut monitor = Monitor::new(publisher.clone(), alerts.clone(), parts, visits)?;
         let mut interfaces = Interfaces::new(publisher.clone(), alerts, watcher, choice);
         let lists = Lists { publisher: publisher.clone(), database, behind: None };
         let mut bans = SavedBans::default();
@@ -142,6 +147,7 @@ impl Agent {
             writer: Worker::start("writer", writer)?,
             interfaces,
             monitor,
+            pilot,
             deciding: Arc::default(),
             warnings: warnings.into(),
         })

@@ -34,6 +34,7 @@ impl Active {
         tables::check_fit(&policy).with_context(|| source.name.clone())?;
         if settings.observe {
             policy.mode = Mode::Observe;
+            policy.auto.mode = policy.auto_mode();
         }
         // What is stored is what ran. A file that was only observed has not proved itself.
         let source = Source { text: policy.to_toml()?, ..source };

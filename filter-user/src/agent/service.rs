@@ -76,6 +76,7 @@ async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
             reported = agent.writer.reported() => reported?,
             reported = agent.interfaces.reported() => reported?,
             reported = agent.monitor.reported() => reported?,
+            reported = agent.pilot.ended() => reported?,
             Some(call) = server.next() => {
                 if let Some(reply) = agent.answer(call) {
                     let detached = agent.detach().await;
@@ -114,6 +115,7 @@ impl Agent {
             Request::Blocked { ranges, peers } => {
                 monitor.answer(reply, move |it| it.blocked(&ranges, peers));
             }
+            Request::Services => self.pilot.answer(reply, |it| Ok(it.services())),
             Request::Top => monitor.answer(reply, |it| it.top()),
             Request::Feeds => monitor.answer(reply, move |_| feeds::list(&agent.publisher)),
             Request::Why(question) => {
@@ -237,6 +239,7 @@ impl Agent {
         self.writer.run(|it| it.check_database(false));
         self.writer.stop().await?.save_bans();
         self.monitor.stop().await?;
+        self.pilot.stop().await?.save();
         self.interfaces.stop().await
     }
 

@@ -49,6 +49,7 @@ impl Agent {
             warnings: (active.instead_of_file.iter().chain(&*self.warnings))
                 .chain(&writer.warnings)
                 .chain(&*self.monitor.report())
+                .chain(&*self.pilot.report())
                 .cloned()
                 .chain(active.name_warnings())
                 .chain(stale_feeds)

@@ -74,7 +74,12 @@ impl Supervisor {
         if news.ready && !awaited.is_empty() {
             warn!("other services wait no longer, although {}", awaited.join(", and "));
         }
-        let jobs = [agent.writer.busy_for(), agent.interfaces.busy_for(), agent.monitor.busy_for()];
+        let jobs = [
+            agent.writer.busy_for(),
+            agent.interfaces.busy_for(),
+            agent.monitor.busy_for(),
+            agent.pilot.busy_for(),
+        ];
         let is_hung = notifications
             .watchdog
             .as_ref()

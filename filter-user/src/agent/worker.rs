@@ -126,6 +126,12 @@ impl<P: Part> Worker<P> {
         self.reports.changed().await.ok().context(FAILED)
     }
 
+    /// Fails once the thread has ended, and otherwise never returns.
+    pub async fn ended(&self) -> Result<()> {
+        self.messages.closed().await;
+        anyhow::bail!(FAILED)
+    }
+
     /// How long the current job has taken so far.
     pub fn busy_for(&self) -> Duration {
         self.busy_since.lock().map_or(Duration::ZERO, |since| since.elapsed())

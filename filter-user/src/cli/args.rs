@@ -7,13 +7,14 @@ use clap::{Args, Parser, Subcommand};
 use super::usage;
 use crate::{
     lists::{Comment, DEFAULT_TAG, Lifetime, Tag},
-    policy::{InterfaceName, Protocol},
+    policy::{InterfaceName, Protocol, ServiceName},
     range::AddressRange,
 };
 
 const OVERVIEW: &str = "\
 Under attack? As root, with no configuration:
   floodwall run                              Start filtering, and leave it running
+  floodwall service list                     See which services it protects, and why
   floodwall top                              See who is sending what
   floodwall block add 203.0.113.7 --for 1h   Block a sender
   floodwall why 203.0.113.7                  See what happens to an address, and how to undo it
@@ -80,6 +81,9 @@ pub enum Command {
     /// Watch the traffic: rates, reasons for drops, and the heaviest senders
     #[command(after_help = "With --json, or into a pipe, it prints one snapshot.")]
     Top,
+    /// Show the services that the autopilot watches, and what it is doing for them
+    #[command(subcommand, after_help = "Example: floodwall service show tcp/443")]
+    Service(ServiceCommand),
     /// Explain what happens to an address's packets, and how to undo it
     #[command(after_help = "Example: floodwall why 203.0.113.7 --protocol tcp --port 443")]
     Why(Why),
@@ -308,6 +312,17 @@ pub enum FeedCommand {
 pub enum FleetCommand {
     /// Show each host's version, policy digest, last contact and drop rate
     Status,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum ServiceCommand {
+    /// Show every service, with its load and its ceiling
+    List,
+    /// Say what is usual for one service, and what the autopilot is doing and why
+    Show {
+        /// Like tcp/443, or 192.0.2.1:udp/53
+        name: ServiceName,
+    },
 }
 
 #[derive(Debug, Subcommand)]

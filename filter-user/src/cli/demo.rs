@@ -16,12 +16,12 @@ pub fn run(output: Output) -> Result<()> {
 fn describe(report: &Report) -> String {
     let rounds = [
         ("no flood", &report.calm),
-        ("flood, without floodwall", &report.unprotected),
-        ("flood, with floodwall", &report.protected),
-        ("spoofed, without floodwall", &report.spoofed_unprotected),
-        ("spoofed, with floodwall", &report.spoofed_protected),
+        ("bots, without floodwall", &report.unprotected),
+        ("bots, with floodwall", &report.protected),
+        ("forged, without floodwall", &report.spoofed_unprotected),
+        ("forged, with floodwall", &report.spoofed_protected),
     ];
-    let rows = rounds.map(|(name, Round { clients, flood_attempts, dropped })| {
+    let rows = rounds.map(|(name, Round { clients, flood_attempts, dropped, .. })| {
         let time = |ms: Option<f64>| ms.map_or("-".to_owned(), |ms| format!("{ms:.0} ms"));
         [
             name.to_owned(),
@@ -34,7 +34,7 @@ fn describe(report: &Report) -> String {
     });
     let heading = ["", ">CLIENTS SERVED", ">MEDIAN", ">P99", ">FLOOD", ">DROPPED"];
     format!(
-        "\n{}\nA client gives up after {} s. The times are those of the clients served.\n",
+        "\n{}\nClients count from a second into the flood, and give up after {} s.\nThe times are those of the clients served.\n",
         text::table(heading, &rows),
         PATIENCE.as_secs()
     )

@@ -15,6 +15,7 @@ mod lists;
 mod output;
 mod progress;
 mod replay;
+mod services;
 mod stats;
 mod status;
 mod times;
@@ -56,6 +57,7 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Run(arguments) => agent::run(home, arguments),
         Command::Stats { watch } => stats::show(&home, watch, output),
         Command::Top => top::run(&home, output),
+        Command::Service(command) => services::run(&home, &command, output),
         Command::Why(arguments) => why::run(&home, arguments, output),
         Command::Block(command) => lists::run(&home, List::Block, command, output),
         Command::Allow(command) => lists::run(&home, List::Allow, command, output),

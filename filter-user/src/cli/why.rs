@@ -54,6 +54,7 @@ fn describe(explanation: &Explanation) -> String {
         listings,
         cases,
         connections,
+        services,
         sampled_drops,
     } = explanation;
     let who = address.iter().map(IpAddr::to_string).chain(hostname.as_deref().map(quoted));
@@ -74,6 +75,7 @@ fn describe(explanation: &Explanation) -> String {
             ("proxy", "it is never blocked or banned, and meets only the totals".to_owned())
         }),
     );
+    lines.extend(services.iter().take(SHOWN_CASES).map(|it| ("service", it.summary.clone())));
     lines.extend(listings.iter().map(|it| ("listed", listing(it))));
     lines.extend(connections.iter().filter(|it| it.open > 0 || it.per_second > 0.0).map(|it| {
         let open = counted(it.open as usize, "connection", "connections");

@@ -23,6 +23,8 @@ pub enum Request {
     Stats,
     /// Answered with [`crate::insight::Top`].
     Top,
+    /// Answered with what `floodwall service list` prints.
+    Services,
     /// Answered with [`crate::explain::Explanation`].
     Why(Question),
     /// Answered with [`Entries`].

@@ -21,6 +21,9 @@ pub struct Explanation {
     /// Those of the address's source.
     #[serde(default)]
     pub connections: Option<ConnectionCount>,
+    /// The protected services that the question may be about.
+    #[serde(default)]
+    pub(crate) services: Vec<crate::autopilot::ServiceReport>,
     /// The latest come first.
     pub sampled_drops: Vec<SampledDrop>,
 }

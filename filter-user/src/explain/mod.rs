@@ -18,7 +18,7 @@ use crate::{
     home::Home,
     kernel::{Filter, Levels},
     lists::{Entry, List},
-    policy::{HTTPS, Inbound, Known, Policy, Protocol, Rule, USUAL_TTL},
+    policy::{HTTPS, Inbound, Known, Policy, Protocol, Rule, ServiceName, USUAL_TTL},
 };
 
 #[deprecated = "it is now `RuleVerdict`"]
@@ -46,6 +46,14 @@ impl Question {
             Some(Protocol::Icmp) => Some(ICMP),
             None => self.hostname.as_ref().map(|_| TCP),
         }
+    }
+
+    pub(crate) fn may_mean(&self, service: &str) -> bool {
+        let Ok(ServiceName { protocol, port, address }) = service.parse() else { return false };
+        protocol == ServiceName::HOST.protocol
+            || (self.protocol().is_none_or(|it| it == protocol)
+                && self.port.is_none_or(|it| it == port)
+                && self.to.zip(address).is_none_or(|(asked, own)| asked == own))
     }
 
     fn known(&self) -> Known {
@@ -104,6 +112,7 @@ impl Subject<'_> {
             listings,
             cases,
             connections: None,
+            services: Vec::new(),
             sampled_drops: Vec::new(),
         })
     }

@@ -44,7 +44,8 @@ impl Subject<'_> {
         let (sender, name) =
             (Sender { source: question.address, is_syn, is_proxy }, question.hostname.as_deref());
         let cause = levels.by_rule(slot, sender, name)?;
-        let by_feed = self.by_feed(&cause, question.address);
+        let by_feed =
+            self.by_feed(&cause, question.address).or_else(|| self.by_autopilot(&cause, question));
         let Some(rule) = rule else {
             let own = Ruling::new(Verdict::Passed, Reason::NoRule, "no rule matches".to_owned());
             let ruling = by_feed.unwrap_or(own);
@@ -66,6 +67,26 @@ impl Subject<'_> {
             None => self.ruling(&cause, rule, question, &buckets)?,
         };
         Ok(RuleVerdict { packets: rule.describe_packets(), ruling, buckets })
+    }
+
+    fn by_autopilot(&self, cause: &Cause, question: &Question) -> Option<Ruling> {
+        let because = match cause.reason {
+            _ if cause.by != Decider::Nobody => return None,
+            Reason::ServiceCeiling | Reason::ChallengeBudget => {
+                "the autopilot holds the service at a ceiling, and others go first"
+            }
+            Reason::Challenged => {
+                "the autopilot holds the service at a ceiling, so it is challenged; a real client answers and tries again"
+            }
+            Reason::ServiceHandshakes => {
+                "the autopilot holds the service at a ceiling, and other names and sources go first"
+            }
+            Reason::ServiceOpen => "it holds as many connections as the autopilot leaves it",
+            _ => return None,
+        };
+        let undo =
+            question.address.map(|it| self.home.command_line(&format!("allow add {it} --for 1h")));
+        Some(Ruling { undo: undo.into_iter().collect(), ..Ruling::of(cause, because.to_owned()) })
     }
 
     fn ruling(

@@ -6,6 +6,7 @@ mod essential_peers;
 mod generic_netlink;
 pub(crate) mod heap;
 mod interfaces;
+mod load;
 mod mosh;
 mod mounts;
 mod namespaces;
@@ -19,6 +20,7 @@ mod raw_message;
 mod relays;
 mod route_netlink;
 mod routes;
+mod servers;
 mod session;
 mod sock_diag;
 mod tunnel_devices;
@@ -29,10 +31,12 @@ pub(crate) use self::{
     connections::held_connections,
     drivers::Offloads,
     essential_peers::sessions,
+    load::{CpuCounts, conntrack_fill},
     namespaces::Namespace,
     qdiscs::{egress_filters, has_plain_ingress},
+    servers::{Endpoint, UdpSocket, listeners, locate, udp_sockets},
     session::Session,
-    sock_diag::{Closable, closable_sockets, close_sockets},
+    sock_diag::{Closable, ServedSocket, closable_sockets, close_sockets, served_sockets},
 };
 pub use self::{
     connections::{

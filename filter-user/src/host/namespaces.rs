@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use netlink_packet_route::{
     RouteNetlinkMessage,
     nsid::{NsidAttribute, NsidMessage},
@@ -20,9 +20,10 @@ use super::netlink::Netlink;
 
 const OWN: &str = "/proc/thread-self/ns/net";
 
+#[derive(Clone)]
 pub(crate) struct Namespace {
     path: PathBuf,
-    inode: u64,
+    pub inode: u64,
 }
 
 impl Namespace {
@@ -31,11 +32,23 @@ impl Namespace {
         Ok(fs::metadata(OWN)?.ino())
     }
 
+    pub fn own() -> Result<Self> {
+        Ok(Self { path: OWN.into(), inode: Self::own_inode()? })
+    }
+
+    /// One of the files in `/proc/net`. Unlike [`Self::run`], this needs no `CAP_SYS_ADMIN`.
+    pub fn read_table(&self, name: &str) -> Result<String> {
+        ensure!(fs::metadata(&self.path)?.ino() == self.inode, "its process has ended");
+        let process = self.path.ancestors().nth(2).context("no process is in it")?;
+        Ok(fs::read_to_string(process.join("net").join(name))?)
+    }
+
     /// The namespace with this inode, and then those that it has a link to.
     pub fn with_containers(inode: u64) -> Result<Vec<Self>> {
         let entries =
             |folder| fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
-        let paths = entries("/proc").map(|it| it.join("ns/net")).chain(entries("/run/netns"));
+        // A later path replaces an earlier one.
+        let paths = entries("/run/netns").chain(entries("/proc").map(|it| it.join("ns/net")));
         let found =
             paths.chain([OWN.into()]).filter_map(|it| Some((fs::metadata(&it).ok()?.ino(), it)));
         let mut all: BTreeMap<_, _> = found.collect();

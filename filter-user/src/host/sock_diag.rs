@@ -1,7 +1,7 @@
 //! Finds and closes TCP sockets through `sock_diag`. The kernel does the filtering, so a busy server's other
 //! sockets cost little.
 
-use std::{io, net::IpAddr, ops::Range};
+use std::{io, net::IpAddr, ops::Range, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use filter_common::protocol::TCP;
@@ -42,12 +42,33 @@ pub struct Received {
 }
 
 impl Received {
-    /// Reads `tcpi_bytes_received` and `tcpi_data_segs_in` from an answer's `tcp_info`.
     fn parse(answer: &[u8], unread: u32) -> Option<Self> {
-        let info = attribute(answer.get(HEADER..)?, INET_DIAG_INFO)?;
-        let bytes = u64::from_ne_bytes(*info.get(128..)?.first_chunk()?);
-        let segments = u32::from_ne_bytes(*info.get(152..)?.first_chunk()?);
-        Some(Self { segments, bytes_read: bytes.saturating_sub(unread.into()) })
+        let info = TcpInfo::of(answer)?;
+        let bytes_read = info.bytes_received()?.saturating_sub(unread.into());
+        Some(Self { segments: info.word(TcpInfo::DATA_SEGMENTS_IN)?, bytes_read })
+    }
+}
+
+/// An answer's `tcp_info`.
+struct TcpInfo<'a>(&'a [u8]);
+
+impl<'a> TcpInfo<'a> {
+    const LAST_DATA_SENT: usize = 44;
+    const LAST_DATA_RECEIVED: usize = 52;
+    const BYTES_RECEIVED: usize = 128;
+    const DATA_SEGMENTS_IN: usize = 152;
+    const DATA_SEGMENTS_OUT: usize = 156;
+
+    fn of(answer: &'a [u8]) -> Option<Self> {
+        attribute(answer.get(HEADER..)?, INET_DIAG_INFO).map(Self)
+    }
+
+    fn word(&self, offset: usize) -> Option<u32> {
+        Some(u32::from_ne_bytes(*self.0.get(offset..)?.first_chunk()?))
+    }
+
+    fn bytes_received(&self) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.0.get(Self::BYTES_RECEIVED..)?.first_chunk()?))
     }
 }
 
@@ -110,20 +131,52 @@ fn connection_of(socket: &InetResponseHeader) -> Connection {
 pub(crate) struct Closable(IpAddr, Vec<u8>);
 
 impl Closable {
+    fn new(socket: &InetResponseHeader, answer: &[u8]) -> Self {
+        let request = [&[socket.family, TCP, 0, 0], &[0xff; 4], &answer[SOCKET_ID]].concat();
+        Self(connection_of(socket).peer.ip(), request)
+    }
+
     pub fn peer(&self) -> IpAddr {
         self.0
     }
 }
 
+const NO_MODULE: &str = "cannot list the sockets; the kernel needs the tcp_diag module";
+
 pub(crate) fn closable_sockets() -> Result<Vec<Closable>> {
     let idle = [TcpState::Listen, TcpState::TimeWait, TcpState::Close];
     let states = idle.iter().fold(0xffe, |all, it| all & !(1 << it.to_u8()));
-    let closable = |socket: &InetResponseHeader, answer: &[u8]| {
-        let request = [&[socket.family, TCP, 0, 0], &[0xff; 4], &answer[SOCKET_ID]].concat();
-        Closable(connection_of(socket).peer.ip(), request)
+    dump_as(states, None, Closable::new).context(NO_MODULE)
+}
+
+/// A connection to a server, and how it has been used.
+pub(crate) struct ServedSocket {
+    pub closable: Closable,
+    /// False while it waits in the accept queue.
+    pub is_accepted: bool,
+    pub has_sent: bool,
+    pub bytes_received: u64,
+    /// Both count from the handshake until there is data.
+    pub since_sent: Duration,
+    pub since_received: Duration,
+}
+
+/// The open connections to a port, at one address or at any.
+pub(crate) fn served_sockets(address: Option<IpAddr>, port: u16) -> Result<Vec<ServedSocket>> {
+    let read = |socket: &InetResponseHeader, answer: &[u8]| {
+        address.is_none_or(|it| it == connection_of(socket).local.ip()).then_some(())?;
+        let info = TcpInfo::of(answer)?;
+        Some(ServedSocket {
+            closable: Closable::new(socket, answer),
+            is_accepted: socket.inode != 0,
+            has_sent: info.word(TcpInfo::DATA_SEGMENTS_OUT)? > 0,
+            bytes_received: info.bytes_received()?,
+            since_sent: Duration::from_millis(info.word(TcpInfo::LAST_DATA_SENT)?.into()),
+            since_received: Duration::from_millis(info.word(TcpInfo::LAST_DATA_RECEIVED)?.into()),
+        })
     };
-    dump_as(states, None, closable)
-        .context("cannot list the sockets; the kernel needs the tcp_diag module")
+    let states = 1 << TcpState::Established.to_u8();
+    Ok(dump_as(states, Some(port), read).context(NO_MODULE)?.into_iter().flatten().collect())
 }
 
 /// Resets each connection, and fails it for its program. Returns how many were still there.

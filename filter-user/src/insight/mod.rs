@@ -32,4 +32,7 @@ pub struct Top {
     pub heaviest: Rankings,
     #[serde(default)]
     pub connections: Connections,
+    /// Those that are not calm, the worst first.
+    #[serde(default)]
+    pub(crate) services: Vec<crate::autopilot::ServiceReport>,
 }

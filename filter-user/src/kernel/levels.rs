@@ -116,6 +116,12 @@ impl Levels<'_> {
         self.dry_run(&frame(packet, USUAL_TTL, false), None).rule()
     }
 
+    /// Whether the autopilot may refuse a flow.
+    pub(crate) fn is_watched(&self, packet: &Inbound) -> bool {
+        self.screen(packet)
+            .is_ok_and(|it| !it.is_proxy && self.generation().rule(it.slot).is_watched != 0)
+    }
+
     /// Whether the block list drops an address's connections.
     pub(crate) fn is_blocked(&self, address: IpAddr) -> bool {
         let source = SocketAddr::new(address, 0);
@@ -155,7 +161,7 @@ impl Levels<'_> {
 
 impl Sender {
     fn meeting(self, slot: u16) -> Match {
-        Match { slot, is_proxy: self.is_proxy, is_follower: false }
+        Match { slot, is_proxy: self.is_proxy, ..Match::default() }
     }
 
     fn frame(self, flow: Option<Inbound>) -> Vec<u8> {

@@ -15,6 +15,7 @@ mod preflight;
 mod programs;
 mod publish;
 mod samples;
+mod services;
 mod stages;
 mod swap;
 mod tables;
@@ -41,7 +42,6 @@ use filter_common::{
 };
 use nix::time::{ClockId, clock_getres};
 
-pub(crate) use self::open::{Held, Recount};
 pub use self::{
     attach::{Attachment, XdpMode, check_vacant, detach_all},
     debug::DebugLog,
@@ -56,7 +56,9 @@ pub use self::{
 };
 pub(crate) use self::{
     attach::{egress_trouble, has_egress_program},
+    open::{Held, Recount},
     publish::{Draft, ListCells, Published},
+    services::{Inherited, Orders, Sample, ServiceTables, Standing},
 };
 use self::{counters::Counters, tables::TableMaps};
 use crate::{

@@ -12,6 +12,7 @@ use super::{Filter, pins};
 fn program_name(stage: Stage) -> &'static str {
     match stage {
         Stage::Defend => "floodwall_defend",
+        Stage::Protect => "floodwall_protect",
         Stage::Tls => "floodwall_tls",
         Stage::Respond => "floodwall_respond",
     }
@@ -20,6 +21,8 @@ fn program_name(stage: Stage) -> &'static str {
 impl Filter {
     /// Loads the stages that have their [`Stage::bit`] set, and creates their tables.
     pub(crate) fn load_stages(&mut self, stages: u16) -> Result<()> {
+        // The autopilot may come to read hellos at any moment.
+        let stages = stages | if stages & Stage::Protect.bit() == 0 { 0 } else { Stage::Tls.bit() };
         let missing = stages & !self.loaded_stages;
         for stage in Stage::ALL.into_iter().filter(|it| missing & it.bit() != 0) {
             self.open_tables_on_demand()?;

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use aya::maps::MapData;
+use aya::{maps::MapData, util::nr_cpus};
 use filter_common::{
-    BPF_F_INNER_MAP, ban, bucket, flow, open,
+    BPF_F_INNER_MAP, ban, bucket, flow, open, service,
     table::{Kind, Region, Regions, Table},
 };
 use filter_engine::platform::{Memory, Tables, Word};
@@ -35,6 +35,10 @@ pub(super) fn length(table: Table, sizes: TableSizes) -> u32 {
         Table::KnownNames => sets(sizes.proven_sources / 4),
         Table::OpenConnections => sets(2 * sizes.accepted_flows),
         Table::OpenCounts => sets(sizes.accepted_flows).min(open::MAX_SETS),
+        Table::ServiceCounts => {
+            let cpus = nr_cpus().unwrap_or(1).next_power_of_two();
+            (cpus.min(service::MOST_CPU_GROUPS) * service::SLOTS) as u32
+        }
         fixed => fixed.fixed_length().unwrap_or(1) as u32,
     }
 }

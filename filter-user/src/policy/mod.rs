@@ -1,5 +1,6 @@
 //! The policy: what a user asks of the filter, checked and complete.
 
+mod auto;
 mod ban;
 mod feed;
 mod file;
@@ -19,6 +20,11 @@ use anyhow::{Context, Result};
 use filter_common::protocol::{TCP, UDP};
 use serde::Serialize;
 
+pub(crate) use self::{
+    auto::{Auto, AutoMode, ServiceName},
+    matching::{Fit, Known, USUAL_TTL},
+    nat64::client_address,
+};
 pub use self::{
     ban::{Ladder, Period},
     feed::{Addresses, Feed, FeedAction, Origin, Percentage},
@@ -29,10 +35,6 @@ pub use self::{
     outlets::{Alerts, Metrics},
     rule::{Action, Application, Limiting, Limits, PrefixLengths, Rule, Treatment},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
-};
-pub(crate) use self::{
-    matching::{Fit, Known, USUAL_TTL},
-    nat64::client_address,
 };
 use crate::{
     lists::{List, Listed},
@@ -96,6 +98,8 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<Feed>,
+    #[serde(skip_serializing_if = "rule::is_default")]
+    pub(crate) auto: Auto,
     pub metrics: Option<Metrics>,
     pub alerts: Alerts,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -234,7 +238,19 @@ impl Policy {
 
     /// Whether some rule needs to know who has finished a handshake.
     pub fn keeps_proofs(&self) -> bool {
-        self.defences().any(|(rule, it)| it.total.meets_packets() || rule.matches_protocol(TCP))
+        self.auto.is_on()
+            || self
+                .defences()
+                .any(|(rule, it)| it.total.meets_packets() || rule.matches_protocol(TCP))
+    }
+
+    /// The autopilot's mode, which observes while the whole policy does.
+    pub(crate) fn auto_mode(&self) -> AutoMode {
+        if self.auto.is_on() && self.mode == Mode::Observe {
+            AutoMode::Observe
+        } else {
+            self.auto.mode
+        }
     }
 
     pub(crate) fn limits_open(&self) -> bool {

@@ -284,3 +284,31 @@ fn the_most_udp_rules_with_totals_fit_although_not_all_can_truncate() {
     let policy = parse(&(1..1990).map(rule).collect::<String>()).unwrap().policy;
     crate::tables::check_fit(&policy).unwrap();
 }
+
+#[test]
+fn the_autopilot_follows_the_policys_mode_and_the_built_in_rules_unless_it_is_told() {
+    for (text, expected) in [
+        ("", AutoMode::Enforce),
+        ("mode = \"observe\"", AutoMode::Observe),
+        ("builtin-rules = false", AutoMode::Off),
+        ("builtin-rules = false\nauto.mode = \"Enforce\"", AutoMode::Enforce),
+        ("mode = \"observe\"\nauto.mode = \"enforce\"", AutoMode::Observe),
+        ("[auto]\nmode = \"off\"", AutoMode::Off),
+    ] {
+        let policy = parse(text).unwrap().policy;
+        assert_eq!(policy.auto_mode(), expected, "{text}");
+        assert_eq!(parse(&policy.to_toml().unwrap()).unwrap().policy, policy, "{text}");
+    }
+}
+
+#[test]
+fn an_exception_covers_its_port_at_one_address_or_at_all() {
+    let text =
+        "auto.except = [\" UDP/5060\", \"[2001:db8::1]:tcp/443\", \"::ffff:192.0.2.1:tcp/80\"]";
+    let auto = parse(text).unwrap().policy.auto;
+    let excepts = |name: &str| auto.excepts(name.parse().unwrap());
+    assert!(
+        ["192.0.2.9:udp/5060", "2001:db8::1:tcp/443", "192.0.2.1:tcp/80"].into_iter().all(excepts)
+    );
+    assert!(!["tcp/5060", "tcp/443", "192.0.2.2:tcp/80", "host"].into_iter().any(excepts));
+}

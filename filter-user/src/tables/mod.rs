@@ -1,5 +1,6 @@
 //! Compiles a policy and list entries to the tables that the kernel program reads.
 
+mod autopilot;
 mod cells;
 mod defences;
 mod feeds;

@@ -9,7 +9,7 @@ use filter_common::{
 };
 
 use super::{
-    CounterName, MOST_COUNTERS, Owner, defences, feeds, hostnames,
+    CounterName, MOST_COUNTERS, Owner, autopilot, defences, feeds, hostnames,
     limits::{Identity, SCOPES, limits_in, masks, met_by_packets},
     udp_ports,
 };
@@ -78,6 +78,7 @@ pub fn fill(
         generation.observes_feeds |= u16::from(feed.observes());
     }
 
+    autopilot::fill(generation, policy, secret, &mut outcome)?;
     hostnames::fill(generation, policy, secret, outcome)?;
     defences::fill_shared(generation, policy, secret);
     fill_budgets(generation, policy);
@@ -127,8 +128,11 @@ pub fn stages(policy: &Policy) -> u16 {
     let needs = |stage: &Stage| match stage {
         Stage::Defend => policy.defences().next().is_some(),
         Stage::Tls => policy.reads_hellos(),
+        Stage::Protect => policy.auto.is_on(),
         Stage::Respond => {
-            policy.reads_hellos() || policy.defences().any(|it| it.1.challenge == Some(true))
+            policy.auto.is_on()
+                || policy.reads_hellos()
+                || policy.defences().any(|it| it.1.challenge == Some(true))
         }
     };
     Stage::ALL.into_iter().filter(needs).map(Stage::bit).sum()

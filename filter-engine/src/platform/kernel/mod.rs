@@ -7,7 +7,7 @@ mod sockets;
 mod subprogram;
 mod word;
 
-use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
+use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_get_smp_processor_id};
 
 pub use self::{
     frames::{Tc, Xdp},
@@ -20,6 +20,11 @@ pub(crate) use self::{
     subprogram::{Argument, Number, subprogram},
     word::unoptimised,
 };
+
+pub(crate) fn cpu() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_get_smp_processor_id() }
+}
 
 pub(crate) fn random() -> u32 {
     // SAFETY: the helper takes no arguments.

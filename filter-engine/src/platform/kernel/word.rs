@@ -66,6 +66,14 @@ impl HalfWord {
             unsafe { self.0.get().write_volatile(value) }
         }
     }
+
+    /// Adds with wrap-around. Returns what it was.
+    pub(crate) fn fetch_add(&self, value: u32) -> u32 {
+        // SAFETY: the pointer comes from a reference, and all access to it is atomic.
+        let before = unsafe { intrinsics::atomic_xadd::<_, _, { SeqCst }>(self.0.get(), value) };
+        keep(before.into());
+        before
+    }
 }
 
 /// Keeps the compiler from dropping a value as unused.

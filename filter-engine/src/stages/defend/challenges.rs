@@ -41,7 +41,7 @@ subprogram!(
         let rules = *at(&cx.generation.matcher.by_port[0], cx.packet.destination_port.into());
         let is_dropped =
             rules.candidates == 0 && cx.generation.rule(rules.rule).decision.is(Reason::RuleDrop);
-        !is_dropped && !datagrams::service(cx).is_closed_to_tcp(cx.tables(), cx.flow_time())
+        !is_dropped && !datagrams::endpoint(cx).is_closed_to_tcp(cx.tables(), cx.flow_time())
     }
 );
 

@@ -22,7 +22,7 @@ pub fn is_connected(cx: &Context, state: &State) -> bool {
 }
 
 subprogram!(
-    fn finishes_handshake(cx: &Context, state: &State) -> bool {
+    pub fn finishes_handshake(cx: &Context, state: &State) -> bool {
         cx.segment().is_some_and(|segment| {
             segment.acknowledges()
                 && !segment.resets()
@@ -33,7 +33,7 @@ subprogram!(
 );
 
 subprogram!(
-    fn fits_connection(cx: &Context, state: &State) -> bool {
+    pub fn fits_connection(cx: &Context, state: &State) -> bool {
         let Some(segment) = cx.segment().filter(|it| it.acknowledges()) else { return false };
         // Where only SYNs are limited, the rank of a segment makes no difference.
         if !state.defence(cx).limits_segments() && !segment.resets() {
@@ -50,7 +50,7 @@ subprogram!(
 
 subprogram!(
     /// Returns true for the source's first proof.
-    fn accept_connection(cx: &Context, state: &State) -> bool {
+    pub fn accept_connection(cx: &Context, state: &State) -> bool {
         let Some(segment) = cx.segment() else { return false };
         let connection = of(cx, state);
         match connection.find() {

@@ -2,7 +2,7 @@
 //! [`filter_common::session`].
 
 use filter_common::{
-    application::{Application, Head, UdpPort},
+    application::{Application, Head},
     rank::Rank,
     session::Entry,
 };
@@ -13,9 +13,9 @@ use crate::{
     platform::subprogram,
     steps::context::Context,
     tables::{
+        applications::Endpoint,
         flows::Port,
-        proofs,
-        services::Service,
+        proofs, services,
         sessions::{self, SessionSet},
     },
 };
@@ -41,7 +41,7 @@ fn hint(cx: &Context) -> Option<Application> {
     let (number, port) =
         (cx.packet.destination_port, cx.generation.udp_port(cx.packet.destination_port));
     let seen = || Port::new(cx.tables(), number).map_or(Application::UNKNOWN, Port::application);
-    port.has(UdpPort::TRACKED).then(|| port.application_or(seen()))
+    services::tracks_sessions(cx.tables(), port, number).then(|| port.application_or(seen()))
 }
 
 /// Where the flow's session would be, for [`Datagram::set_entry`]. A resolver's is elsewhere.
@@ -50,6 +50,10 @@ pub fn flows_set<'a>(cx: &Context<'a>, state: &State) -> Option<SessionSet<'a>> 
 }
 
 impl Datagram {
+    pub fn entry(&self) -> Option<Entry> {
+        (self.entry != 0).then_some(Entry(self.entry))
+    }
+
     pub fn set_entry(&mut self, set: Option<SessionSet>) {
         self.entry = set.and_then(SessionSet::find).map_or(0, |it| it.entry.0);
     }
@@ -88,8 +92,8 @@ fn set<'a>(cx: &Context<'a>, hash: u64) -> Option<SessionSet<'a>> {
     SessionSet::of(cx.tables(), hash, cx.flow_time())
 }
 
-pub fn service(cx: &Context) -> Service {
-    Service::of(cx.tables(), &cx.packet.inbound_flow())
+pub fn endpoint(cx: &Context) -> Endpoint {
+    Endpoint::of(cx.tables(), &cx.packet.inbound_flow())
 }
 
 subprogram!(
@@ -99,13 +103,13 @@ subprogram!(
         datagram.head = Payload::of(&cx.xdp.frame(), cx.packet).head();
         state.opens = datagram.head.opens_connection(port.application());
         let Some(hint) = hint(cx) else { return };
-        let recognised = service(cx).recognised(cx.tables(), cx.flow_time());
+        let recognised = endpoint(cx).recognised(cx.tables(), cx.flow_time());
         datagram.application = port.application_or(recognised.application());
         datagram.id_length = recognised.id_length() as u8;
         let is_dns = datagram.application == Application::DNS;
         if is_dns {
             let resolver = cx.source_prefix(&cx.generation.proof_mask);
-            datagram.session = sessions::resolver_hash(service(cx), resolver);
+            datagram.session = sessions::resolver_hash(endpoint(cx), resolver);
             if state.sender.rank == Rank::NEWCOMER && datagram.head.is_dns_query() {
                 state.sender.rank = Rank::QUERY;
             }
@@ -146,7 +150,7 @@ subprogram!(
         let datagram = &mut state.datagram;
         let field = datagram.head.echoed_id(datagram.application, datagram.id_length.into());
         let id = Payload::of(&cx.xdp.frame(), cx.packet).id(field);
-        id.map(|id| datagram.id = sessions::id_hash(service(cx), id)).is_some()
+        id.map(|id| datagram.id = sessions::id_hash(endpoint(cx), id)).is_some()
     }
 );
 

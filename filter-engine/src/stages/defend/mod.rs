@@ -3,7 +3,7 @@
 
 mod bans;
 pub mod challenges;
-mod connections;
+pub mod connections;
 mod datagrams;
 mod hints;
 pub mod limits;
@@ -15,7 +15,7 @@ mod totals;
 use core::ops::ControlFlow::{self, Break, Continue};
 
 use filter_common::{
-    generation::MAX_LIMITS,
+    generation::{MAX_LIMITS, Stage},
     rank::Rank,
     verdict::{Decision, Reason},
 };
@@ -39,16 +39,15 @@ enum Refusal {
 pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response) -> Step {
     match admit(cx, rule, state) {
         Continue(()) => {
-            if state.sender.rank == Rank::ANSWERED || state.sender.rank == Rank::REPEATED {
-                challenges::spend_cookie(cx);
-            }
             if state.was_refused && cx.packet.is_syn() && state.defence(cx).bans() {
                 bans::withdraw_strike(cx, state);
             }
-            if cx.packet.role == Role::Datagram && !rule.is_proxy {
-                datagrams::record(cx, state);
+            let next = Step::admitted(cx, cx.generation.rule(rule.slot), rule);
+            // The autopilot ranks the sender again, and must find its challenge unspent.
+            if !rule.is_proxy && !matches!(next, Step::Stage(Stage::Protect)) {
+                record_admitted(cx, state);
             }
-            Step::admitted(cx, cx.generation.rule(rule.slot))
+            next
         }
         Break(Refusal::For(decision)) => Step::Decided(decision),
         Break(Refusal::ByLimit(index)) => {
@@ -62,6 +61,15 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
             }
             Step::Decided(refusal)
         }
+    }
+}
+
+pub fn record_admitted(cx: &Context, state: &mut State) {
+    if state.sender.rank == Rank::ANSWERED || state.sender.rank == Rank::REPEATED {
+        challenges::spend_cookie(cx);
+    }
+    if cx.packet.role == Role::Datagram {
+        datagrams::record(cx, state);
     }
 }
 

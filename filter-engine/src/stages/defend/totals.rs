@@ -26,9 +26,7 @@ subprogram!(
     }
 );
 
-/// Lets one more suspect in on trial, because a newcomer has finished its handshake.
 pub fn extend_trial(cx: &Context, state: &State) -> Option<()> {
     let limit = limits::limit(state.rule(cx), state.defence(cx).total_connections as u8)?;
-    let (trial, charge) = (totals::total(cx, limit)?.trial, cx.charge(limit).one_part_in(TRIAL));
-    (trial.owes(charge) > 0).then(|| trial.refund(charge))
+    totals::total(cx, limit).map(|it| it.extend_trial(cx.charge(limit).one_part_in(TRIAL)))
 }

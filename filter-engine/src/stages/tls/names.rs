@@ -3,6 +3,7 @@
 use filter_common::{
     address::{Address, Family},
     branchless::opaque,
+    generation::NO_RULE,
     hash::mix,
     hello::{self, HELLO_LIMITS, HelloLimit, Search},
     limit::{Limit, LimitSet},
@@ -10,7 +11,10 @@ use filter_common::{
     table::Table,
 };
 
-use super::state::{State, as_buffer};
+use super::{
+    ceiling,
+    state::{State, as_buffer},
+};
 use crate::{
     platform::subprogram,
     steps::{context::Context, totals},
@@ -27,6 +31,9 @@ const MAX_SEARCH_STEPS: usize = 255;
 /// Decides on a hello whose name is the first `length` bytes of the state's.
 pub fn judge(cx: &Context, state: &mut State, length: u32) {
     find_section(cx, state, length);
+    if state.rule == NO_RULE {
+        return ceiling::judge(cx, state);
+    }
     rank_name(cx, state);
     let limits = limits(cx, state);
     let mut meet = |index, pass| meet(cx, state, index, pass);

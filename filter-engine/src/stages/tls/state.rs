@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 use filter_common::{
     hello::{Buffer, Finding, Progress, Search},
+    limit::Limit,
     verdict::Decision,
 };
 
@@ -20,6 +21,9 @@ pub struct State {
     pub flow_hash: u64,
     /// The name, as the totals see it.
     pub sender: Sender,
+    /// Those of a service that the autopilot shares by name.
+    pub ceiling: Limit,
+    pub service: u16,
     pub finding: Finding,
     pub decision: Decision,
     /// The offset in the frame of position 0, and the position at which the segment ends.

@@ -15,8 +15,10 @@ pub struct Downloads(Vec<(String, Result<Option<FeedCopy>>)>);
 
 impl Downloads {
     pub async fn of(feeds: Vec<Feed>) -> Self {
-        let download =
-            async |feed: Feed| (feed.key(), feeds::fetch(feed, &Version::default()).await);
+        // An async closure here crashes incremental builds with Rust 1.95.
+        async fn download(feed: Feed) -> (String, Result<Option<FeedCopy>>) {
+            (feed.key(), feeds::fetch(feed, &Version::default()).await)
+        }
         Self(join_all(feeds.into_iter().map(download)).await)
     }
 }

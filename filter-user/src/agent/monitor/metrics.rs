@@ -11,12 +11,15 @@ use tokio::sync::mpsc;
 use super::Monitor;
 use crate::{
     agent::{Agent, policies::Active},
+    autopilot::{ServiceReport, Services, State},
     control::Status,
     kernel::Filter,
     outlets::{Endpoint, Page, Visit},
     policy::Policy,
     samples::Decider,
 };
+
+const MOST_SERVICES_SHOWN: usize = 100;
 
 pub struct Exporter {
     visits: mpsc::Sender<Visit>,
@@ -129,6 +132,7 @@ impl Monitor {
         drop(filter);
         sheet.add_feeds(&active)?;
         self.add_connections(&sheet, &active.policy)?;
+        sheet.add_services(&self.services()?)?;
         self.add_health(&sheet, status)?;
         if let Some(fleet) = &status.fleet {
             sheet.one(
@@ -272,6 +276,43 @@ impl Sheet {
             ["table"],
             evictions,
         )
+    }
+
+    fn add_services(&self, all: &Services) -> Result<()> {
+        let count = |state| all.watched.iter().filter(|it| it.state == state).count() as f64;
+        let counts = State::ALL.map(|it| ([it.to_string()], count(it)));
+        let counts = counts.into_iter().chain([(["unwatched".to_owned()], all.unwatched as f64)]);
+        self.add(("services", "The services that the autopilot knows of."), ["state"], counts)?;
+
+        // Anyone can make a host that forwards learn of more services, so only some are listed.
+        let mut shown: Vec<_> = all.watched.iter().collect();
+        shown.sort_by(|a, b| {
+            b.state.cmp(&a.state).then(b.arrivals_per_second.total_cmp(&a.arrivals_per_second))
+        });
+        shown.truncate(MOST_SERVICES_SHOWN);
+        let add = |about, value: fn(&ServiceReport) -> Option<f64>| {
+            self.add(
+                about,
+                ["service"],
+                shown.iter().filter_map(|it| Some(([&it.name], value(it)?))),
+            )
+        };
+        add(("service_protected", "1 while the autopilot protects a service."), |it| {
+            Some((it.state == State::Protected).into())
+        })?;
+        add(("service_arrivals_per_second", "Connections, or for UDP, datagrams."), |it| {
+            Some(it.arrivals_per_second)
+        })?;
+        add(("service_usual_per_second", "The arrivals that are usual."), |it| {
+            it.usual_per_second
+        })?;
+        add(("service_ceiling_per_second", "The arrivals that are admitted."), |it| it.ceiling)?;
+        add(("service_refused_per_second", "The arrivals that the autopilot refuses."), |it| {
+            Some(it.refused_per_second)
+        })?;
+        add(("service_known_refused_per_second", "Those of them from known clients."), |it| {
+            Some(it.known_refused_per_second)
+        })
     }
 
     fn add_feeds(&self, active: &Active) -> Result<()> {

@@ -17,11 +17,13 @@ use tokio::{sync::mpsc, time::Interval};
 pub use self::alerts::Alerts;
 use self::{alerts::Alarms, metrics::Exporter};
 use super::{
+    autopilot::Pilot,
     connections::Connections,
     publisher::Publisher,
     worker::{Chore, Part, Worker, every},
 };
 use crate::{
+    autopilot::{Services, State},
     control::Blocked,
     explain::{Explanation, Question, SampledDrop, Subject},
     host::Namespace,
@@ -49,6 +51,7 @@ pub struct Monitor {
     alarms: Alarms,
     exporter: Exporter,
     connections: Worker<Connections>,
+    pilot: Worker<Pilot>,
     /// The packets that have opened a connection, estimated.
     openings: HashMap<Arc<Cause>, u64>,
     debug_log: Option<DebugLog>,
@@ -79,7 +82,7 @@ impl Monitor {
     pub fn new(
         publisher: Arc<Publisher>,
         alerts: Alerts,
-        connections: Worker<Connections>,
+        (connections, pilot): (Worker<Connections>, Worker<Pilot>),
         visits: mpsc::Sender<Visit>,
     ) -> Result<Self> {
         let mut filter = publisher.filter.lock();
@@ -96,6 +99,7 @@ impl Monitor {
             alarms: Alarms::new(alerts),
             exporter: Exporter::new(visits),
             connections,
+            pilot,
             openings: HashMap::new(),
             debug_log,
             polls: [Duration::from_secs(1), DEBUG_POLL].map(every),
@@ -131,7 +135,17 @@ impl Monitor {
         Ok(Stats { hostnames: self.names.heaviest(SHOWN), ..filter.stats(&active.policy)? })
     }
 
+    /// The caller must not hold the filter, which the autopilot may be waiting for.
+    fn services(&self) -> Result<Services> {
+        self.pilot.run(Pilot::services).block()
+    }
+
     pub fn top(&self) -> Result<Top> {
+        let mut services = self.services()?.watched;
+        services.retain(|it| it.state != State::Calm);
+        services.sort_by(|a, b| {
+            b.state.cmp(&a.state).then(b.arrivals_per_second.total_cmp(&a.arrivals_per_second))
+        });
         let (open, filter) = (self.connections.open(), self.publisher.filter.lock());
         let interval = self.history.until(Instant::now(), &filter.counts()?);
         let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
@@ -141,6 +155,7 @@ impl Monitor {
             drops: interval.drops(),
             heaviest: Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?),
             connections: open.ranked(now, &packets),
+            services,
         })
     }
 
@@ -158,8 +173,13 @@ impl Monitor {
     pub fn why(&mut self, question: &Question, entries: &[Entry]) -> Result<Explanation> {
         self.take_samples()?;
         let (home, open) = (&self.publisher.settings.home, self.connections.open());
+        let services = self.services()?.watched;
         self.publisher.with_filter(|filter, policy| {
-            let explanation = Subject { filter, policy, entries, home }.explain(question)?;
+            let mut explanation = Subject { filter, policy, entries, home }.explain(question)?;
+            explanation.services = services
+                .into_iter()
+                .filter(|it| it.state == State::Protected && question.may_mean(&it.name))
+                .collect();
             let address = question.address.map(|it| policy.client_address(it));
             let question = &Question { address, ..question.clone() };
             let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);

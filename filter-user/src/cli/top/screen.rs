@@ -8,7 +8,7 @@ use ratatui::{
     },
     style::{Color, Style, Stylize},
     text::Line,
-    widgets::{Row, Sparkline, Table, Widget},
+    widgets::{Paragraph, Row, Sparkline, Table, Widget, Wrap},
 };
 
 use crate::{
@@ -37,6 +37,7 @@ pub struct Screen<'a> {
 
 impl Widget for Screen<'_> {
     fn render(self, area: Rect, out: &mut Buffer) {
+        let area = self.services(area, out);
         let rows = [Length((area.height / 6).clamp(3, 9)), Fill(5), Fill(8), Fill(6), Length(1)];
         let [graphs, causes, senders, targets, footer] = Layout::vertical(rows).areas(area);
         let halves = |area| Layout::horizontal([Fill(1); 2]).spacing(1).areas::<2>(area);
@@ -71,6 +72,22 @@ impl Widget for Screen<'_> {
 }
 
 impl Screen<'_> {
+    /// Says what the autopilot is doing for the service that fares worst. Returns the room left.
+    fn services(self, area: Rect, out: &mut Buffer) -> Rect {
+        let [worst, others @ ..] = &self.top.services[..] else { return area };
+        let more = if others.is_empty() {
+            String::new()
+        } else {
+            format!(" `service list` has {} more.", others.len())
+        };
+        let text = format!("{}{more}", worst.summary);
+        // Words are kept whole, which leaves the end of each line empty.
+        let height = text.len().div_ceil(usize::from(area.width.saturating_sub(8).max(1))).min(5);
+        let [own, rest] = Layout::vertical([Length(height as u16), Fill(1)]).areas(area);
+        Paragraph::new(text).yellow().wrap(Wrap { trim: true }).render(own, out);
+        rest
+    }
+
     fn graphs(self, passed: Rect, dropped: Rect, out: &mut Buffer) {
         let rates = self.top.rates;
         let is_observed = rates.is_mostly_observed();

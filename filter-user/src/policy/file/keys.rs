@@ -12,8 +12,8 @@ use super::{
 use crate::{
     lists::Label,
     policy::{
-        Action, Application, Attach, FeedAction, InterfaceName, Mode, Percentage, Period,
-        PortRange, Protocol,
+        Action, Application, Attach, AutoMode, FeedAction, InterfaceName, Mode, Percentage, Period,
+        PortRange, Protocol, ServiceName,
         values::{OneOrMany, TtlRange},
     },
     range::AddressRange,
@@ -34,11 +34,19 @@ pub struct PolicyKeys {
     pub nat64_prefixes: Key<OneOrMany<AddressRange>>,
     pub rule: Vec<Spanned<RuleKeys>>,
     pub feed: Vec<Spanned<FeedKeys>>,
+    pub auto: AutoKeys,
     pub metrics: MetricsKeys,
     pub alerts: AlertKeys,
     pub fleet: Key<super::fleet::FleetKeys>,
     pub budgets: BudgetKeys,
     pub tables: TableKeys,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields, expecting = "an [auto] section")]
+pub struct AutoKeys {
+    pub mode: Key<AutoMode>,
+    pub except: OneOrMany<ServiceName>,
 }
 
 #[derive(Deserialize)]

@@ -25,9 +25,10 @@ use filter_common::{
 use serde_path_to_error::Segment;
 use toml::Spanned;
 
-use self::keys::{Key, LimitText, PolicyKeys, RuleKeys};
+use self::keys::{AutoKeys, Key, LimitText, PolicyKeys, RuleKeys};
 use super::{
-    Checked, FeedAction, Limit, Mode, Policy, Protocol, Rule, Source, Unit, lint, values::OneOrMany,
+    Auto, AutoMode, Checked, FeedAction, Limit, Mode, Policy, Protocol, Rule, Source, Unit, lint,
+    values::OneOrMany,
 };
 use crate::{
     range::AddressSet,
@@ -120,12 +121,31 @@ impl Reader<'_> {
             rules,
             feeds,
             fleet,
+            auto: self.auto(keys.auto, keys.mode, !appended.is_empty()),
             spared: Vec::new(),
             metrics: self.metrics(keys.metrics)?,
             alerts: self.alerts(keys.alerts)?,
             budgets: self.budgets(keys.budgets, builtin.map(|it| it.budgets))?,
             tables: self.tables(keys.tables, builtin.map(|it| it.tables))?,
         })
+    }
+
+    fn auto(&mut self, keys: AutoKeys, mode: Mode, has_builtin_rules: bool) -> Auto {
+        let mode = match keys.mode {
+            Some(own) if mode == Mode::Observe && *own.get_ref() == AutoMode::Enforce => {
+                self.warn(
+                    &own.span(),
+                    "auto.mode",
+                    "nothing is dropped while the whole policy observes",
+                );
+                own.into_inner()
+            }
+            Some(own) => own.into_inner(),
+            None if !has_builtin_rules => AutoMode::Off,
+            None if mode == Mode::Observe => AutoMode::Observe,
+            None => AutoMode::Enforce,
+        };
+        Auto { mode, except: sorted(keys.except.0) }
     }
 
     fn keys(&self) -> Result<PolicyKeys> {

@@ -1,0 +1,90 @@
+//! Shares the ceiling of a protected TLS service by name. Sources are ranked as at any total, and
+//! then lose turns by how much of the ceiling their name has had. A flood for one name therefore
+//! goes after the clients of the others, and a server with one name is shared by source.
+
+use filter_common::{
+    branchless::min,
+    generation::NO_RULE,
+    rank::{Rank, Turn},
+    service::Ceiling,
+    verdict::{Decision, Reason},
+};
+
+use super::state::State;
+use crate::{
+    platform::subprogram,
+    steps::{context::Context, services, totals},
+    tables::{proofs, services::Service, token_bucket::Pass, usage::Usage},
+};
+
+/// A name loses no turn while its usage is this far under that of all names, which is one part in 16.
+const LIGHT: u64 = 16;
+
+/// For a hello whose name has been hashed.
+pub fn judge(cx: &Context, state: &mut State) {
+    // What a forger sends costs the server no handshake.
+    if !state.is_proven {
+        return;
+    }
+    rank_hello(cx, state);
+    let is_admitted = meet_ceiling_of_hellos(cx, state);
+    totals::record_use(cx, &mut state.sender);
+    count_hello(cx, state, is_admitted);
+    if !is_admitted {
+        state.decision = Decision::new(NO_RULE, Reason::ServiceHandshakes);
+    }
+}
+
+/// Stands for all names together.
+const ALL: u64 = 0;
+
+fn usage<'a>(cx: &Context<'a>, state: &State, name: u64) -> Usage<'a> {
+    Usage::of(cx.tables(), !state.ceiling.salt, name)
+}
+
+subprogram!(
+    fn rank_hello(cx: &Context, state: &mut State) {
+        let Some(service) = services::service(cx) else { return };
+        state.service = service.slot;
+        services::describe_ceiling(cx, service, Ceiling::Own, &mut state.ceiling);
+        let (rule, defence) = (cx.generation.rule(NO_RULE), cx.generation.defence(NO_RULE));
+        state.sender.start(Rank::JUNIOR, false);
+        state.sender.users = [
+            cx.prefix_buckets(defence.source_salt, &rule.source_mask).0,
+            cx.prefix_buckets(defence.subnet_salt, &defence.subnet_mask).0,
+        ];
+        let (family, source) = cx.packet.sender();
+        let proof = proofs::proof_set(cx.tables(), &cx.generation.proof_mask, family, source);
+        state.sender.set_proof(proof.map_or(u32::MAX, |it| it.proven_since(cx.flow_time())));
+        rank_name_by_usage(cx, state);
+    }
+);
+
+subprogram!(
+    fn rank_name_by_usage(cx: &Context, state: &mut State) {
+        let own = u64::from(usage(cx, state, state.search.hash).get(cx.flow_time()));
+        let all = u64::from(usage(cx, state, ALL).get(cx.flow_time()));
+        let excess = own + LIGHT - min(all, own + LIGHT);
+        state.sender.turn = Turn(if own == 0 { 0 } else { 2 * min(excess, LIGHT) as u16 });
+    }
+);
+
+subprogram!(
+    fn meet_ceiling_of_hellos(cx: &Context, state: &mut State) -> bool {
+        let service = Service::at(cx.tables(), state.service);
+        let Some(total) = service.and_then(|it| it.total(Ceiling::Own)) else { return true };
+        let charge = state.ceiling.shared_charge(cx.packet.size(), 0, cx.now_ns());
+        totals::meet_at(cx, &mut state.sender, &total, (&state.ceiling, charge), Pass::Take, true)
+    }
+);
+
+subprogram!(
+    fn count_hello(cx: &Context, state: &State, is_admitted: bool) {
+        if is_admitted {
+            usage(cx, state, state.search.hash).add_one(cx.flow_time());
+            usage(cx, state, ALL).add_one(cx.flow_time());
+        } else if let Some(service) = Service::at(cx.tables(), state.service) {
+            services::count_refusal(service, &state.sender);
+        }
+    }
+);
