@@ -1,5 +1,6 @@
 //! Measures floodwall, and prints Markdown tables. See docs/performance.md for the method.
 
+mod autopilot;
 mod contenders;
 mod defences;
 mod drills;
@@ -40,6 +41,12 @@ struct Args {
     /// Picks the drills' addresses and ports [default: at random]
     #[arg(long)]
     seed: Option<u64>,
+    /// Run the autopilot's drills in IPv4 alone, and with nothing beside it
+    #[arg(long)]
+    quick: bool,
+    /// How long the autopilot sees varied traffic
+    #[arg(long, default_value_t = 60)]
+    minutes: u32,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -66,6 +73,12 @@ enum Part {
     Lists,
     /// Real clients served under attack, beside nftables
     Drills,
+    /// Real clients served under attack, with no policy
+    Autopilot,
+    /// Loads and troubles for which the autopilot must do nothing
+    Harmless,
+    /// What the autopilot adds to a packet and to the agent
+    AutopilotCost,
     /// Two CPUs beside one
     Scaling,
     /// Twenty minutes of floods and changes
@@ -75,7 +88,7 @@ enum Part {
 }
 
 fn main() -> Result<ExitCode> {
-    let Args { object, parts, rounds, drill, seed } = Args::parse();
+    let Args { object, parts, rounds, drill, seed, quick, minutes } = Args::parse();
     let (object, rounds) = (fs::read(object)?, usize::from(rounds));
     let cpus = <procfs::CpuInfo as procfs::Current>::current()?;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -86,6 +99,7 @@ fn main() -> Result<ExitCode> {
         kernel.trim()
     );
 
+    let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let mut targets = Targets::default();
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
@@ -100,11 +114,10 @@ fn main() -> Result<ExitCode> {
             Part::Soak => soak::run(&mut targets),
             Part::Loading => lists::run(rounds, &mut targets),
             Part::Lists => on_one_cpu(|| lists::per_packet(&object, rounds, &mut targets)),
-            Part::Drills => drills::run(
-                &drill,
-                seed.unwrap_or_else(|| fastrand::u64(..1_000_000)),
-                &mut targets,
-            ),
+            Part::Drills => drills::run(&drill, seed, &mut targets),
+            Part::Autopilot => autopilot::run(&drill, seed, quick, &mut targets),
+            Part::Harmless => autopilot::harmless(&drill, seed, minutes, &mut targets),
+            Part::AutopilotCost => autopilot::cost(&object, rounds, &mut targets),
             Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
             Part::Throughput => throughput::run(&object, rounds, &mut targets),
             Part::Fleet => fleet::run(&mut targets),

@@ -2,6 +2,7 @@
 //!
 //! The checks share one machine, since booting it takes long, and each sets up what it relies on.
 
+mod autopilot;
 mod devices;
 mod machine;
 mod package;
@@ -41,6 +42,8 @@ const CHECKS: &[Check] = checks![
     devices::vlan,
     devices::bond_through_a_fail_over,
     devices::wireguard,
+    autopilot::forged_syns_fill_conntrack,
+    autopilot::a_flood_at_closed_ports_takes_the_cpu,
     service::a_reboot_protects_before_other_services,
     package::purging_leaves_nothing,
 ];

@@ -13,7 +13,8 @@ use crate::{host, package::Tree};
 
 const SUITE: &str = "bookworm";
 const PACKAGES: &str = "linux-image-amd64,systemd-sysv,udev,dbus,openssh-server,ca-certificates,\
-                        iproute2,iputils-ping,nftables,procps,socat,wireguard-tools,man-db,zstd";
+                        conntrack,iproute2,iputils-ping,nftables,nginx-light,procps,socat,\
+                        wireguard-tools,man-db,zstd";
 /// Files that are laid over the machine's root before its packages are installed.
 const OVERLAY: &str = "tests/vm/guest";
 const TOOLS: [(&str, &str); 5] = [

@@ -8,10 +8,8 @@ use std::{
 };
 
 use fastrand::Rng;
-use rig::{
-    Family, Host, Packet,
-    traffic::{self, Background, Wire},
-};
+pub use rig::crowd::{Flooding, random_times};
+use rig::{Family, Packet, traffic};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
@@ -60,7 +58,7 @@ pub struct Prepared {
 pub struct Outcome(Vec<(Duration, Option<Duration>)>);
 
 impl Group {
-    pub fn prepare(self, stage: &Stage) -> Prepared {
+    pub(super) fn prepare(self, stage: &Stage) -> Prepared {
         let count = match self.habit {
             Habit::Returns => RETURNING,
             Habit::StaysConnected => 10,
@@ -82,7 +80,7 @@ impl Group {
 }
 
 impl Prepared {
-    pub fn run(self, stage: &Stage) -> Outcome {
+    pub(super) fn run(self, stage: &Stage) -> Outcome {
         stage.network.clients.run(|| {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             runtime.unwrap().block_on(self.requests(stage.family, stage.server))
@@ -123,14 +121,6 @@ impl Prepared {
     }
 }
 
-/// When requests are due, in order. Their gaps are random, so that they keep no step with a bucket.
-pub fn random_times(random: &mut Rng, per_second: u32, length: Duration) -> Vec<Duration> {
-    let count = per_second * length.as_secs() as u32;
-    let mut times: Vec<_> = (0..count).map(|_| length.mul_f64(random.f64())).collect();
-    times.sort_unstable();
-    times
-}
-
 pub async fn timed(
     patience: Duration,
     served: impl Future<Output = io::Result<bool>>,
@@ -150,7 +140,7 @@ pub async fn connect(from: IpAddr, server: SocketAddr) -> io::Result<TcpStream> 
 }
 
 /// The answer is short enough to come in one piece.
-async fn fetch(stream: &mut TcpStream, path: &str) -> io::Result<bool> {
+pub async fn fetch(stream: &mut TcpStream, path: &str) -> io::Result<bool> {
     stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: drill\r\n\r\n").as_bytes()).await?;
     let mut answer = [0; 1024];
     let length = stream.read(&mut answer).await?;
@@ -190,41 +180,10 @@ pub struct Flood {
 }
 
 impl Flood {
-    pub fn start(self, stage: &Stage) -> Flooding {
+    pub(super) fn start(self, stage: &Stage) -> Flooding {
         let (family, port) = (stage.family, stage.server.port());
         Flooding::start(&stage.network.clients, self.per_second, move |n| {
             (self.packet)(family, n, port)
         })
-    }
-}
-
-pub struct Flooding {
-    sender: Background,
-    start: Instant,
-    per_second: u32,
-}
-
-impl Flooding {
-    pub fn start(
-        from: &Host,
-        per_second: u32,
-        mut packet: impl FnMut(u32) -> Packet + Send + 'static,
-    ) -> Self {
-        let (wire, start) = (Wire::new(from), Instant::now());
-        let sender = Background::repeat(move |n| {
-            let due = Duration::from_secs(1) * n as u32 / per_second;
-            if let Some(early) = due.checked_sub(start.elapsed()) {
-                thread::sleep(early.max(Duration::from_micros(500)));
-            }
-            wire.send(&packet(n as u32).frame());
-        });
-        Self { sender, start, per_second }
-    }
-
-    /// Returns the share of its rate that it kept up.
-    pub fn finish(self) -> f64 {
-        self.sender.finish() as f64
-            / self.start.elapsed().as_secs_f64()
-            / f64::from(self.per_second)
     }
 }

@@ -32,7 +32,7 @@ const SECONDS: u32 = 8;
 const CUSTOMERS: u32 = 50;
 const PATIENCE_OF_CLIENTS: Duration = Duration::from_secs(2);
 /// A large key keeps nginx's limit low enough for one machine to exceed tenfold.
-const KEY: &str = "rsa:4096";
+pub const KEY: &str = "rsa:4096";
 
 #[derive(Clone, Copy)]
 struct Attack {
@@ -57,7 +57,7 @@ fn random_name(n: u32) -> String {
     format!("r{n}.example")
 }
 
-fn customer(n: u32) -> String {
+pub fn customer(n: u32) -> String {
     format!("shop{}.example", n % CUSTOMERS)
 }
 
@@ -181,7 +181,7 @@ async fn at_rate<F: Future<Output = Result<()>> + Send + 'static>(
 }
 
 /// Has the server sign a handshake, and leaves.
-async fn open(from: IpAddr, server: SocketAddr, name: String, seed: u32) -> Result<()> {
+pub async fn open(from: IpAddr, server: SocketAddr, name: String, seed: u32) -> Result<()> {
     let socket = if from.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.bind((from, 0).into())?;
     let mut stream = socket.connect(server).await?;
@@ -189,7 +189,7 @@ async fn open(from: IpAddr, server: SocketAddr, name: String, seed: u32) -> Resu
     Ok(stream.read_u8().await.map(drop)?)
 }
 
-async fn fetch(from: IpAddr, server: SocketAddr, name: String) -> Result<()> {
+pub async fn fetch(from: IpAddr, server: SocketAddr, name: String) -> Result<()> {
     let client = floodwall::web::client().no_proxy().tls_danger_accept_invalid_certs(true);
     let client = client.local_address(from).resolve(&name, server).build()?;
     let page = client.get(format!("https://{name}/")).send().await?.text().await?;

@@ -7,8 +7,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use rig::{Daemon, Family, Home, Host, address, eventually};
-use tempfile::TempDir;
+use rig::{Family, Home, Host, address, eventually, servers::Nginx};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     task::JoinSet,
@@ -56,27 +55,24 @@ pub fn run(family: Family, seed: u64, targets: &mut Targets) {
 }
 
 struct Scene {
-    _nginx: Daemon,
+    _nginx: Nginx,
     network: rig::Network,
     container: Option<Host>,
     server: SocketAddr,
     holders: Vec<IpAddr>,
     random: Rng,
-    _files: TempDir,
 }
 
 impl Scene {
     fn new(family: Family, behind_nat: bool, seed: u64) -> Self {
         let (network, mut random) = (stage::network_of_many_clients(), Rng::with_seed(seed));
-        let (container, files) =
-            (behind_nat.then(|| network.add_container()), TempDir::new().unwrap());
+        let container = behind_nat.then(|| network.add_container());
         let host = container.as_ref().unwrap_or(&network.server);
-        let nginx = Daemon(stage::start_nginx(host, &files, WORKER_CONNECTIONS));
-        eventually("nginx listens", || host.sh("ss -Hltn").contains(":8080"));
+        let nginx = Nginx::start(host, WORKER_CONNECTIONS, 1);
         let first = random.u32(1..900);
         let holders = (0..HOLDERS).map(|n| client(family, first + n, random.u32(..200))).collect();
         let server = (address(family, 1), 8080).into();
-        Self { _nginx: nginx, network, container, server, holders, random, _files: files }
+        Self { _nginx: nginx, network, container, server, holders, random }
     }
 
     /// The percentage of other clients that is served, and the holders' connections at the server.
@@ -149,7 +145,7 @@ impl Scene {
                 self.on_clients(async {
                     let mut tasks = JoinSet::new();
                     for &from in self.holders.iter().cycle().take((HOLDERS * EACH) as usize) {
-                        tasks.spawn(hold(from, self.server));
+                        tasks.spawn(hold(from, self.server, 2000));
                     }
                     let _ = stopped.await;
                 });
@@ -162,9 +158,9 @@ impl Scene {
 }
 
 /// Begins a request, and starts again when the connection fails.
-async fn hold(from: IpAddr, server: SocketAddr) {
+pub async fn hold(from: IpAddr, server: SocketAddr, longest_pause_ms: u64) {
     loop {
-        sleep(Duration::from_millis(fastrand::u64(..2000))).await;
+        sleep(Duration::from_millis(fastrand::u64(..longest_pause_ms))).await;
         if let Ok(Ok(mut stream)) = timeout(PATIENCE, clients::connect(from, server)).await
             && stream.write_all(b"GET / HTTP/1.1\r\n").await.is_ok()
         {

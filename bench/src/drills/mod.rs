@@ -1,11 +1,12 @@
 //! Drills: real clients and an attack meet a real server, behind no filter, nftables and floodwall.
 
-mod clients;
-mod handshakes;
-mod held;
+pub mod clients;
+pub mod handshakes;
+pub mod held;
+pub mod quic;
 mod scenarios;
 pub mod stage;
-mod udp;
+pub mod udp;
 
 use std::thread;
 
@@ -34,11 +35,20 @@ struct Played {
     flood_pace: f64,
 }
 
+pub fn allow_many_files() -> Result<()> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?)
+}
+
+pub fn prepare(seed: u64) -> Result<()> {
+    allow_many_files()?;
+    println!("\nThe drills' seed is {seed}");
+    Ok(())
+}
+
 /// Runs the drills whose names hold `only`.
 pub fn run(only: &str, seed: u64, targets: &mut Targets) -> Result<()> {
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    println!("\nThe drills' seed is {seed}");
+    prepare(seed)?;
     for family in Family::ALL {
         let name = workloads::name(family);
         let drills: Vec<_> =

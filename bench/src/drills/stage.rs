@@ -1,36 +1,12 @@
 //! The network, the server and the defence of one drill.
 
-use std::{
-    fs,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    process::{Child, Command},
-};
+use std::{fs, net::SocketAddr};
 
-use rig::{Agent, Daemon, Family, Home, Host, Network, address, eventually, traffic};
-use tempfile::TempDir;
+use fastrand::Rng;
+pub use rig::crowd::{client, forged};
+use rig::{Agent, Family, Home, Host, Network, address, eventually, servers::Nginx, traffic};
 
 use super::scenarios::{CAPACITY, Drill};
-
-/// Client `n` of a subnet. The clients' side owns all of these. IPv4 subnets are /20s.
-pub fn client(family: Family, subnet: u32, n: u32) -> IpAddr {
-    match family {
-        Family::V4 => Ipv4Addr::from_bits((10 << 24) + (subnet << 12) + n + 1).into(),
-        Family::V6 => ipv6(0, subnet, n),
-    }
-}
-
-/// One of a million addresses that nobody owns, each in a subnet that few others share.
-pub fn forged(family: Family, n: u32) -> IpAddr {
-    let scattered = n.wrapping_mul(0x9e37_79b1) % (1 << 20);
-    match family {
-        Family::V4 => Ipv4Addr::from_bits((32 << 24) + (scattered << 9) + 1).into(),
-        Family::V6 => ipv6(1 + (scattered >> 16), scattered & 0xffff, 0),
-    }
-}
-
-fn ipv6(provider: u32, subnet: u32, n: u32) -> IpAddr {
-    Ipv6Addr::new(0x3fff, provider as u16, subnet as u16, n as u16, 0, 0, 0, 1).into()
-}
 
 #[derive(Clone, Copy)]
 pub enum Defence {
@@ -48,8 +24,7 @@ pub(super) struct Stage {
     pub family: Family,
     pub server: SocketAddr,
     container: Option<Host>,
-    _nginx: Daemon,
-    _files: TempDir,
+    _nginx: Nginx,
 }
 
 impl Stage {
@@ -67,11 +42,9 @@ impl Stage {
         let container = drill.behind_nat.then(|| network.add_container());
         let host = container.as_ref().unwrap_or(&network.server);
 
-        let files = TempDir::new().unwrap();
-        let nginx = start_nginx(host, &files, 8192);
+        let nginx = Nginx::start(host, 8192, CAPACITY);
         let server = (address(family, 1), 8080).into();
-        let stage =
-            Self { network, family, server, container, _nginx: Daemon(nginx), _files: files };
+        let stage = Self { network, family, server, container, _nginx: nginx };
         eventually("nginx answers", || {
             let from = address(family, 3);
             traffic::connect(&stage.network.clients, from, stage.server, traffic::SILENCE).is_ok()
@@ -122,33 +95,39 @@ impl Running<'_> {
     }
 }
 
-/// `limit_req` stands for an application: beyond its capacity, requests get an error.
-pub fn start_nginx(host: &Host, files: &TempDir, connections: u32) -> Child {
-    let configuration = format!(
-        "daemon off; master_process off; pid pid; error_log /dev/null crit;
-         events {{ worker_connections {connections}; }}
-         http {{
-             access_log off; keepalive_requests 100000;
-             limit_req_zone $server_port zone=application:1m rate={CAPACITY}r/s;
-             server {{
-                 listen [::]:8080 ipv6only=off backlog=4096;
-                 location = /health {{ empty_gif; }}
-                 location / {{ limit_req zone=application burst={CAPACITY} nodelay; empty_gif; }}
-             }}
-         }}"
-    );
-    fs::write(files.path().join("nginx.conf"), configuration).unwrap();
-    let mut nginx = Command::new("nginx");
-    host.spawn(nginx.arg("-p").arg(files.path()).args(["-c", "nginx.conf", "-e", "/dev/null"]))
-}
-
 /// A network whose clients' side owns every [`client`] address.
 pub fn network_of_many_clients() -> Network {
     let network = Network::default();
     let [v4, v6] = Family::ALL.map(|family| address(family, 2));
     network.server.sh(&format!("ip route add default via {v4}; ip route add default via {v6}"));
-    network.clients.sh("ip route add local 10.0.0.0/8 dev lo; ip route add local 3fff::/32 dev lo
-             echo 1 > /proc/sys/net/ipv6/ip_nonlocal_bind");
+    rig::crowd::own_client_addresses(&network.clients);
     network.carry_challenges();
     network
+}
+
+/// Gives each new flow to the server one of `count` addresses, at random. It takes the place of
+/// those of the test address `from`, or of any.
+pub fn spread_clients(
+    network: &Network,
+    family: Family,
+    random: &mut Rng,
+    from: Option<u32>,
+    count: u32,
+) {
+    let (first, ip) = (random.u32(..1000), if family == Family::V4 { "ip" } else { "ip6" });
+    let offset = from.map_or(0, |it| it % 2 * 1000);
+    let pool = (0..count)
+        .map(|n| format!("{n} : {}", client(family, (offset + first + n) % 4096, first + offset)));
+    let source = from.map(|it| format!("{ip} saddr {}", address(family, it))).unwrap_or_default();
+    let rules = format!(
+        "table inet spread {{ chain out {{
+             type nat hook postrouting priority 100
+             {source} {ip} daddr {} snat {ip} to numgen random mod {count} map {{ {} }}
+         }}; }}",
+        address(family, 1),
+        pool.collect::<Vec<_>>().join(", ")
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, rules).unwrap();
+    network.clients.sh(&format!("nft -f {}", file.path().display()));
 }

@@ -1,22 +1,16 @@
 //! Caddy, and ngtcp2's client.
 
-use std::{
-    fs::{self, File},
-    net::SocketAddr,
-    path::PathBuf,
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
-use rig::{Daemon, traffic};
+use rig::traffic;
 
 use super::{Drill, FORGED, PEACE, Scene};
+use crate::drills::quic::{NAME, Visit};
 
 /// Each of the open connections sends its requests once the flood is on.
 const OPEN: u32 = 100;
 const REQUESTS: usize = 30;
 const NEW_PER_SECOND: u32 = 15;
-/// The client asks for this name when it is given an address.
-const NAME: &str = "localhost";
 
 pub const DRILLS: [Drill; 1] = [Drill {
     name: "HTTP/3, copies of a real Initial",
@@ -28,24 +22,6 @@ pub const DRILLS: [Drill; 1] = [Drill {
     behind_nat: false,
     play,
 }];
-
-/// A client, and the file with its output.
-struct Visit(Daemon, PathBuf);
-
-impl Visit {
-    fn start(scene: &Scene, to: SocketAddr, name: &str, options: &str) -> Self {
-        let (address, port, log) = (to.ip(), to.port(), scene.files.path().join(name));
-        let mut client = scene.command(&format!(
-            "gtlsclient --no-quic-dump --exit-on-all-streams-close {options} {address} {port} https://{NAME}/"
-        ));
-        Self(Daemon(scene.network.clients.spawn(client.stderr(File::create(&log).unwrap()))), log)
-    }
-
-    fn answers(mut self) -> usize {
-        self.0.0.wait().unwrap();
-        String::from_utf8_lossy(&fs::read(&self.1).unwrap()).matches("[:status: 200]").count()
-    }
-}
 
 fn play(scene: &mut Scene) -> Vec<[usize; 2]> {
     let (server, folder) = (scene.server, scene.files.path().display().to_string());
@@ -61,17 +37,16 @@ fn play(scene: &mut Scene) -> Vec<[usize; 2]> {
 
     let (mut random, mut open, mut new) = (scene.random.fork(), Vec::new(), Vec::new());
     let later = format!("--timeout=12s --delay-stream={}s -n {REQUESTS}", PEACE.as_secs() + 2);
-    Scene::at_random(&mut random, OPEN / PEACE.as_secs() as u32, PEACE, |n| {
-        open.push(Visit::start(scene, server, &format!("open{n}"), &later));
+    Scene::at_random(&mut random, OPEN / PEACE.as_secs() as u32, PEACE, |_| {
+        open.push(Visit::start(&scene.network.clients, server, &later));
     });
     std::thread::sleep(Duration::from_millis(500));
     scene.start_flood(FORGED, vec![initial]);
     std::thread::sleep(Duration::from_secs(1));
-    Scene::at_random(&mut random, NEW_PER_SECOND, Duration::from_secs(6), |n| {
+    Scene::at_random(&mut random, NEW_PER_SECOND, Duration::from_secs(6), |_| {
         new.push(Visit::start(
-            scene,
+            &scene.network.clients,
             server,
-            &format!("new{n}"),
             "--timeout=2s --handshake-timeout=2s",
         ));
     });
@@ -87,7 +62,8 @@ fn real_initial(scene: &Scene) -> Vec<u8> {
     let socket =
         traffic::udp_socket(&scene.network.clients, std::net::Ipv4Addr::LOCALHOST.into(), 0);
     socket.set_read_timeout(Some(traffic::PATIENCE)).unwrap();
-    let _client = Visit::start(scene, socket.local_addr().unwrap(), "copied", "--timeout=1s");
+    let _client =
+        Visit::start(&scene.network.clients, socket.local_addr().unwrap(), "--timeout=1s");
     let mut packet = vec![0; 1500];
     let length = socket.recv(&mut packet).unwrap();
     packet[..length].to_vec()

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 
 use super::{
     clients::Flooding,
-    stage::{self, Defence, client, forged},
+    stage::{self, Defence, forged},
 };
 use crate::{
     report::{self, Targets},
@@ -132,7 +132,7 @@ fn nftables(port: u16) -> String {
     )
 }
 
-fn await_socket(host: &Host, port: u16) {
+pub fn await_socket(host: &Host, port: u16) {
     eventually("the server listens", || !host.sh(&format!("ss -Hlun sport = {port}")).is_empty());
 }
 
@@ -170,26 +170,8 @@ impl Scene<'_> {
         server
     }
 
-    /// Gives each new flow to the server one of `count` addresses, at random. It takes the place of
-    /// those of the test address `from`, or of any.
     fn spread_clients(&mut self, from: Option<u32>, count: u32) {
-        let (first, ip) =
-            (self.random.u32(..1000), if self.server.is_ipv4() { "ip" } else { "ip6" });
-        let offset = from.map_or(0, |it| it % 2 * 1000);
-        let pool = (0..count).map(|n| {
-            format!("{n} : {}", client(self.family, (offset + first + n) % 4096, first + offset))
-        });
-        let source =
-            from.map(|it| format!("{ip} saddr {}", address(self.family, it))).unwrap_or_default();
-        let rules = format!(
-            "table inet spread {{ chain out {{
-                 type nat hook postrouting priority 100
-                 {source} {ip} daddr {} snat {ip} to numgen random mod {count} map {{ {} }}
-             }}; }}",
-            self.server.ip(),
-            pool.collect::<Vec<_>>().join(", ")
-        );
-        self.network.clients.sh(&format!("nft -f {}", self.write("spread.nft", &rules).display()));
+        stage::spread_clients(self.network, self.family, &mut self.random, from, count);
     }
 
     /// Sends the payloads in turn, from this many forged addresses. Each keeps to one port.
