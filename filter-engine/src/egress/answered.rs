@@ -43,17 +43,21 @@ subprogram!(
         let (tables, frame, now) = (tc.tables(), &tc.frame(), flow_time(packet.time_ns));
         let Some(generation) = tables.generation() else { return };
         let (port, payload) = (generation.udp_port(packet.source_port), Payload::of(frame, packet));
-        let (endpoint, head) = (Endpoint::of(tables, &packet.outbound_flow()), payload.head());
+        let (head, hint) = (payload.head(), Port::new(tables, packet.source_port));
         let seen = head.recognise();
+        let hinted = port.application_or(hint.map_or(Application::UNKNOWN, Port::application));
+        if seen == Application::UNKNOWN && hinted == Application::UNKNOWN {
+            // Most answers end here, and another call would cost a tenth of their time.
+            return record_session(tc, packet.outbound_flow().hash(tables.secret()), 0, now);
+        }
+        let endpoint = Endpoint::of(tables, &packet.outbound_flow());
         let id = chosen_id(&payload, &head, seen);
         let mut recognised = endpoint.recognised(tables, now);
         let has_changed = recognised.application() == Application::DNS && !head.may_be_dns_answer();
         if (seen != Application::UNKNOWN && port.application().may_be(seen)) || has_changed {
             recognised = Recognised::new(seen, id.length);
             endpoint.record(tables, recognised, now);
-            let hint =
-                Port::new(tables, packet.source_port).filter(|_| seen != Application::UNKNOWN);
-            hint.inspect(|it| it.set_application(seen));
+            hint.filter(|_| seen != Application::UNKNOWN).inspect(|it| it.set_application(seen));
         }
 
         let application = port.application_or(recognised.application());
@@ -94,13 +98,17 @@ fn chosen_id(payload: &Payload<impl Frame>, head: &Head, seen: Application) -> I
 
 subprogram!(
     fn record_answer(tc: Tc, answer: &Answer, now: u32) {
-        let Some(set) = SessionSet::of(tc.tables(), answer.session, now) else { return };
-        match set.find() {
-            Some(found) => set.update(found, found.entry.answered(now)),
-            None => drop(set.insert(answer.flags)),
-        }
+        record_session(tc, answer.session, answer.flags, now);
     }
 );
+
+fn record_session(tc: Tc, hash: u64, flags: u64, now: u32) {
+    let Some(set) = SessionSet::of(tc.tables(), hash, now) else { return };
+    match set.find() {
+        Some(found) => set.update(found, found.entry.answered(now)),
+        None => drop(set.insert(flags)),
+    }
+}
 
 subprogram!(
     fn record_id(tc: Tc, packet: &Packet, answer: &Answer, is_with_flow: bool) {

@@ -58,6 +58,11 @@ pub(crate) fn find(tables: Tables, flow: &Flow) -> u16 {
     port.slot()
 }
 
+/// Those of a service on one group of CPUs, two to a word.
+pub fn counts(tables: Tables<'_>, slot: u16, group: u32) -> Option<&[Word; 8]> {
+    tables.words(Table::ServiceCounts, u64::from(group) * SLOTS as u64 + u64::from(slot))
+}
+
 /// What a service makes of a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -120,14 +125,11 @@ impl<'a> Service<'a> {
         self.slot == HOST
     }
 
-    /// Those of one group of CPUs, two to a word.
-    pub fn counts(self, group: u32) -> Option<&'a [Word; 8]> {
-        let index = u64::from(group) * SLOTS as u64 + u64::from(self.slot);
-        self.tables.words(Table::ServiceCounts, index)
-    }
-
     fn own_count(self, count: Count) -> Option<&'a HalfWord> {
-        Some(&self.counts(platform::cpu())?[count as usize / 2].halves()[count as usize % 2])
+        Some(
+            &counts(self.tables, self.slot, platform::cpu())?[count as usize / 2].halves()
+                [count as usize % 2],
+        )
     }
 
     /// Returns this CPU's new count.

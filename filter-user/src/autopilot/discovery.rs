@@ -23,7 +23,7 @@ use crate::{
 /// Between two listings of the sockets. It is shorter when an answer comes from no known service.
 const PERIOD: [f64; 2] = [5.0, 0.25];
 /// On a host with many sockets, the pauses are this many times as long as the listing.
-const PAUSES: [f64; 2] = [2000.0, 100.0];
+const PAUSES: [f64; 2] = [4000.0, 100.0];
 /// A service is forgotten after this long without a socket or an answer, or sooner if it had no clients.
 const ABSENCE: [f64; 2] = [24.0 * 3600.0, 30.0];
 const LOCATE_AGAIN: f64 = 10.0;

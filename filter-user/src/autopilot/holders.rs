@@ -32,7 +32,7 @@ const LONGEST_PAUSE: f64 = 2.0;
 /// Between two counts of what is usually open.
 const COUNT_PERIOD: f64 = 10.0;
 /// The pauses are at least this many times as long as a look and as a count.
-const PAUSES: [f64; 2] = [30.0, 2000.0];
+const PAUSES: [f64; 2] = [30.0, 4000.0];
 /// An unanswered connection that has brought this much, and goes on, is an upload.
 const UPLOAD_BYTES: u64 = 16_384;
 

@@ -14,6 +14,7 @@ mod report;
 mod resemblance;
 mod samples;
 mod saved;
+mod schedule;
 mod service;
 mod signals;
 
@@ -28,7 +29,7 @@ use anyhow::Result;
 
 use self::{
     background::Background, control::Permission, discovery::Discovery, holders::Inspections,
-    samples::Sampling, saved::Saver, service::Service, signals::Sensors,
+    samples::Sampling, saved::Saver, schedule::Schedule, service::Service, signals::Sensors,
 };
 pub(crate) use self::{
     control::State,
@@ -38,11 +39,6 @@ use crate::{
     kernel::{Filter, ServiceTables},
     policy::{AutoMode, Policy, ServiceName},
 };
-
-/// In peace, and while some service is under an unusual load.
-const TICK: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(50)];
-/// On a host where a tick takes long, the pause is this many times as long.
-const PAUSES: u32 = 30;
 
 /// Returns those of a service's peers that an allow, a `pass` rule or `proxies` keeps from the autopilot.
 pub(crate) type Spared<'a> = &'a dyn Fn(ServiceName, Vec<IpAddr>) -> Vec<IpAddr>;
@@ -56,6 +52,7 @@ pub(crate) struct Autopilot {
     sensors: Sensors,
     inspections: Inspections,
     saver: Saver,
+    schedule: Schedule,
     /// In seconds, as all times are here.
     now: f64,
 }
@@ -72,6 +69,7 @@ impl Autopilot {
             sensors: Sensors::default(),
             inspections: Inspections::default(),
             saver: Saver::new(file),
+            schedule: Schedule::default(),
             now: 0.0,
         };
         let saved = autopilot.load();
@@ -82,6 +80,9 @@ impl Autopilot {
 
     /// Returns what has changed, and how long to wait for the next call.
     pub fn tick(&mut self, policy: &Policy, spared: Spared) -> (Vec<Event>, Duration) {
+        if let Some(pause) = self.schedule.wait(self.tables.now(), &self.tables) {
+            return (Vec::new(), pause);
+        }
         let (start, before) = (Instant::now(), self.now);
         self.now = self.tables.now();
         while let Some(finish) = self.background.take_finished() {
@@ -111,8 +112,7 @@ impl Autopilot {
         self.inspect_connections(policy);
         self.discover();
         self.save_if_due();
-        let is_alert = self.services.values().any(|it| it.controller.is_alert());
-        (events, TICK[usize::from(is_alert)].max(PAUSES * start.elapsed()).min(10 * TICK[0]))
+        (events, self.schedule.plan(self.now, start.elapsed(), self.services.values()))
     }
 
     /// Ends all protection, for a policy that turns the autopilot off.

@@ -146,6 +146,11 @@ impl Service {
         }
     }
 
+    /// The count of the last reading, which wraps.
+    pub fn arrivals(&self) -> u32 {
+        self.counts[Count::Strangers as usize].wrapping_add(self.counts[Count::Regulars as usize])
+    }
+
     /// `sampled` counts the services that have traffic. Returns whether protection began or ended.
     pub fn give_orders(
         &mut self,

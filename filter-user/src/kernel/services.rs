@@ -13,7 +13,7 @@ use filter_common::{
     proof::PROOF_IDLE,
     resemblance::{FEATURES, Features, WORDS},
     service::{
-        COUNTS, HOST, IS_BUSY, LAPSE, MOST_SERVICES, PortEntry, SHARES_BY_NAME, SLOTS,
+        COUNTS, Count, HOST, IS_BUSY, LAPSE, MOST_SERVICES, PortEntry, SHARES_BY_NAME, SLOTS,
         ServiceSample, address_hash,
     },
     table::Table,
@@ -23,7 +23,7 @@ use filter_engine::{
     platform::{Memory, Word, read_words, write_words},
     tables::{
         proofs, samples,
-        services::{Service, address_set, port_word},
+        services::{Service, address_set, counts, port_word},
         sessions::SessionSet,
     },
 };
@@ -146,14 +146,22 @@ impl ServiceTables {
         port_word(self.mapped.tables(), name.protocol, name.port).inspect(|it| it.update(entry.0));
     }
 
-    /// By [`Count`](filter_common::service::Count), over all CPUs. They wrap.
+    /// By [`Count`], over all CPUs. They wrap.
     pub fn counts(&self, slot: u16) -> [u32; COUNTS] {
         let mut sums = [0_u32; COUNTS];
-        for words in (0..self.cpu_groups).filter_map(|it| self.record(slot)?.counts(it)) {
+        for words in (0..self.cpu_groups).filter_map(|it| counts(self.mapped.tables(), slot, it)) {
             let own: [u32; 16] = read_words(words);
             sums.iter_mut().zip(own).for_each(|(sum, count)| *sum = sum.wrapping_add(count));
         }
         sums
+    }
+
+    /// The sum of [`Count::Strangers`] and [`Count::Regulars`], which share a word.
+    pub fn arrivals(&self, slot: u16) -> u32 {
+        const { assert!(Count::Strangers as u8 == 0 && Count::Regulars as u8 == 1) };
+        let of_group = |it| Some(counts(self.mapped.tables(), slot, it)?[0].load());
+        let halves = (0..self.cpu_groups).filter_map(of_group).flat_map(|it| [it, it >> 32]);
+        halves.fold(0, |sum, it| sum.wrapping_add(it as u32))
     }
 
     /// `calm_at` matters only when a ceiling begins.

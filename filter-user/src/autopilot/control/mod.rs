@@ -251,8 +251,17 @@ impl Controller {
         })
     }
 
+    /// More arrivals than this in so short a time may be the start of a surge.
+    pub fn most_in_calm(&self, seconds: f64) -> f64 {
+        self.unusual_rate() * seconds + SURGE[0] / 2.0
+    }
+
+    fn unusual_rate(&self) -> f64 {
+        UNUSUAL.0 * self.usual.arrivals().unwrap_or(0.0) + UNUSUAL.1
+    }
+
     fn follow_surge(&mut self, now: f64, reading: &Reading) {
-        let unusual = UNUSUAL.0 * self.usual.arrivals().unwrap_or(0.0) + UNUSUAL.1;
+        let unusual = self.unusual_rate();
         let most = SURGE[1] + unusual / 2.0;
         self.surge = (self.surge + reading.arrivals - unusual * reading.seconds).clamp(0.0, most);
         // A quiet service would take long to work a surge off.
