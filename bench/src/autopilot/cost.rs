@@ -4,13 +4,17 @@ use std::{
     collections::HashSet,
     net::{Ipv6Addr, TcpListener},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::programs::loaded_programs;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use rig::{
-    Agent, Family, Home, Network, Packet, address, eventually,
+    Agent, Family, Home, Network, Packet, address,
     servers::Server,
     traffic::{self, Background},
 };
@@ -29,6 +33,8 @@ use crate::{
 };
 
 const PORT: u16 = 443;
+/// Datagrams a second. The busier a service is, the smaller is the share that it samples.
+const USUAL_LOAD: u32 = 10_000;
 const SERVICES: u16 = 1000;
 const WATCHED: Duration = Duration::from_secs(15);
 
@@ -57,16 +63,26 @@ fn start(home: &Home) -> Result<(Agent, [Contender; 2])> {
 fn per_packet(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
     let columns = ["Packet", "IPv4, 1,024 clients", "IPv4, 65,536", "IPv6, 1,024", "IPv6, 65,536"];
     report::heading(
-        "The built-in policy in peace: ns that the autopilot adds to a packet",
+        "The built-in policy in peace: ns for a packet + what the autopilot adds",
         &columns,
     );
     let [on, off] = [(); 2].map(|()| Network::default());
     let _servers = (traffic::Echo::new(&on.server, PORT), traffic::file_server(&on.server, PORT));
     let homes = [Home::new(&on.server, ""), Home::new(&off.server, "auto.mode = \"off\"")];
-    let agents = [start(&homes[0])?, start(&homes[1])?];
-    eventually("the services are found", || {
-        homes[0].cli("service list").stdout.contains("udp/443")
+    let without = start(&homes[1])?;
+    let agents = [start(&homes[0])?, without];
+    let usual = Flooding::start(&on.clients, USUAL_LOAD, |n| {
+        Packet::udp(address(Family::V4, 2), 4000 + n as u16 % 100, PORT)
     });
+    thread::sleep(Duration::from_secs(5));
+    let found = homes[0].json("service show udp/443");
+    let is_usual = found["usual_per_second"].as_f64() > Some(f64::from(USUAL_LOAD) / 2.0);
+    ensure!(found["state"] == "calm" && is_usual, "the service is not in peace: {found}");
+    // A running agent would take the millions of packets that follow for a flood.
+    for (agent, _) in &agents {
+        kill(Pid::from_raw(agent.pid().cast_signed()), Signal::SIGSTOP)?;
+    }
+    drop(usual);
 
     let kinds: [(&str, usize, FromClient); 5] = [
         ("A TCP segment", 0, |it| Packet::tcp(it, 40_000, PORT, Packet::ACK)),
@@ -90,9 +106,13 @@ fn per_packet(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()>
                 let clients = &workloads::addresses(family).1[..count];
                 rotor.set_addresses(clients)?;
                 let datagram = Packet::udp(clients[0], 40_000, PORT).sized(64);
-                for (_, [ingress, egress]) in &agents {
-                    rotor.time_over(1 << 16, ingress, &datagram.frame())?;
-                    rotor.time_over(1 << 16, egress, &datagram.clone().reversed().frame())?;
+                // Exchanges in three different seconds make sessions.
+                for _ in 0..if kind.ends_with("datagram") { 3 } else { 0 } {
+                    for (_, [ingress, egress]) in &agents {
+                        rotor.time_over(1 << 16, ingress, &datagram.frame())?;
+                        rotor.time_over(1 << 16, egress, &datagram.clone().reversed().frame())?;
+                    }
+                    thread::sleep(Duration::from_millis(1100));
                 }
                 let frame = packet(clients[0]).sized(80).frame();
                 let [with, without] =
@@ -103,7 +123,7 @@ fn per_packet(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()>
                     added,
                     20.0,
                 );
-                cells.push(format!("{added:.0}"));
+                cells.push(format!("{:.0} + {added:.0}", without.median()));
             }
             report::row(kind, &cells);
         }
@@ -138,15 +158,22 @@ fn agent(targets: &mut Targets) -> Result<()> {
     let _flood = Flooding::start(&network.clients, 7 * udp::CAPACITY, move |n| {
         Packet::udp(forged(Family::V4, n), 4000, PORT).carrying(udp::junk(&mut random, None))
     });
+    let began = Instant::now();
+    while !agent.log().contains("is protected") {
+        ensure!(began.elapsed() < WATCHED, "the game was not protected");
+        thread::sleep(Duration::from_millis(10));
+    }
+    let acts_after = format!("{:.2} s", began.elapsed().as_secs_f64());
     let attack = percent_of_a_core(agent.pid(), || thread::sleep(WATCHED))?;
     home.cli("service show udp/443").says("is protected");
     let megabytes = memory.megabytes()?;
 
     report::heading(
         "The agent with 1,000 services",
-        &["Kernel memory", "Of one core, in peace", "Under attack"],
+        &["Kernel memory", "Of one core, in peace", "Under attack", "Acts after"],
     );
-    report::row(&format!("{megabytes:.1} MB"), &[peace, attack].map(|it| format!("{it:.2}%")));
+    let cells = [format!("{peace:.2}%"), format!("{attack:.2}%"), acts_after];
+    report::row(&format!("{megabytes:.1} MB"), &cells);
     targets.at_most("kernel memory with the autopilot, MB", megabytes, 64.0);
     targets.at_most("% of a core in peace", peace, 0.5);
     targets.at_most("% of a core under attack", attack, 5.0);
