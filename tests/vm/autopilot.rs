@@ -37,7 +37,8 @@ pub fn forged_syns_fill_conntrack(server: &Server) {
     let drill = Drill {
         set_up: "nft 'add chain inet drill in { type filter hook input priority 0; }
                       add rule inet drill in iifname eth0 tcp dport 80 ct state invalid reject with tcp reset'
-                 sysctl net.netfilter.nf_conntrack_max=1024 net.netfilter.nf_conntrack_tcp_loose=0
+                 cd /proc/sys/net/netfilter; echo 4096 | tee nf_conntrack_buckets nf_conntrack_max
+                 echo 0 > nf_conntrack_tcp_loose
                  tc qdisc replace dev eth0 root netem delay 100ms limit 10000",
         hand_tuned: "ports = 80\ntotal.connections = \"40/s\"",
         per_second: 2000,
@@ -64,7 +65,8 @@ fn run(server: &Server, drill: &Drill) {
     let _undo = server.undo(
         "systemctl stop floodwall nginx; ip route del default; ip -6 route del default
          nft delete table inet drill; tc qdisc del dev eth0 root
-         sysctl net.netfilter.nf_conntrack_max=65536 net.netfilter.nf_conntrack_tcp_loose=1",
+         cd /proc/sys/net/netfilter; echo 65536 | tee nf_conntrack_buckets nf_conntrack_max
+         echo 1 > nf_conntrack_tcp_loose",
     );
     server.install();
     crowd::own_client_addresses(&server.outside);
