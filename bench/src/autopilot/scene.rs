@@ -99,6 +99,8 @@ pub struct Scene<'a> {
     pub family: Family,
     pub server: SocketAddr,
     pub random: Rng,
+    /// It starts as the drill's.
+    pub hand_tuned: String,
     drill: &'a Drill,
     defence: Defence,
     home: &'a Home<'a>,
@@ -126,6 +128,7 @@ impl Scene<'_> {
             family,
             server: (address(family, 1), port).into(),
             random,
+            hand_tuned: drill.hand_tuned.to_owned(),
             drill,
             defence,
             home: &Home::new(&network.server, ""),
@@ -158,7 +161,7 @@ impl Scene<'_> {
             Defence::HandTuned => "run eth0 --policy policy.toml",
             Defence::Autopilot => "run eth0",
         };
-        let keys = format!("ports = {}\n{}", self.server.port(), self.drill.hand_tuned);
+        let keys = format!("ports = {}\n{}", self.server.port(), self.hand_tuned);
         self.home.write_policy(&format!("auto.mode = \"off\"\n{}", rig::rule("service", &keys)));
         self.agent_at.get_or_init(|| self.now());
         *self.agent.lock().unwrap() = Some(self.home.start_with(&mut self.home.command(arguments)));

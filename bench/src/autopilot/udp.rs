@@ -4,7 +4,7 @@ use std::{
     fs,
     net::{IpAddr, SocketAddr},
     process::{Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use fastrand::Rng;
@@ -54,12 +54,7 @@ pub const DRILLS: [Drill; 5] = [
         play: |it| game(it, |_, _| join(7)),
         ..JUNK
     },
-    Drill {
-        name: "DNS queries",
-        hand_tuned: "total.packets = \"1200/s burst 300\"",
-        play: dns,
-        ..JUNK
-    },
+    Drill { name: "DNS queries", length: 14.0, play: dns, ..JUNK },
     Drill {
         name: "Started under junk",
         goals: [Some(99.0), None],
@@ -242,9 +237,20 @@ fn dns(scene: &mut Scene) -> Outcome {
         clients::timed(patience, resolve(client(family, first + n, 0), server)).await.is_some()
     };
     eventually("Knot answers", || scene.on_clients(ask(0, RETRY)));
+    // What Knot bears differs threefold between processors.
+    let until = Instant::now() + Duration::from_secs(1);
+    let answers = scene.clients(8, |_| async move {
+        let mut answers = Vec::new();
+        while Instant::now() < until && ask(0, RETRY).await {
+            answers.push(Request::new(0.0, true));
+        }
+        answers
+    });
+    let capacity = answers.len() as u32;
+    scene.hand_tuned = format!("total.packets = \"{}/s burst 100\"", capacity * 6 / 10);
     scene.run([
-        &|it| it.requests(350, it.throughout(), |n| ask(n % 20, RETRY)),
+        &|it| it.requests(capacity / 4, it.throughout(), |n| ask(n % 20, RETRY)),
         &|it| it.requests(40, it.throughout(), |n| ask(20 + n, 4 * RETRY)),
-        &|it| forge(it, 14_000, |random, _| query(random.u32(..))),
+        &|it| forge(it, 8 * capacity, |random, _| query(random.u32(..))),
     ])
 }
