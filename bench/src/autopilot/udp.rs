@@ -247,7 +247,8 @@ fn dns(scene: &mut Scene) -> Outcome {
         answers
     });
     let capacity = answers.len() as u32;
-    scene.hand_tuned = format!("total.packets = \"{}/s burst 100\"", capacity * 6 / 10);
+    scene.hand_tuned =
+        format!("protocol = \"udp\"\ntotal.packets = \"{}/s burst 100\"", capacity * 6 / 10);
     scene.run([
         &|it| it.requests(capacity / 4, it.throughout(), |n| ask(n % 20, RETRY)),
         &|it| it.requests(40, it.throughout(), |n| ask(20 + n, 4 * RETRY)),
