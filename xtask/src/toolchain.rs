@@ -104,6 +104,8 @@ impl<'a> Toolchain<'a> {
              --target {TARGET} -Zbuild-std=core"
         )
         .env("RUSTC_BOOTSTRAP", "1")
+        // An incremental build gives another object.
+        .env("CARGO_INCREMENTAL", "0")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
     }
