@@ -128,7 +128,8 @@ impl Echo {
         setsockopt(&socket, RcvBufForce, &(64 << 20)).unwrap();
         let counts = Arc::new(Mutex::new(HashMap::new()));
         let (shared, mut buffer) = (counts.clone(), vec![0; 65_536]);
-        let server = Background::repeat(move |_| {
+        // The longest drill takes an hour.
+        let server = Background::repeat_for(Duration::from_hours(2), move |_| {
             if let Ok((length, peer)) = socket.recv_from(&mut buffer) {
                 *shared.lock().unwrap().entry(peer.ip().to_canonical()).or_default() += 1;
                 // A spoofed peer has no route, and answers to it must not fill the socket's buffer.

@@ -49,10 +49,19 @@ pub fn run(only: &str, seed: u64, minutes: u32, targets: &mut Targets) -> Result
     );
     for (name, play) in CASES.into_iter().filter(|it| it.0.contains(only)) {
         let length =
-            if name.starts_with("Varied") { 30.0 * f64::from(minutes) } else { Drill::LENGTH };
+            if name.starts_with("Varied") { 60.0 * f64::from(minutes) } else { Drill::LENGTH };
         let drill = Drill { length, ..Drill::new(name, "", play) };
-        let cells = Family::ALL.map(|family| {
-            let outcome = Scene::play(&drill, family, false, Defence::Autopilot, seed);
+        let play = |family| (family, Scene::play(&drill, family, false, Defence::Autopilot, seed));
+        let outcomes = if length > Drill::LENGTH {
+            thread::scope(|it| {
+                Family::ALL
+                    .map(|family| it.spawn(move || play(family)))
+                    .map(|it| it.join().unwrap())
+            })
+        } else {
+            Family::ALL.map(play)
+        };
+        let cells = outcomes.map(|(family, outcome)| {
             let what = format!("{}, {name}", workloads::name(family));
             targets.at_most(&format!("{what}: packets dropped"), outcome.dropped as f64, 0.0);
             targets.at_least(
