@@ -7,10 +7,12 @@ mod drills;
 mod egress;
 mod fleet;
 mod footprint;
+mod geo;
 mod hostnames;
 mod ingress;
 mod latency;
 mod lists;
+mod matches;
 mod sampling;
 mod scaling;
 mod soak;
@@ -47,6 +49,9 @@ struct Args {
     /// How long the autopilot sees varied traffic
     #[arg(long, default_value_t = 60)]
     minutes: u32,
+    /// A database of countries, without which the part `geo` is skipped
+    #[arg(long, value_name = "FILE.mmdb")]
+    countries: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -57,6 +62,10 @@ enum Part {
     Defences,
     /// What hostname sections add
     Hostnames,
+    /// Rules on lengths, flags and payloads
+    Matches,
+    /// The time and memory that a database of countries takes
+    Geo,
     /// What sampling adds, and how well `top` sees
     Sampling,
     /// Nanoseconds per outgoing packet
@@ -88,7 +97,7 @@ enum Part {
 }
 
 fn main() -> Result<ExitCode> {
-    let Args { object, parts, rounds, drill, seed, quick, minutes } = Args::parse();
+    let Args { object, parts, rounds, drill, seed, quick, minutes, countries } = Args::parse();
     let (object, rounds) = (fs::read(object)?, usize::from(rounds));
     let cpus = <procfs::CpuInfo as procfs::Current>::current()?;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -106,6 +115,14 @@ fn main() -> Result<ExitCode> {
             Part::Ingress => on_one_cpu(|| ingress::run(&object, rounds, &mut targets)),
             Part::Defences => on_one_cpu(|| defences::run(&object, rounds, &mut targets)),
             Part::Hostnames => on_one_cpu(|| hostnames::run(&object, rounds, &mut targets)),
+            Part::Matches => on_one_cpu(|| matches::run(&object, rounds, &mut targets)),
+            Part::Geo => {
+                let Some(file) = &countries else {
+                    println!("\nThe part `geo` is skipped, since --countries names no database");
+                    continue;
+                };
+                on_one_cpu(|| geo::run(file, seed, &mut targets))
+            }
             Part::Sampling => on_one_cpu(|| sampling::cost(&object, rounds, &mut targets))
                 .and_then(|()| sampling::top(&mut targets)),
             Part::Scaling => {

@@ -19,6 +19,13 @@ pub fn opaque(value: u64) -> u64 {
     value
 }
 
+/// The same value, of which the verifier knows nothing: it does not follow a swap of bytes. Ways
+/// through a program that differ only in the value are then checked once.
+pub fn forgotten(value: u64) -> u64 {
+    let swap = |value: u64| opaque(value.swap_bytes());
+    swap(swap(value))
+}
+
 /// An element of an array whose length is a power of two. The index wraps, and the verifier sees
 /// that it does even where the compiler knows that it need not.
 pub fn at<T, const N: usize>(array: &[T; N], index: usize) -> &T {

@@ -11,13 +11,18 @@ use crate::{address::Address, ban::Ladder, limit::LimitSet};
 pub struct Defence {
     /// Which of the rule's limits most packets meet, and which one that opens a connection does.
     pub limits: [LimitSet; 2],
+    /// Those that rank senders: each destination's, and the rule's own.
     pub totals: LimitSet,
     /// 1 if unknown sources' SYNs and DNS queries are challenged under pressure.
     pub challenges: u16,
     /// 1 if the policy has proxies, for which a total always keeps room.
     pub has_proxies: u32,
-    /// The index of the total on connections, or [`crate::generation::MAX_LIMITS`].
-    pub total_connections: u32,
+    /// The indexes of those two on connections, or [`crate::generation::MAX_LIMITS`].
+    pub connection_totals: [u16; 2],
+    /// The limits on each destination: the index of the first, and how many there are.
+    pub first_destination_limit: u16,
+    pub destination_limits: u16,
+    pub padding: u32,
     /// For most packets and for a SYN, and then for a source and a subnet: a bit for each `nth`.
     pub bucket_sets: [[u16; 2]; 2],
     /// By scope: how many connections may be open, or 0 for any number.
@@ -29,6 +34,7 @@ pub struct Defence {
     pub subnet_salt: u64,
     /// What makes a subnet, by family.
     pub subnet_mask: [Address; 2],
+    pub destination_mask: [Address; 2],
     pub ladder: Ladder,
 }
 

@@ -14,12 +14,13 @@ use crate::{
     limit::{Limit, LimitSet, Rate},
     lists::{Cell, Directory, NEAR_CELLS},
     nat64::Nat64,
+    payload::{ByteTest, Group, TESTED_BYTES},
     table::Region,
     verdict::{Decision, Outcome, REASON_SLOTS, Reason},
 };
 
 /// Part of the pins' names. Raise it when the layout or meaning of a generation or a cell changes.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Room for rules, the two below included.
 pub const RULE_SLOTS: usize = 2048;
@@ -31,12 +32,14 @@ pub const ORPHAN_RULE: u16 = 1;
 /// The slot of the policy's first rule.
 pub const FIRST_RULE: u16 = 2;
 
-/// Room for *narrow* rules: those that test an address or a [`Field`].
+/// Room for *narrow* rules: those that test an address, a [`Field`] or the payload. Each of a
+/// payload's alternatives counts as one.
 pub const NARROW_RULES: usize = 1024;
+pub const GROUPS: usize = NARROW_RULES / Group::BITS;
 /// Room for distinct [`Row`]s of each kind.
 pub const ROWS: usize = 2048;
-/// Connections, packets and bytes, in each of three scopes.
-pub const MAX_LIMITS: usize = 9;
+/// Connections, packets and bytes, in each of four scopes.
+pub const MAX_LIMITS: usize = 12;
 
 /// A set of narrow rules, a bit for each, in the policy's order.
 pub type Row = [u64; NARROW_RULES / 64];
@@ -103,14 +106,24 @@ pub struct Rule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     SourcePort,
+    Length,
     Ttl,
+    TcpFlags,
+    IcmpType,
+    /// 1 for a fragment, else 0.
+    Fragment,
 }
 
 impl Field {
-    pub const ALL: [Self; 2] = [Self::SourcePort, Self::Ttl];
+    pub const ALL: [Self; 6] =
+        [Self::SourcePort, Self::Length, Self::Ttl, Self::TcpFlags, Self::IcmpType, Self::Fragment];
+    /// So many, at the start, have 16 bits. The rest have 8.
+    pub const WIDE: usize = 2;
+    /// These are read only under a policy that [inspects](Matcher::inspects).
+    pub const INSPECTED: [Self; 4] = [Self::Length, Self::TcpFlags, Self::IcmpType, Self::Fragment];
 }
 
-/// The narrow rules that accept each value of a [`Field`].
+/// The narrow rules that accept each value of a [`Field`] of 16 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct FieldRows {
@@ -137,15 +150,32 @@ pub struct Matcher {
     pub row_words: u32,
     /// 0 if no rule has `to`, which saves looking the destination up.
     pub uses_destination: u32,
+    /// 1 if some rule tests the payload, or one of [`Field::INSPECTED`].
+    pub inspects: u32,
+    /// 1 if [invalid](crate::invalid) packets are dropped, unless a rule with an action takes them.
+    pub drops_invalid: u32,
     pub by_protocol: [Choice; 256],
     /// For TCP, then UDP.
     pub by_port: [[Choice; 1 << 16]; 2],
     /// The slot of the rule behind each bit of a row.
     pub narrow_rules: [u16; NARROW_RULES],
     pub candidate_rows: [Row; ROWS],
-    pub fields: [FieldRows; Field::ALL.len()],
+    pub wide_fields: [FieldRows; Field::WIDE],
+    pub byte_fields: [[Row; 256]; Field::ALL.len() - Field::WIDE],
+    /// For each [`Group`], in the order in which they are made.
+    pub payload_tests: [[ByteTest; TESTED_BYTES]; GROUPS],
     pub from_rows: [Row; ROWS],
     pub to_rows: [Row; ROWS],
+}
+
+impl Matcher {
+    /// The narrow rules that accept a value.
+    pub fn row(&self, field: Field, value: u16) -> &Row {
+        match self.wide_fields.get(field as usize) {
+            Some(own) => at(&own.rows, (*at(&own.by_value, value.into())).into()),
+            None => at(&self.byte_fields[field as usize - Field::WIDE], value.into()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -177,6 +207,7 @@ pub struct Generation {
     pub udp_ports: [UdpPort; 1 << 16],
     /// By family.
     pub lists: [Directory; 2],
+    pub padding: [u64; 7],
     pub near_cells: [Cell; NEAR_CELLS],
 }
 
@@ -232,6 +263,6 @@ mod tests {
     #[test]
     fn the_version_goes_with_these_sizes() {
         let sizes = [size_of::<Generation>(), size_of::<Rule>(), size_of::<crate::lists::Class>()];
-        assert_eq!((VERSION, sizes), (2, [13_749_952, 552, 32]));
+        assert_eq!((VERSION, sizes), (3, [14_868_224, 720, 32]));
     }
 }

@@ -99,6 +99,8 @@ pub enum Scope {
     Source,
     Subnet,
     Total,
+    /// A total for each destination.
+    Destination,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -29,7 +29,10 @@ pub struct PacketSample {
     pub destination: Address,
     /// The packets that it stands for.
     pub weight: u32,
-    pub length: u32,
+    pub length: u16,
+    pub ttl: u8,
+    /// 0 unless it is TCP.
+    pub tcp_flags: u8,
     pub source_port: u16,
     pub destination_port: u16,
     pub counter: u16,

@@ -107,6 +107,8 @@ tables! {
     Ceilings = "CEILINGS", 8, Some(2 * service::SLOTS), OnDemand { version: 1 };
     /// The sources that a service treats as proxies, and those that it has capped.
     ServiceSources = "SERVICE_SOURCES", 8, Some(4096), OnDemand { version: 1 };
+    /// A total for each `per-destination` limit and destination, by a hash of both.
+    DestinationTotals = "DESTINATIONS", 8, None, OnDemand { version: 1 };
 
     /// A token bucket for each budget, alone on its cache line.
     Budgets = "BUDGETS", 8, Some(generation::BUDGET_SLOTS), Transient;

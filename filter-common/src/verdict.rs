@@ -84,6 +84,11 @@ reasons! {
     ServiceOpen = "service-open", true;
     /// A TLS hello beyond the service's ceiling.
     ServiceHandshakes = "service-handshakes", true;
+    DestinationPackets = "per-destination-packets", true;
+    DestinationBytes = "per-destination-bytes", true;
+    DestinationConnections = "per-destination-connections", true;
+    /// See [`crate::invalid`].
+    Invalid = "invalid", true;
 }
 
 impl Reason {

@@ -17,7 +17,7 @@ use crate::{
     platform::{Memory, Tables, Word, Xdp},
     stages::{self, Next, Scratch, Step, defend, fast_path, tls},
     steps::{context::Context, limits, totals},
-    tables::{buckets::BucketKey, token_bucket::Pass},
+    tables::{buckets::BucketKey, token_bucket::Pass, totals::Total},
 };
 
 /// Each question starts from the tables as they are, and changes nothing in them.
@@ -77,10 +77,11 @@ impl DryRun<'_> {
             }
             let state = &mut defend::State::default();
             defend::source::look_up(cx, matched, state);
+            defend::totals::find_destination(cx, state);
             let totals = state.defence(cx).totals;
             let met = among(&rule.limits, state.limits(cx)).map(|(index, limit)| {
                 let level = if totals.contains(index) {
-                    level_of_total(cx, limit)
+                    level_of_total(cx, limit, defend::totals::total(cx, state, limit))
                 } else {
                     level(cx, limit, defend::limits::bucket(cx, state, limit))
                 };
@@ -113,7 +114,7 @@ impl DryRun<'_> {
             let met = among(all, tls::names::limits(cx, state)).map(|(index, limit)| {
                 let admits = tls::names::meet(cx, state, index, Pass::Look);
                 if tls::names::totals(state).contains(index) {
-                    return Level { admits, ..level_of_total(cx, limit) };
+                    return Level { admits, ..level_of_total(cx, limit, totals::total(cx, limit)) };
                 }
                 level(cx, limit, tls::names::bucket(cx, state, limit))
             });
@@ -190,9 +191,9 @@ fn level(cx: &Context, limit: &Limit, key: Option<BucketKey>) -> Level {
     Level { limit: *limit, charge, debt, admits, challenges: false }
 }
 
-fn level_of_total(cx: &Context, limit: &Limit) -> Level {
+fn level_of_total(cx: &Context, limit: &Limit, total: Option<Total>) -> Level {
     let level = level(cx, limit, None);
-    Level { debt: totals::total(cx, limit).map_or(0, |it| it.bucket.owes(level.charge)), ..level }
+    Level { debt: total.map_or(0, |it| it.bucket.owes(level.charge)), ..level }
 }
 
 /// Copies each element when it is first asked for.

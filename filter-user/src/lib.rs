@@ -13,6 +13,7 @@
 //! - [`outlets`]: the metrics endpoint and the webhook.
 //! - [`kernel`], [`store`]: the BPF side, and SQLite.
 //! - [`feeds`]: fetches published lists from URLs or files, and vets them.
+//! - `geo`: reads countries and autonomous systems from MaxMind-format files.
 //! - [`fleet`]: the changes that hosts share, and the link to NATS.
 //! - [`host`], [`home`], [`web`]: the rest of the machine, the agent's folders, and the HTTP client.
 //! - [`tables`]: compiles a policy and lists to what the kernel program reads. No I/O.
@@ -29,6 +30,7 @@ pub mod doctor;
 pub mod explain;
 pub mod feeds;
 pub mod fleet;
+mod geo;
 pub mod home;
 pub mod host;
 pub mod insight;

@@ -5,17 +5,21 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::{
-    feeds, kernel,
+    feeds, geo, kernel,
     policy::{Checked, Policy, Source},
     tables,
 };
 
-/// It comes with its local feeds and its files of names.
+/// It comes with its local feeds, its files of names and its locations.
 pub fn load_policy(file: Option<&Path>) -> Result<(Source, Checked)> {
     let source = Source::find(file)?;
     let mut checked = Policy::parse(&source, kernel::tick()?)?;
     checked.warnings.extend(feeds::load_files(&mut checked.policy));
     checked.warnings.extend(feeds::load_names(&mut checked.policy)?);
+    checked
+        .policy
+        .set_locations(&geo::load(&checked.policy).with_context(|| source.name.clone())?.located);
+    checked.warnings.extend(geo::warning(&checked.policy));
     tables::check_fit(&checked.policy).with_context(|| source.name.clone())?;
     Ok((source, checked))
 }

@@ -49,6 +49,9 @@ pub struct SampledPacket {
     pub destination: SocketAddr,
     pub protocol: u8,
     pub length: u32,
+    pub ttl: u8,
+    /// `None` unless it is TCP.
+    pub tcp_flags: Option<u8>,
     /// A SYN, a QUIC Initial or a WireGuard initiation.
     pub opens_connection: bool,
 }

@@ -11,7 +11,7 @@ use floodwall::host::Framing;
 use rig::{Caller, Family, Offline, Packet, address, hello, rule, tagged};
 
 /// Runs a frame with this many bytes in its first buffer. Returns the action and what is left of it.
-fn run(program: &Xdp, frame: &[u8], first_buffer: usize) -> (u32, Vec<u8>) {
+pub fn run(program: &Xdp, frame: &[u8], first_buffer: usize) -> (u32, Vec<u8>) {
     // `xdp_md` starts with the offsets of the first buffer's start and end.
     let context = [0, first_buffer as u32, 0, 0, 0, 0].map(u32::to_ne_bytes).concat();
     let mut out = vec![0; frame.len()];
@@ -26,7 +26,7 @@ fn run(program: &Xdp, frame: &[u8], first_buffer: usize) -> (u32, Vec<u8>) {
     (result.return_value, out)
 }
 
-fn fast_path(filter: &Offline) -> Xdp {
+pub fn fast_path(filter: &Offline) -> Xdp {
     let fd = filter.filter.ingress_fd(Framing::Ethernet).unwrap().as_fd().as_raw_fd();
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap();
     let id: u32 =

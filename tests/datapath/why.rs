@@ -43,9 +43,12 @@ fn random_rule(random: &mut Rng, name: usize) -> String {
     }
 
     let kinds: &[_] = if protocol == "tcp" { &["connections", "packets"] } else { &["packets"] };
-    for (scope, one_in, rates) in
-        [("per-source", 1, 1..6), ("per-subnet", 3, 3..9), ("total", 3, 4..16)]
-    {
+    for (scope, one_in, rates) in [
+        ("per-source", 1, 1..6),
+        ("per-subnet", 3, 3..9),
+        ("per-destination", 4, 3..12),
+        ("total", 3, 4..16),
+    ] {
         let (kind, rate) = (pick(random, kinds), random.u8(rates));
         keys.extend((random.u8(..one_in) == 0).then(|| format!("{scope}.{kind} = \"{rate}/s\"")));
     }
@@ -85,7 +88,7 @@ fn load_random_policy(filter: &mut Offline, random: &mut Rng) {
 }
 
 /// In the words of [`Offline::verdict`].
-fn ask(filter: &Offline, question: &Question) -> String {
+pub fn ask(filter: &Offline, question: &Question) -> String {
     let holding = filter.entries.iter().filter(|it| it.range.contains(question.address.unwrap()));
     let entries: Vec<_> = holding
         .map(|&listed| Entry { listed, tag: "t".to_owned(), comment: None, origin: None })
@@ -107,8 +110,9 @@ fn assert_agrees(told: &str, done: &str, context: &str) {
     let without_reason = |text: &str| {
         (text.split(':').next().map(str::to_owned), text.rsplit(" of ").next().map(str::to_owned))
     };
-    let is_by_total =
-        ["total-packets", "total-connections", "challenged"].iter().any(|it| done.contains(it));
+    let is_by_total = ["total-packets", "total-connections", "per-destination", "challenged"]
+        .iter()
+        .any(|it| done.contains(it));
     assert!(
         told == done || (is_by_total && without_reason(told) == without_reason(done)),
         "{context}: why said {told:?}, and the kernel {done:?}"
@@ -147,7 +151,7 @@ fn why_knows_sessions_and_truncated_answers() {
 #[test]
 fn why_foretells_the_kernels_verdict_and_spends_nothing() {
     let (mut filter, mut reasons) = (Offline::new(""), BTreeSet::new());
-    for seed in 0..30 {
+    for seed in 0..40 {
         let random = &mut Rng::with_seed(seed);
         filter.advance(std::time::Duration::from_hours(25));
         load_random_policy(&mut filter, random);
@@ -174,7 +178,7 @@ fn why_foretells_the_kernels_verdict_and_spends_nothing() {
                 source_port: Some(source_port).filter(|_| protocol != "icmp"),
                 to: Some(address(Family::of(from), 1)),
                 ttl: Some(if protocol == "udp" { 30 } else { 64 }),
-                hostname: None,
+                ..Question::default()
             };
             let name = pick(random, &NAMES);
             let for_hello =
@@ -204,6 +208,7 @@ fn why_foretells_the_kernels_verdict_and_spends_nothing() {
         "challenged",
         "per-subnet-packets",
         "total-packets",
+        "per-destination-packets",
         "each-handshakes",
         "hostname-drop",
     ] {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rig::{Home, Host};
+use rig::{Family, Home, Host, address, geo};
 use serde_json::json;
 
 struct Page {
@@ -75,6 +75,11 @@ fn assert_valid(home: &Home, policy: &str) {
 fn every_toml_block_is_a_valid_policy_and_no_policy_has_another_label() {
     let host = Host::default();
     let home = Home::new(&host, "");
+    let record = json!({"country_code": "NL", "asn": "AS64500"});
+    let database = geo::database([((address(Family::V4, 0), 24), record)]);
+    for name in ["country.mmdb", "asn.mmdb"] {
+        fs::write(home.path().join(name), &database).unwrap();
+    }
     let mut checked = 0;
     for Page { path, blocks, .. } in pages() {
         for (language, text) in blocks {

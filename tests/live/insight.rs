@@ -32,6 +32,7 @@ fn top_shows_a_flood_on_a_small_terminal_and_as_json() {
         [&top["drops"][0]["reason"], &top["destinations"][0]["name"]],
         ["rule-drop", "2001:db8:0:1::1"]
     );
+    assert_eq!([&top["lengths"][0]["name"], &top["ttls"][0]["name"]], ["48", "64"]);
 
     let tmux = |arguments: &str| {
         home.output(
@@ -48,6 +49,8 @@ fn top_shows_a_flood_on_a_small_terminal_and_as_json() {
     let screen = || tmux("capture-pane -p");
     eventually("the screen is drawn", || screen().stdout.contains("q quit"));
     screen().says("2001:db8:0:7::/64").says("udp/123").says("closed \\u{1b}[31m").says("~");
+    tmux("send-keys Tab").ok();
+    eventually("the next rankings are drawn", || screen().stdout.contains("TCP FLAGS"));
     tmux("send-keys q").ok();
     eventually("top ends", || tmux("has-session").code != Some(0));
 }

@@ -21,6 +21,7 @@ mod filtering;
 mod fleet;
 mod fleet_account;
 mod fleet_outages;
+mod geo;
 mod guard;
 mod hostnames;
 mod import_slips;

@@ -7,6 +7,7 @@ pub mod captures;
 mod cluster;
 pub mod crowd;
 pub mod datagrams;
+pub mod geo;
 pub mod hello;
 mod network;
 mod offline;

@@ -47,6 +47,8 @@ pub struct Packet {
     numbers: [u32; 2],
     /// Words of IPv4 options, or IPv6 extension headers.
     extras: usize,
+    /// In words.
+    tcp_options: usize,
 }
 
 impl Packet {
@@ -65,6 +67,7 @@ impl Packet {
             hop_limit: 64,
             numbers: [1, 0],
             extras: 0,
+            tcp_options: 0,
         }
     }
 
@@ -133,6 +136,10 @@ impl Packet {
         Self { extras, ..self }
     }
 
+    pub fn tcp_options(self, words: usize) -> Self {
+        Self { tcp_options: words, ..self }
+    }
+
     pub fn frame(&self) -> Vec<u8> {
         self.framed(&self.ip())
     }
@@ -179,8 +186,9 @@ impl Packet {
             Transport::Tcp { ports: [from, to], flags } => {
                 let mut tcp = etherparse::TcpHeader::new(from, to, self.numbers[0], 1024);
                 tcp.acknowledgment_number = self.numbers[1];
-                [tcp.fin, tcp.syn, tcp.rst, tcp.ack] =
-                    [Self::FIN, Self::SYN, Self::RST, Self::ACK].map(|it| flags & it != 0);
+                [tcp.fin, tcp.syn, tcp.rst, tcp.psh, tcp.ack, tcp.urg, tcp.ece, tcp.cwr] =
+                    std::array::from_fn(|bit| flags >> bit & 1 != 0);
+                tcp.set_options_raw(&vec![1; 4 * self.tcp_options]).unwrap();
                 (6, ip.tcp_header(tcp).write(&mut out, payload))
             }
             Transport::Icmp { kind, rest } if self.source.is_ipv4() => {

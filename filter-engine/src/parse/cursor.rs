@@ -4,7 +4,7 @@
 
 use core::{marker::PhantomData, ops::Deref};
 
-use filter_common::branchless::opaque;
+use filter_common::branchless::{forgotten, opaque};
 
 /// Past the longest headers that the parser follows, and a bound for the verifier.
 const FURTHEST: u32 = 0x7fff;
@@ -104,9 +104,7 @@ impl<'a> Cursor for InPlace<'a> {
     }
 
     fn reset_for_verifier(&mut self, frame: &impl Frame) {
-        // It does not follow a swap of bytes.
-        let swap = |value: u64| opaque(value.swap_bytes());
-        let offset = swap(swap(self.offset(frame).into())) as u32;
+        let offset = forgotten(self.offset(frame).into()) as u32;
         self.at = frame.start();
         self.skip(offset & FURTHEST);
     }

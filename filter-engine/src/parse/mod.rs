@@ -1,6 +1,7 @@
 //! Step 1: from a frame to the few fields that the other steps use.
 
 mod cursor;
+mod fields;
 mod link;
 mod network;
 mod payload;
@@ -15,7 +16,6 @@ use filter_common::{
     address::{Address, Family},
     flow::Flow,
     fragment::Orphans,
-    generation::Field,
     limit::Size,
     verdict::Reason,
 };
@@ -182,13 +182,6 @@ impl Packet {
             self.fault = Some(fault);
         }
         Ok(())
-    }
-
-    pub fn field(&self, field: Field) -> u16 {
-        match field {
-            Field::SourcePort => self.source_port,
-            Field::Ttl => self.hop_limit.into(),
-        }
     }
 
     /// Who the lists, rules and limits take it to be from.

@@ -1,9 +1,8 @@
 //! The parts of a TCP header that only defences and hostnames look at, and so the parser leaves for later.
 
-use super::{
-    Copying, Cursor, Frame, InPlace, Packet,
-    transport::{ACK, FIN, RST},
-};
+use filter_common::protocol::tcp_flags::{ACK, FIN, RST};
+
+use super::{Copying, Cursor, Frame, InPlace, Packet};
 
 #[derive(Clone, Copy)]
 pub struct Segment {

@@ -2,16 +2,14 @@
 
 use filter_common::{
     address::Family,
-    protocol::{ICMP, ICMPV6, IGMP, SCTP, TCP, UDP},
+    protocol::{
+        ICMP, ICMPV6, IGMP, SCTP, TCP, UDP,
+        tcp_flags::{ACK, FIN, RST, SYN},
+    },
 };
 use network_types::{tcp::TcpHdr, udp::UdpHdr};
 
 use super::{Cursor, Fragment, Packet, Role};
-
-pub const FIN: u8 = 0x01;
-const SYN: u8 = 0x02;
-pub const RST: u8 = 0x04;
-pub const ACK: u8 = 0x10;
 
 /// Returns `None` for a header that is cut short, or at odds with the `length` that IP gives it.
 pub fn parse(cursor: &impl Cursor, length: u32, packet: &mut Packet) -> Option<()> {

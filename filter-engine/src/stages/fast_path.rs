@@ -117,7 +117,11 @@ pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
     } else if block.applies() {
         return Break(block.decision());
     } else {
-        (rules::first_match(cx, from_row), false)
+        let slot = rules::first_match(cx, from_row);
+        if rules::drops_as_invalid(cx, slot) {
+            return Break(Reason::Invalid.into());
+        }
+        (slot, false)
     };
     Continue(Match { slot, is_proxy, is_follower })
 }

@@ -54,6 +54,11 @@ impl<'a> Context<'a> {
         run(&Context { packet, is_in_memory: true, ..*self })
     }
 
+    #[cfg(not(target_arch = "bpf"))]
+    pub fn in_memory<T>(&self, run: impl FnOnce(&Context) -> T) -> T {
+        run(self)
+    }
+
     pub fn tables(&self) -> Tables<'a> {
         self.xdp.tables()
     }

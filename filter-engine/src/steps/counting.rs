@@ -2,6 +2,7 @@
 
 use filter_common::{
     generation::Budget,
+    protocol::TCP,
     sample::{LoggedDrop, Pace, PacketSample, QUOTA, Sampling, position},
     table::Table,
     verdict::{Decision, Outcome},
@@ -41,6 +42,8 @@ subprogram!(
         let Some(weight) = weigh(cx, counter) else { return };
         let is_datagram = cx.packet.role == Role::Datagram;
         let opens = cx.packet.is_syn() || (is_datagram && cx.payload_opens_connection());
+        let has_flags = cx.packet.protocol == TCP && cx.packet.role != Role::Other;
+        let tcp_flags = if has_flags { cx.packet.tcp_flags(&cx.xdp.frame()) } else { 0 };
         samples::PACKETS.write(cx.tables(), |[_, sample @ ..]| {
             let packet = cx.packet;
             write_words(
@@ -50,7 +53,9 @@ subprogram!(
                     source: packet.source,
                     destination: packet.destination,
                     weight,
-                    length: packet.length,
+                    length: packet.length.min(u16::MAX.into()) as u16,
+                    ttl: packet.hop_limit,
+                    tcp_flags,
                     source_port: packet.source_port,
                     destination_port: packet.destination_port,
                     counter,

@@ -1,6 +1,9 @@
 //! Taking and refunding tokens, exactly and without waiting, from any number of CPUs.
 
-use filter_common::limit::{Charge, EPOCH_MASK, LimitSet, debt};
+use filter_common::{
+    branchless::forgotten,
+    limit::{Charge, EPOCH_MASK, LimitSet, debt},
+};
 
 use crate::platform::{Word, unoptimised};
 
@@ -42,7 +45,7 @@ fn until_refused<const MOST: usize>(
     let mut index = 0;
     while index < MOST as u64 && limits.0 >> index != 0 {
         if limits.contains(index as u8) && !admits(index as u8) {
-            return Err(index as u8);
+            return Err(forgotten(index) as u8);
         }
         index = unoptimised(index + 1);
     }

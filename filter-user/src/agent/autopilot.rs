@@ -56,7 +56,8 @@ impl Pilot {
             let filter = self.publisher.filter.lock();
             let Ok(levels) = filter.levels() else { return peers };
             peers.retain(|&peer| {
-                let destination = SocketAddr::new(name.address.unwrap_or(peer), name.port);
+                let to = name.address.unwrap_or(std::net::Ipv6Addr::UNSPECIFIED.into());
+                let destination = SocketAddr::new(to, name.port);
                 !levels.is_watched(&Inbound {
                     protocol: name.protocol,
                     source: (peer, 0).into(),

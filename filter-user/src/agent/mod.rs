@@ -10,6 +10,7 @@ mod connections;
 mod database;
 mod feeds;
 mod fleet;
+mod geo;
 mod guard;
 mod interfaces;
 mod listing;

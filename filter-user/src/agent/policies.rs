@@ -5,9 +5,9 @@ use std::fmt;
 use anyhow::{Context, Result, bail};
 use log::{error, warn};
 
-use super::{Database, Settings, feeds::FeedState, guard, names::NameFile};
+use super::{Database, Settings, feeds::FeedState, geo::GeoState, guard, names::NameFile};
 use crate::{
-    kernel,
+    geo, kernel,
     policy::{Checked, Feed, Mode, Policy, Source},
     store::Role,
     tables,
@@ -23,6 +23,7 @@ pub struct Active {
     /// One for each of the policy's feeds.
     pub feed_states: Vec<FeedState>,
     pub name_files: Vec<NameFile>,
+    pub geo: GeoState,
     warnings: Vec<String>,
     /// Why this is not what the policy file says.
     pub instead_of_file: Option<String>,
@@ -44,6 +45,7 @@ impl Active {
             policy,
             feed_states: Vec::new(),
             name_files: Vec::new(),
+            geo: GeoState::default(),
             warnings,
             instead_of_file: None,
         })
@@ -111,7 +113,8 @@ impl Active {
         let (problems, warnings) = self.feed_troubles();
         [
             self.warnings.clone(),
-            self.name_warnings().collect(),
+            self.file_warnings().collect(),
+            geo::warning(&self.policy).into_iter().collect(),
             problems,
             warnings,
             self.feed_notes(),
@@ -119,8 +122,14 @@ impl Active {
         .concat()
     }
 
-    pub fn name_warnings(&self) -> impl Iterator<Item = String> {
-        self.name_files.iter().filter_map(|file| file.warning.clone())
+    /// About the files of names and the `[geo]` files.
+    pub fn file_warnings(&self) -> impl Iterator<Item = String> {
+        self.name_files
+            .iter()
+            .map(|file| &file.warning)
+            .chain([&self.geo.warning])
+            .flatten()
+            .cloned()
     }
 
     /// Stores this as the last good policy. Returns a warning if it cannot.
@@ -134,10 +143,12 @@ impl Active {
     }
 
     pub fn save_as_last_good(&self, database: &mut Database) -> Result<()> {
-        let feeds: Vec<_> = self.policy.feeds.iter().map(Feed::key).collect();
+        let feeds: Vec<_> =
+            self.policy.feeds.iter().map(Feed::key).chain(self.location_keys()).collect();
         let store = database.get_mut()?;
         store.save_policy(Role::LastGood, &self.source)?;
         store.keep_only_feeds(&feeds)?;
+        self.store_locations(database)?;
         self.store_names(database)
     }
 }

@@ -10,6 +10,7 @@ use super::{
     bans::SavedBans,
     feeds::{self, Downloads, Fetchers},
     fleet::{Fleet, FleetReport},
+    geo::GeoFiles,
     guard,
     interfaces::{Choice, Interfaces},
     lists::Lists,
@@ -49,6 +50,7 @@ pub struct Writer {
     /// Whether the policy was chosen without the database, which knows the last good one.
     is_provisional: bool,
     name_files: NameFiles,
+    geo_files: GeoFiles,
     proxies: ProxyWatch,
     /// The stored allows and blocks at the last [count](Self::count).
     sizes: Result<[usize; 2], String>,
@@ -129,6 +131,7 @@ impl Writer {
             fleet: Fleet::default(),
             fetchers: Fetchers::new(),
             name_files: NameFiles::default(),
+            geo_files: GeoFiles::default(),
             proxies: ProxyWatch::default(),
             sizes: Ok([0; 2]),
             polls: [FILES_POLL, BANS_POLL, CALLERS_POLL, ESSENTIAL_PEERS_POLL].map(every),
@@ -165,6 +168,7 @@ impl Writer {
     fn poll_files(&mut self) {
         self.check_database(false);
         self.name_files.poll(&mut self.lists);
+        self.geo_files.poll(&mut self.lists);
         self.policy_file.poll(&self.lists.publisher);
         if self.unsaved.is_some() {
             self.remember_policy();
@@ -320,6 +324,7 @@ impl Writer {
     /// Starts following the files, feeds and fleet that the policy in force names.
     fn follow_sources(&mut self) -> Vec<String> {
         self.name_files = NameFiles::of(&self.lists.active());
+        self.geo_files = GeoFiles::of(&self.lists.active());
         self.fetchers.start(&mut self.lists);
         self.fleet.follow_policy(&mut self.lists)
     }

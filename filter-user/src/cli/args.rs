@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use super::usage;
 use crate::{
     lists::{Comment, DEFAULT_TAG, Lifetime, Tag},
-    policy::{InterfaceName, Protocol, ServiceName},
+    policy::{Flags, Hex, InterfaceName, Protocol, ServiceName},
     range::AddressRange,
 };
 
@@ -215,6 +215,21 @@ pub struct Why {
     /// The TTL or hop limit with which it arrives [default: any]
     #[arg(long, value_name = "N")]
     pub ttl: Option<u8>,
+    /// Its length in bytes, from the IP header on [default: any]
+    #[arg(long, value_name = "N")]
+    pub length: Option<u16>,
+    /// All the flags that it has, like syn,ack or none [default: any]
+    #[arg(long, value_name = "FLAGS", value_parser = |text: &str| text.parse().map(|Flags(it)| it))]
+    pub tcp_flags: Option<u8>,
+    /// Its ICMP type, as a number [default: any]
+    #[arg(long, value_name = "N", conflicts_with = "tcp_flags")]
+    pub icmp_type: Option<u8>,
+    /// Whether it is a first fragment [default: either]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub fragment: Option<bool>,
+    /// The bytes that its payload starts with [default: any]
+    #[arg(long, value_name = "HEX")]
+    pub(crate) payload: Option<Hex>,
     /// The server name in its TLS hello; "" for a hello with none
     #[arg(long, value_name = "NAME")]
     pub hostname: Option<String>,

@@ -42,15 +42,7 @@ pub fn note_on_banned(home: &Home, ranges: &[AddressRange]) -> Option<String> {
 /// The same, the other way round.
 fn note_on_blocked(home: &Home, range: AddressRange) -> Option<String> {
     let address = range.first();
-    let question = Question {
-        address: Some(address),
-        protocol: None,
-        port: None,
-        source_port: None,
-        ttl: None,
-        to: None,
-        hostname: None,
-    };
+    let question = Question { address: Some(address), ..Question::default() };
     let Explanation { ruling, .. } = ask(home, &Request::Why(question)).ok()?;
     (ruling.reason? == Reason::BlockList.name()).then(|| {
         let remedy = home.command(&format!("why {address}"));

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use filter_common::{
-    protocol::{TCP, UDP},
+    protocol::{ICMP, ICMPV6, TCP, UDP},
     verdict::{Reason, Verdict},
 };
 
@@ -26,9 +26,18 @@ use crate::{
 const SHOWN_CASES: usize = 12;
 
 pub fn run(home: &Home, arguments: Why, output: Output) -> Result<()> {
-    let Why { address, protocol, port, source_port, to, ttl, hostname } = arguments;
+    let Why { address, protocol, port, source_port, to, ttl, hostname, .. } = arguments;
+    let Why { length, tcp_flags, icmp_type, fragment, payload, .. } = arguments;
+    let implied = tcp_flags.map(|_| Protocol::Number(TCP)).or(icmp_type.map(|_| Protocol::Icmp));
+    let protocol = protocol.or(implied);
     let has_ports = port.or(source_port).is_some();
     let complaint = match protocol {
+        Some(other) if tcp_flags.is_some() && !other.matches(TCP) => {
+            Some(format!("protocol {other} has no flags"))
+        }
+        Some(other) if icmp_type.is_some() && !other.matches(ICMP) && !other.matches(ICMPV6) => {
+            Some(format!("protocol {other} has no types"))
+        }
         None | Some(Protocol::Number(TCP)) => None,
         Some(other) if hostname.is_some() => Some(format!("only tcp has hostnames, not {other}")),
         Some(Protocol::Number(UDP)) => None,
@@ -40,7 +49,21 @@ pub fn run(home: &Home, arguments: Why, output: Output) -> Result<()> {
     // Clients may send what no pattern could be.
     let hostname = hostname
         .map(|it| it.parse::<Pattern>().map_or_else(|_| canonical(&it), |it| it.to_string()));
-    let question = Question { address, protocol, port, source_port, to, ttl, hostname };
+    let payload = payload.map(|it| it.0).unwrap_or_default();
+    let question = Question {
+        address,
+        protocol,
+        port,
+        source_port,
+        to,
+        ttl,
+        length,
+        tcp_flags,
+        icmp_type,
+        fragment,
+        payload,
+        hostname,
+    };
     let explanation: Explanation = ask(home, &Request::Why(question))?;
     output.show(&explanation, || describe(&explanation))
 }
@@ -51,6 +74,7 @@ fn describe(explanation: &Explanation) -> String {
         hostname,
         ruling,
         proxy,
+        whereabouts,
         listings,
         cases,
         connections,
@@ -75,6 +99,7 @@ fn describe(explanation: &Explanation) -> String {
             ("proxy", "it is never blocked or banned, and meets only the totals".to_owned())
         }),
     );
+    lines.extend(Some(("from", whereabouts.to_string())).filter(|it| !it.1.is_empty()));
     lines.extend(services.iter().take(SHOWN_CASES).map(|it| ("service", it.summary.clone())));
     lines.extend(listings.iter().map(|it| ("listed", listing(it))));
     lines.extend(connections.iter().filter(|it| it.open > 0 || it.per_second > 0.0).map(|it| {

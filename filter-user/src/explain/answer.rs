@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use filter_common::verdict::{Reason, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::{insight::ConnectionCount, lists::List, range::AddressRange, samples::Cause};
+use crate::{
+    geo::Whereabouts, insight::ConnectionCount, lists::List, range::AddressRange, samples::Cause,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
@@ -14,6 +16,8 @@ pub struct Explanation {
     #[serde(flatten)]
     pub ruling: Ruling,
     pub proxy: bool,
+    #[serde(flatten)]
+    pub(crate) whereabouts: Whereabouts,
     /// Every list entry and feed that holds the address.
     pub listings: Vec<Listing>,
     /// The rules that its packets could meet, in order, if no list decides first.

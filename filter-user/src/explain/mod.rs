@@ -4,7 +4,7 @@ mod answer;
 mod lists;
 mod rules;
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use anyhow::Result;
 use filter_common::{
@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::answer::{Bucket, Explanation, Listing, RuleVerdict, Ruling, SampledDrop};
 use crate::{
+    geo::Whereabouts,
     home::Home,
     kernel::{Filter, Levels},
     lists::{Entry, List},
-    policy::{HTTPS, Inbound, Known, Policy, Protocol, Rule, ServiceName, USUAL_TTL},
+    policy::{HTTPS, Inbound, Known, Policy, Protocol, Rule, ServiceName, Shape},
 };
 
 #[deprecated = "it is now `RuleVerdict`"]
@@ -33,6 +34,13 @@ pub struct Question {
     pub source_port: Option<u16>,
     pub to: Option<IpAddr>,
     pub ttl: Option<u8>,
+    pub length: Option<u16>,
+    pub tcp_flags: Option<u8>,
+    pub icmp_type: Option<u8>,
+    pub fragment: Option<bool>,
+    /// How its payload starts.
+    #[serde(default)]
+    pub payload: Vec<u8>,
     /// The server name in the hello that follows; see [`crate::policy::canonical`].
     pub hostname: Option<String>,
 }
@@ -56,16 +64,21 @@ impl Question {
                 && self.to.zip(address).is_none_or(|(asked, own)| asked == own))
     }
 
-    fn known(&self) -> Known {
-        let Self { address: source, to: destination, port, source_port, ttl, .. } = *self;
-        Known { protocol: self.protocol(), source, destination, port, source_port, ttl }
+    fn known(&self) -> Known<'_> {
+        let Self { address: source, to: destination, port, source_port, .. } = *self;
+        let Self { ttl, length, tcp_flags, icmp_type, fragment, ref payload, .. } = *self;
+        let shape =
+            Shape { ttl, length, tcp_flags, icmp_type, fragment, payload, payload_is_whole: false };
+        Known { protocol: self.protocol(), source, destination, port, source_port, shape }
     }
 
     /// One of the packets that it could mean.
     fn example(&self, source: IpAddr) -> Inbound {
         let (source, port) =
             (SocketAddr::new(source, self.source_port.unwrap_or(0)), self.port.unwrap_or(0));
-        let to = self.to.or_else(|| own_address_for(source)).unwrap_or(source.ip());
+        // A packet to its own source would be invalid.
+        let own = || own_address_for(source).filter(|&it| it != source.ip());
+        let to = self.to.or_else(own).unwrap_or(Ipv6Addr::UNSPECIFIED.into());
         Inbound { protocol: self.protocol().unwrap_or(UDP), source, destination: (to, port).into() }
     }
 }
@@ -109,6 +122,7 @@ impl Subject<'_> {
             hostname: question.hostname.clone(),
             ruling: ruling.unwrap_or_else(|| overall(question, &cases)),
             proxy,
+            whereabouts: Whereabouts::default(),
             listings,
             cases,
             connections: None,
@@ -127,20 +141,20 @@ impl Subject<'_> {
         listings: &[Listing],
         slots: &mut [u16],
     ) -> Result<Option<Ruling>> {
-        let (packet, ttl) = (&question.example(address), question.ttl.unwrap_or(USUAL_TTL));
-        let (cause, slot) = levels.judge(packet, ttl)?;
+        let (cause, slot) = levels.judge(&question.example(address), question.known().shape)?;
         if let Some(slot) = slot {
             if let [only] = slots {
                 *only = slot;
             }
             return Ok(None);
         }
-        let passes = |because: &str| Some(Ruling::of(&cause, because.to_owned()));
+        let because = |words: &str| Some(Ruling::of(&cause, words.to_owned()));
         Ok(self.by_feed(&cause, Some(address)).or_else(|| match cause.reason {
             Reason::AllowList => Some(self.by_list(List::Allow, &cause, address, listings)),
             Reason::BlockList => Some(self.by_list(List::Block, &cause, address, listings)),
-            Reason::Upkeep => passes("the network needs it, so no list or rule refuses it"),
-            Reason::Reply => passes("it belongs to a flow that this host opened"),
+            Reason::Upkeep => because("the network needs it, so no list or rule refuses it"),
+            Reason::Invalid => because("no real stack sends such flags or such a source"),
+            Reason::Reply => because("it belongs to a flow that this host opened"),
             _ => None,
         }))
     }

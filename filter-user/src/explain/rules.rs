@@ -3,7 +3,10 @@
 use anyhow::Result;
 use filter_common::{
     generation::{FIRST_RULE, NO_RULE},
-    protocol::TCP,
+    protocol::{
+        TCP,
+        tcp_flags::{ACK, SYN},
+    },
     verdict::{Reason, Verdict},
 };
 
@@ -40,6 +43,7 @@ impl Subject<'_> {
         let rule =
             slot.checked_sub(FIRST_RULE).and_then(|it| self.policy.rules.get(usize::from(it)));
         let is_syn = question.protocol().is_none_or(|it| it == TCP)
+            && question.tcp_flags.is_none_or(|it| it & (SYN | ACK) == SYN)
             && rule.is_none_or(|it| it.matches_protocol(TCP));
         let (sender, name) =
             (Sender { source: question.address, is_syn, is_proxy }, question.hostname.as_deref());

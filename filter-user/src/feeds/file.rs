@@ -1,7 +1,7 @@
 //! Feeds from local files.
 
 use std::{
-    fs::{self, Metadata, OpenOptions},
+    fs::{self, File, Metadata, OpenOptions},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::Path,
 };
@@ -27,12 +27,17 @@ pub fn read_file(feed: &Feed) -> Result<FeedCopy> {
 
 /// Returns the text and its [`signature`].
 pub(super) fn read_regular(path: &Path, max_bytes: u64) -> Result<(String, String)> {
+    let (file, signature) = open_regular(path, max_bytes)?;
+    Ok((text::read(file, max_bytes)?, signature))
+}
+
+pub(crate) fn open_regular(path: &Path, max_bytes: u64) -> Result<(File, String)> {
     // Opening a pipe by mistake must not wait for a writer.
     let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
     let metadata = file.metadata()?;
     ensure!(metadata.is_file(), "it is not a regular file");
     text::ensure_fits(metadata.len(), max_bytes)?;
-    Ok((text::read(file, max_bytes)?, describe(&metadata)))
+    Ok((file, describe(&metadata)))
 }
 
 /// Changes whenever the file is written or replaced. `None` if it is not there.

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use self::fetcher::fetch;
+pub(crate) use self::{fetcher::fetch, file::open_regular};
 pub use self::{
     fetcher::{FetchResult, Fetcher},
     file::{read_file, signature},

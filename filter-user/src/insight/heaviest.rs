@@ -1,6 +1,6 @@
 //! Estimates from samples who sends the most, and to what.
 
-use std::{collections::HashMap, fmt::Display, hash::Hash, time::Duration};
+use std::{collections::HashMap, fmt::Display, hash::Hash, net::IpAddr, time::Duration};
 
 use filter_common::{
     protocol::{ICMP, ICMPV6, TCP, UDP},
@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Rates;
 use crate::{
-    policy::{PrefixLengths, Protocol},
+    geo::Whereabouts,
+    policy::{Flags, PrefixLengths, Protocol},
+    range::AddressRange,
     samples::{Batch, SampledHello, SampledPacket},
     stats::Traffic,
 };
@@ -33,6 +35,9 @@ pub struct Heavy {
     pub samples: u64,
     /// False if every one of its packets was sampled.
     pub estimated: bool,
+    /// For a source or a subnet.
+    #[serde(flatten)]
+    pub whereabouts: Whereabouts,
 }
 
 /// Each has the heaviest first.
@@ -44,6 +49,17 @@ pub struct Rankings {
     pub ports: Vec<Heavy>,
     pub source_ports: Vec<Heavy>,
     pub hostnames: Vec<Heavy>,
+    #[serde(default)]
+    pub lengths: Vec<Heavy>,
+    #[serde(default)]
+    pub ttls: Vec<Heavy>,
+    #[serde(default)]
+    pub tcp_flags: Vec<Heavy>,
+    /// These two are empty without `[geo]`.
+    #[serde(default)]
+    pub countries: Vec<Heavy>,
+    #[serde(default)]
+    pub autonomous_systems: Vec<Heavy>,
 }
 
 impl Rankings {
@@ -54,16 +70,7 @@ impl Rankings {
         hellos: &Batch<SampledHello>,
     ) -> Self {
         let (recent, seconds) = window(now, packets, |it| it.time);
-        let seen = || {
-            recent.iter().map(|it| {
-                let weight = u64::from(it.weight);
-                (
-                    it,
-                    it.cause.verdict,
-                    Traffic { packets: weight, bytes: weight * u64::from(it.length) },
-                )
-            })
-        };
+        let seen = || recent.iter().map(weighed);
         let by_prefix = |lengths: PrefixLengths| {
             rank(seconds, seen().map(|(it, a, b)| (lengths.around(it.source.ip()), a, b)))
         };
@@ -81,8 +88,43 @@ impl Rankings {
             ports: by_port(|it| it.destination.port()),
             source_ports: by_port(|it| it.source.port()),
             hostnames: rank(hello_seconds, named),
+            lengths: rank(seconds, seen().map(|(it, a, b)| (it.length, a, b))),
+            ttls: rank(seconds, seen().map(|(it, a, b)| (it.ttl, a, b))),
+            tcp_flags: rank(
+                seconds,
+                seen().filter_map(|(it, a, b)| Some((Flags(it.tcp_flags?), a, b))),
+            ),
+            countries: Vec::new(),
+            autonomous_systems: Vec::new(),
         }
     }
+
+    /// Adds where the packets come from.
+    pub(crate) fn locate(
+        &mut self,
+        now: Duration,
+        packets: &Batch<SampledPacket>,
+        look_up: impl Fn(IpAddr) -> Whereabouts,
+    ) {
+        let (recent, seconds) = window(now, packets, |it| it.time);
+        let seen = recent.iter().map(weighed).map(|(it, a, b)| (look_up(it.source.ip()), a, b));
+        let seen: Vec<_> = seen.collect();
+        self.countries = rank(
+            seconds,
+            seen.iter().filter_map(|(it, a, b)| Some((it.country.as_ref()?, *a, *b))),
+        );
+        self.autonomous_systems =
+            rank(seconds, seen.iter().filter_map(|(it, a, b)| Some((it.asn?, *a, *b))));
+        for heavy in self.sources.iter_mut().chain(&mut self.subnets) {
+            heavy.whereabouts =
+                heavy.name.parse().map(|it: AddressRange| look_up(it.first())).unwrap_or_default();
+        }
+    }
+}
+
+fn weighed(sample: &SampledPacket) -> (&SampledPacket, Verdict, Traffic) {
+    let packets = u64::from(sample.weight);
+    (sample, sample.cause.verdict, Traffic { packets, bytes: packets * u64::from(sample.length) })
 }
 
 /// A protocol, with its port if it has them.
@@ -159,6 +201,7 @@ fn rank<K: Display + Hash + Ord>(
         rates: tally.rates,
         samples: tally.samples,
         estimated: !tally.is_exact(),
+        whereabouts: Whereabouts::default(),
     };
     all.into_iter().zip(is_kept).filter(|it| it.1).map(|it| heavy(it.0)).collect()
 }

@@ -1,26 +1,25 @@
 //! Asks the engine what the kernel would do with a packet now. Nothing is charged.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use etherparse::{PacketBuilder, TcpHeader, UdpHeader};
 use filter_common::{
     generation::Generation,
     limit::{Scope, bucket_time},
     lists::{Cell, Class},
-    protocol::{ICMP, ICMPV6, TCP, UDP},
+    protocol::{TCP, UDP, tcp_flags::SYN},
     table::{Kind, Table},
     verdict::{Decision, Reason},
 };
 use filter_engine::dry_run::{self, DryRun, Match};
 
-use super::{Filter, memory::View, tables::MappedTables};
+use super::{Filter, example::frame, memory::View, tables::MappedTables};
 use crate::{
-    policy::{Inbound, USUAL_TTL},
+    policy::{Inbound, Shape},
     samples::Cause,
 };
 
@@ -104,16 +103,20 @@ impl Levels<'_> {
     }
 
     /// The decision on a packet, and the slot of its rule unless an earlier step decides.
-    pub(crate) fn judge(&self, packet: &Inbound, ttl: u8) -> Result<(Arc<Cause>, Option<u16>)> {
+    pub(crate) fn judge(
+        &self,
+        packet: &Inbound,
+        shape: Shape,
+    ) -> Result<(Arc<Cause>, Option<u16>)> {
         // Before the rules, a SYN fares as the rest of its flow does, except that it is never a reply.
-        let frame = frame(packet, ttl, false);
+        let frame = frame(packet, shape);
         let dry_run = self.dry_run(&frame, None);
         Ok((self.cause(dry_run.decision())?, dry_run.rule().ok().map(|it| it.slot)))
     }
 
     /// The rule that a flow's packets meet, or the decision of an earlier step.
     pub(crate) fn screen(&self, packet: &Inbound) -> Result<Match, Decision> {
-        self.dry_run(&frame(packet, USUAL_TTL, false), None).rule()
+        self.dry_run(&frame(packet, Shape::default()), None).rule()
     }
 
     /// Whether the autopilot may refuse a flow.
@@ -168,7 +171,7 @@ impl Sender {
         let source = SocketAddr::new(self.source.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), 0);
         let protocol = if self.is_syn { TCP } else { UDP };
         let flow = flow.unwrap_or(Inbound { protocol, source, destination: source });
-        frame(&Inbound { protocol, ..flow }, USUAL_TTL, true)
+        frame(&Inbound { protocol, ..flow }, Shape { tcp_flags: Some(SYN), ..Shape::default() })
     }
 
     fn levels(self, all: Vec<dry_run::Level>) -> Vec<Level> {
@@ -188,36 +191,4 @@ impl Sender {
         };
         all.into_iter().filter(|it| is_known(&it.limit.scope)).map(level).collect()
     }
-}
-
-/// A SYN or a bare ACK, a DNS query, or a ping. To other services the query is any small datagram.
-/// The source's family is the packet's.
-fn frame(&Inbound { protocol, source, destination }: &Inbound, ttl: u8, is_syn: bool) -> Vec<u8> {
-    let (source_port, destination_port) = (source.port(), destination.port());
-    let transport = match protocol {
-        TCP => {
-            let header = TcpHeader::new(source_port, destination_port, 0, 0);
-            TcpHeader { syn: is_syn, ack: !is_syn, ..header }.to_bytes().to_vec()
-        }
-        UDP => {
-            const QUERY: &[u8] = b"\0\0\0\0\0\x01\0\0\0\0\0\0\0\0\x02\0\x01";
-            let length = (UdpHeader::LEN + QUERY.len()) as u16;
-            [&UdpHeader { source_port, destination_port, length, checksum: 0 }.to_bytes(), QUERY]
-                .concat()
-        }
-        ICMP => 0x0800_0000_0000_0000_u64.to_be_bytes().into(),
-        ICMPV6 => 0x8000_0000_0000_0000_u64.to_be_bytes().into(),
-        _ => Vec::new(),
-    };
-    let link = PacketBuilder::ethernet2([2; 6], [2; 6]);
-    let ip = match (source.ip(), destination.ip()) {
-        (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), ttl),
-        (IpAddr::V4(from), _) => link.ipv4(from.octets(), Ipv4Addr::UNSPECIFIED.octets(), ttl),
-        (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), ttl),
-        (IpAddr::V6(from), _) => link.ipv6(from.octets(), Ipv6Addr::UNSPECIFIED.octets(), ttl),
-    };
-    let mut frame = Vec::new();
-    // It fails only for a payload that is too long.
-    let _ = ip.write(&mut frame, protocol.into(), &transport);
-    frame
 }

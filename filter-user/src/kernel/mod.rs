@@ -4,6 +4,7 @@ mod attach;
 mod bans;
 mod counters;
 mod debug;
+mod example;
 mod fill;
 mod flows;
 mod levels;

@@ -7,6 +7,7 @@ use bytemuck::must_cast;
 use filter_common::{
     address::Family,
     hello::NAME_WORDS,
+    protocol::TCP,
     sample::{HelloSample, PacketSample},
     table::Table,
 };
@@ -43,7 +44,9 @@ impl Filter {
                 source: (self.client(family, sample.source), sample.source_port).into(),
                 destination: (sample.destination.to_ip(family), sample.destination_port).into(),
                 protocol: sample.protocol,
-                length: sample.length,
+                length: sample.length.into(),
+                ttl: sample.ttl,
+                tcp_flags: (sample.protocol == TCP).then_some(sample.tcp_flags),
                 opens_connection: sample.flags & PacketSample::OPENS != 0,
             })
         })

@@ -30,6 +30,7 @@ pub(super) fn length(table: Table, sizes: TableSizes) -> u32 {
         Table::ProvenSources => sets(sizes.proven_sources),
         Table::Challenges => sets(sizes.challenges),
         Table::Bans | Table::BannedAddresses => sizes.bans / ban::WAYS as u32,
+        Table::DestinationTotals => sizes.destinations,
         Table::Sessions => sets(sizes.sessions),
         Table::Usage => sets(sizes.proven_sources / 2),
         Table::KnownNames => sets(sizes.proven_sources / 4),

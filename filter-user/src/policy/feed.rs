@@ -2,8 +2,7 @@
 
 use std::{fmt, path::PathBuf, str::FromStr, sync::Arc};
 
-use filter_common::address::Family;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use url::Url;
 
 use super::{
@@ -12,7 +11,6 @@ use super::{
 };
 use crate::{
     lists::{Contents, List, reader::Select},
-    range::{AddressRange, Union},
     text::{self, quoted},
 };
 
@@ -124,38 +122,3 @@ impl fmt::Display for Percentage {
 }
 
 spelled!(Percentage, "a share in quotes, like \"40%\"");
-
-/// Ranges, and feeds by their names. Both are sorted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Addresses {
-    pub ranges: Vec<AddressRange>,
-    pub feeds: Vec<String>,
-}
-
-impl Addresses {
-    /// Whether nothing is named. A feed that has no addresses still counts.
-    pub fn is_empty(&self) -> bool {
-        self.ranges.is_empty() && self.feeds.is_empty()
-    }
-
-    pub fn overlaps(&self, range: AddressRange, feeds: &[Feed]) -> bool {
-        self.ranges.iter().any(|own| own.overlaps(range))
-            || self.named(feeds).any(|feed| feed.contents.overlaps(range))
-    }
-
-    pub fn union(&self, family: Family, feeds: &[Feed]) -> Union {
-        let own = self.ranges.iter().filter(|it| it.family() == family).map(|it| it.span());
-        own.chain(self.named(feeds).flat_map(|feed| feed.contents.spans_from(family, 0))).collect()
-    }
-
-    fn named<'a>(&self, feeds: &'a [Feed]) -> impl Iterator<Item = &'a Feed> {
-        feeds.iter().filter(|feed| self.feeds.contains(&feed.name))
-    }
-}
-
-impl Serialize for Addresses {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let ranges = self.ranges.iter().map(ToString::to_string);
-        to.collect_seq(ranges.chain(self.feeds.iter().map(|name| format!("@{name}"))))
-    }
-}

@@ -1,8 +1,12 @@
 //! Finds rules that can never match, or that have a way round them.
 
-use filter_common::{address::Family, generation::Field, protocol::UDP};
+use filter_common::{
+    address::Family,
+    generation::Field,
+    protocol::{ICMP, ICMPV6, TCP, UDP},
+};
 
-use super::{Addresses, PortRange, Rule, or_all};
+use super::{Addresses, Payload, PortRange, Rule, or_all};
 use crate::{
     range::{AddressRange, AddressSet, Union},
     text::quoted,
@@ -20,6 +24,15 @@ pub fn unreachable_rules(rules: &[Rule], listed: &AddressSet) -> Vec<(usize, Str
         }
         if !own.rule.from.is_empty() && covers(listed, &own.from) {
             return Some("`allow` or `block` decides first for all of its `from`".to_owned());
+        }
+        if covers(&AddressSet::new(&own.rule.not_from.ranges), &own.from) {
+            return Some("`not-from` holds all of its sources".to_owned());
+        }
+        if !own.has_room() {
+            return Some(
+                "`length` leaves no room for its headers and payload; it counts from the IP header"
+                    .to_owned(),
+            );
         }
         let first = own.shadowed_by(&reaches[..index])?;
         Some(format!(
@@ -47,7 +60,7 @@ struct Reach<'a> {
     protocols: Vec<u8>,
     ports: Union,
     fields: [Union; Field::ALL.len()],
-    /// A feed may come to hold any address, or none.
+    /// A feed or a location may come to hold any address, or none.
     from: AddressSet,
     to: AddressSet,
     surely_from: AddressSet,
@@ -62,18 +75,31 @@ impl<'a> Reach<'a> {
             AddressSet::new(if it.is_empty() { &everyone[..] } else { &it.ranges })
         };
         let at_most = |it: &Addresses| {
-            if it.feeds.is_empty() { at_least(it) } else { AddressSet::new(&everyone) }
+            if it.are_all_written() { at_least(it) } else { AddressSet::new(&everyone) }
         };
         Self {
             rule,
             protocols: (0..=u8::MAX).filter(|&number| rule.matches_protocol(number)).collect(),
             ports: ports(&rule.ports),
-            fields: Field::ALL.map(|field| ports(rule.condition(field).accepted)),
+            fields: Field::ALL.map(|field| ports(&rule.condition(field).accepted)),
             from: at_most(&rule.from),
             to: at_most(&rule.to),
             surely_from: at_least(&rule.from),
             surely_to: at_least(&rule.to),
         }
+    }
+
+    fn has_room(&self) -> bool {
+        const IP_HEADER: usize = 20;
+        let transport = |protocol: &u8| match *protocol {
+            TCP => 20,
+            UDP | ICMP | ICMPV6 => 8,
+            _ => 0,
+        };
+        let shortest = IP_HEADER
+            + self.protocols.iter().map(transport).min().unwrap_or(0)
+            + self.rule.payload.iter().map(Payload::end).min().unwrap_or(0);
+        or_all(&self.rule.length).iter().any(|it| usize::from(it.last) >= shortest)
     }
 
     /// The first of the earlier rules that between them take every port of this one.
@@ -89,10 +115,15 @@ impl<'a> Reach<'a> {
 
     /// Whether this takes all of `other`'s packets on at least one protocol and port.
     fn is_wider_somewhere(&self, other: &Reach) -> bool {
+        let (own, theirs) = (&self.rule.payload, &other.rule.payload);
+        let takes_payloads =
+            || own.is_empty() || (!theirs.is_empty() && theirs.iter().all(|it| own.contains(it)));
         other.ports.spans().iter().any(|&span| self.ports.overlaps(span))
             && other.protocols.iter().any(|&protocol| self.rule.matches_protocol(protocol))
             && self.fields.iter().zip(&other.fields).all(|(own, other)| union_covers(own, other))
             && (self.rule.from == other.rule.from || covers(&self.surely_from, &other.from))
+            && (self.rule.not_from.is_empty() || self.rule.not_from == other.rule.not_from)
+            && takes_payloads()
             && (self.rule.to == other.rule.to || covers(&self.surely_to, &other.to))
     }
 }

@@ -1,19 +1,22 @@
 //! What a rule's conditions mean. The kernel's tables, `why`, `check` and the lock-out guard all
 //! read them through these methods.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    borrow::Cow,
+    net::{IpAddr, SocketAddr},
+};
 
 use filter_common::{
     generation::Field,
-    protocol::{TCP, UDP},
+    protocol::{TCP, UDP, tcp_flags::ACK},
 };
 
-use super::{Addresses, Feed, PortRange, Rule};
+use super::{Addresses, Feed, PortRange, Rule, tcp_flags::TcpFlags};
 
 /// What is left of 64 after a path across the Internet.
-pub(crate) const USUAL_TTL: u8 = 50;
+const USUAL_TTL: u8 = 50;
 
-/// What rules look at in a packet. Its TTL is taken to be a usual one.
+/// A packet of a flow. In all else it is taken to be a usual one: in TCP, a bare ACK.
 #[derive(Clone, Copy, Debug)]
 pub struct Inbound {
     pub protocol: u8,
@@ -23,13 +26,32 @@ pub struct Inbound {
 
 /// What is known of a packet. The rest may be anything.
 #[derive(Clone, Copy)]
-pub(crate) struct Known {
+pub(crate) struct Known<'a> {
     pub protocol: Option<u8>,
     pub source: Option<IpAddr>,
     pub destination: Option<IpAddr>,
     pub port: Option<u16>,
     pub source_port: Option<u16>,
+    pub shape: Shape<'a>,
+}
+
+/// What is known of a packet besides its flow.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape<'a> {
     pub ttl: Option<u8>,
+    pub length: Option<u16>,
+    pub tcp_flags: Option<u8>,
+    pub icmp_type: Option<u8>,
+    pub fragment: Option<bool>,
+    /// How its payload starts.
+    pub payload: &'a [u8],
+    pub payload_is_whole: bool,
+}
+
+impl Shape<'_> {
+    pub fn ttl_or_usual(&self) -> u8 {
+        self.ttl.unwrap_or(USUAL_TTL)
+    }
 }
 
 /// Whether a packet meets a rule.
@@ -46,10 +68,10 @@ pub(crate) struct Condition<'a> {
     /// In the policy.
     pub key: &'static str,
     /// Empty if the rule takes any value.
-    pub accepted: &'a [PortRange],
+    pub accepted: Cow<'a, [PortRange]>,
     known: fn(&Known) -> Option<u16>,
-    /// What goes before the values in a description.
-    words: &'static str,
+    /// What goes before the values in a description, if that lists them.
+    words: Option<&'static str>,
 }
 
 impl Rule {
@@ -57,17 +79,55 @@ impl Rule {
         match field {
             Field::SourcePort => Condition {
                 key: "source-ports",
-                accepted: &self.source_ports,
+                accepted: Cow::from(&self.source_ports),
                 known: |it| it.source_port,
-                words: "from port",
+                words: Some("from port"),
+            },
+            Field::Length => Condition {
+                key: "length",
+                accepted: Cow::from(&self.length),
+                known: |it| it.shape.length,
+                words: Some("of length"),
             },
             Field::Ttl => Condition {
                 key: "ttl",
-                accepted: &self.ttl,
-                known: |it| it.ttl.map(u16::from),
-                words: "with ttl",
+                accepted: Cow::from(&self.ttl),
+                known: |it| it.shape.ttl.map(u16::from),
+                words: Some("with ttl"),
+            },
+            Field::TcpFlags => Condition {
+                key: "tcp-flags",
+                accepted: self.tcp_flags.map(TcpFlags::accepted).unwrap_or_default().into(),
+                known: |it| it.shape.tcp_flags.map(u16::from),
+                words: None,
+            },
+            Field::IcmpType => Condition {
+                key: "icmp-types",
+                accepted: Cow::from(&self.icmp_types),
+                known: |it| it.shape.icmp_type.map(u16::from),
+                words: Some("of type"),
+            },
+            Field::Fragment => Condition {
+                key: "fragment",
+                accepted: self.fragment.iter().map(|&it| PortRange::only(it.into())).collect(),
+                known: |it| it.shape.fragment.map(u16::from),
+                words: None,
             },
         }
+    }
+
+    fn tests(&self, field: Field) -> bool {
+        !self.condition(field).accepted.is_empty()
+    }
+
+    /// Whether it needs [`Matcher::inspects`](filter_common::generation::Matcher::inspects).
+    pub(crate) fn inspects(&self) -> bool {
+        !self.payload.is_empty() || Field::INSPECTED.into_iter().any(|it| self.tests(it))
+    }
+
+    /// How many bits it takes in the rows of narrow rules.
+    pub(crate) fn narrow_bits(&self) -> usize {
+        self.payload.len().max(self.is_narrow().into())
     }
 
     /// Ports imply TCP or UDP.
@@ -77,13 +137,23 @@ impl Rule {
     }
 
     pub fn matches(&self, packet: &Inbound, feeds: &[Feed]) -> bool {
+        // With timestamps, which every common stack sends.
+        let bare_ack = if packet.source.is_ipv4() { 52 } else { 72 };
+        let is_tcp = packet.protocol == TCP;
         let known = Known {
             protocol: Some(packet.protocol),
             source: Some(packet.source.ip()),
             destination: Some(packet.destination.ip()),
             port: Some(packet.destination.port()),
             source_port: Some(packet.source.port()),
-            ttl: Some(USUAL_TTL),
+            shape: Shape {
+                ttl: Some(USUAL_TTL),
+                length: is_tcp.then_some(bare_ack),
+                tcp_flags: is_tcp.then_some(ACK),
+                fragment: Some(false),
+                payload_is_whole: is_tcp,
+                ..Shape::default()
+            },
         };
         self.fit(&known, feeds) == Fit::Always
     }
@@ -107,8 +177,13 @@ impl Rule {
             .filter(|&it| packet.protocol.is_some() || !has_ports || matches!(it, TCP | UDP))
             .map(|it| self.matches_protocol(it));
         let fields = Field::ALL.map(|field| self.condition(field));
-        let fields = fields.iter().map(|it| number(it.accepted, (it.known)(packet)));
+        let fields = fields.iter().map(|it| number(&it.accepted, (it.known)(packet)));
+        let is_excluded = packet.source.map(|it| self.not_from.overlaps(it.into(), feeds));
+        let Shape { payload, payload_is_whole, .. } = packet.shape;
+        let payloads = self.payload.iter().map(|it| it.fit(payload, payload_is_whole));
         let others = [
+            fit(self.not_from.is_empty(), is_excluded.map(|it| !it)),
+            payloads.max().unwrap_or(Fit::Always),
             fit(protocols.clone().all(|it| it), (!protocols.any(|it| it)).then_some(false)),
             number(&self.ports, packet.port),
             address(&self.from, packet.source),
@@ -119,8 +194,9 @@ impl Rule {
 
     /// Whether it asks for more than a protocol and a destination port.
     pub fn is_narrow(&self) -> bool {
-        let tests = |field| !self.condition(field).accepted.is_empty();
-        !self.from.is_empty() || !self.to.is_empty() || Field::ALL.into_iter().any(tests)
+        [&self.from, &self.not_from, &self.to].iter().any(|it| !it.is_empty())
+            || Field::ALL.into_iter().any(|it| self.tests(it))
+            || !self.payload.is_empty()
     }
 
     /// What it matches, like "tcp to port 80, 443".
@@ -131,9 +207,19 @@ impl Rule {
             (!ranges.is_empty()).then(|| format!("{words} {}{more}", list.join(", ")))
         };
         let mut parts = vec![self.protocol.map_or("any".to_owned(), |it| it.to_string())];
+        parts.extend(
+            self.fragment.map(|it| if it { "in fragments" } else { "unfragmented" }.to_owned()),
+        );
         parts.extend((!self.from.is_empty()).then(|| "from its addresses".to_owned()));
+        parts.extend((!self.not_from.is_empty()).then(|| "not from its `not-from`".to_owned()));
         let fields = Field::ALL.map(|field| self.condition(field));
-        parts.extend(fields.iter().filter_map(|it| numbers(it.words, it.accepted)));
+        parts.extend(fields.iter().filter_map(|it| numbers(it.words?, &it.accepted)));
+        parts.extend(self.tcp_flags.map(|it| it.to_string()));
+        parts.extend(match &self.payload[..] {
+            [] => None,
+            [only] => Some(format!("with payload {only}")),
+            all => Some(format!("with one of {} payloads", all.len())),
+        });
         parts.extend((!self.to.is_empty()).then(|| "to its addresses".to_owned()));
         parts.extend(numbers("to port", &self.ports));
         parts.join(" ")

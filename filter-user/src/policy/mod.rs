@@ -1,5 +1,6 @@
 //! The policy: what a user asks of the filter, checked and complete.
 
+mod addresses;
 mod auto;
 mod ban;
 mod feed;
@@ -8,10 +9,13 @@ mod fleet;
 mod hostname;
 mod limit;
 mod lint;
+mod location;
 mod matching;
 mod nat64;
 mod outlets;
+mod payload;
 mod rule;
+mod tcp_flags;
 mod values;
 
 use std::{fs::File, path::Path, time::Duration};
@@ -20,14 +24,10 @@ use anyhow::{Context, Result};
 use filter_common::protocol::{TCP, UDP};
 use serde::Serialize;
 
-pub(crate) use self::{
-    auto::{Auto, AutoMode, ServiceName},
-    matching::{Fit, Known, USUAL_TTL},
-    nat64::client_address,
-};
 pub use self::{
+    addresses::Addresses,
     ban::{Ladder, Period},
-    feed::{Addresses, Feed, FeedAction, Origin, Percentage},
+    feed::{Feed, FeedAction, Origin, Percentage},
     fleet::Fleet,
     hostname::{Handshakes, Hostname, Pattern, Unfollowed, canonical},
     limit::{Limit, Unit},
@@ -35,6 +35,15 @@ pub use self::{
     outlets::{Alerts, Metrics},
     rule::{Action, Application, Limiting, Limits, PrefixLengths, Rule, Treatment},
     values::{Attach, InterfaceName, Mode, PortRange, Protocol},
+};
+pub(crate) use self::{
+    addresses::Located,
+    auto::{Auto, AutoMode, ServiceName},
+    location::{Geo, Location},
+    matching::{Fit, Known, Shape},
+    nat64::client_address,
+    payload::{Hex, Payload},
+    tcp_flags::Flags,
 };
 use crate::{
     lists::{List, Listed},
@@ -85,6 +94,9 @@ pub struct Policy {
     pub attach: Attach,
     /// Always false: `rules` already holds them, if they were asked for.
     builtin_rules: bool,
+    /// What becomes of packets that no real stack sends.
+    #[serde(skip_serializing_if = "rule::is_default")]
+    pub(crate) invalid: Action,
     /// Both lists are sorted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<AddressRange>,
@@ -100,6 +112,8 @@ pub struct Policy {
     pub feeds: Vec<Feed>,
     #[serde(skip_serializing_if = "rule::is_default")]
     pub(crate) auto: Auto,
+    #[serde(skip_serializing_if = "rule::is_default")]
+    pub(crate) geo: Geo,
     pub metrics: Option<Metrics>,
     pub alerts: Alerts,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,6 +151,7 @@ pub struct TableSizes {
     pub bans: u32,
     pub hellos: u32,
     pub sessions: u32,
+    pub destinations: u32,
 }
 
 /// A policy, and what its author should know about it.
@@ -214,6 +229,19 @@ impl Policy {
         })
     }
 
+    /// Every country and AS that a rule names.
+    pub(crate) fn locations(&self) -> Located {
+        let all = self.rules.iter().flat_map(|rule| [&rule.from, &rule.not_from]);
+        all.flat_map(|it| it.locations.clone()).collect()
+    }
+
+    pub(crate) fn set_locations(&mut self, located: &Located) {
+        let all = self.rules.iter_mut().flat_map(|rule| [&mut rule.from, &mut rule.not_from]);
+        for (location, contents) in all.flat_map(|it| &mut it.locations) {
+            *contents = located.get(location).cloned().unwrap_or_default();
+        }
+    }
+
     pub fn blocks_by_feed(&self) -> bool {
         self.feeds.iter().any(|feed| feed.action == FeedAction::Block)
     }
@@ -223,10 +251,10 @@ impl Policy {
         let names = |addresses: &Addresses| addresses.feeds.contains(&feed.name);
         feed.action == FeedAction::Allow
             || names(&self.proxies)
-            || self
-                .rules
-                .iter()
-                .any(|rule| !rule.drops_all() && (names(&rule.from) || names(&rule.to)))
+            || self.rules.iter().any(|rule| {
+                (!rule.drops_all() && (names(&rule.from) || names(&rule.to)))
+                    || (!rule.passes_all() && names(&rule.not_from))
+            })
     }
 
     /// The rules that do more than limit each source.
@@ -239,9 +267,7 @@ impl Policy {
     /// Whether some rule needs to know who has finished a handshake.
     pub fn keeps_proofs(&self) -> bool {
         self.auto.is_on()
-            || self
-                .defences()
-                .any(|(rule, it)| it.total.meets_packets() || rule.matches_protocol(TCP))
+            || self.defences().any(|(rule, it)| it.ranks_senders() || rule.matches_protocol(TCP))
     }
 
     /// The autopilot's mode, which observes while the whole policy does.

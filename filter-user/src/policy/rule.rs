@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     Addresses, HTTPS, Hostname, Ladder, Limit, Mode, PortRange, Protocol, Unfollowed, or_all,
-    values::keywords,
+    payload::Payload, tcp_flags::TcpFlags, values::keywords,
 };
 use crate::range::{AddressRange, Span};
 
@@ -23,8 +23,21 @@ pub struct Rule {
     pub source_ports: Vec<PortRange>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ttl: Vec<PortRange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub length: Vec<PortRange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tcp_flags: Option<TcpFlags>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub icmp_types: Vec<PortRange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fragment: Option<bool>,
+    /// Alternatives.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub payload: Vec<Payload>,
     #[serde(skip_serializing_if = "Addresses::is_empty")]
     pub from: Addresses,
+    #[serde(skip_serializing_if = "Addresses::is_empty")]
+    pub not_from: Addresses,
     #[serde(skip_serializing_if = "Addresses::is_empty")]
     pub to: Addresses,
     #[serde(skip_serializing_if = "is_default")]
@@ -49,11 +62,15 @@ pub struct Limiting {
     #[serde(skip_serializing_if = "Limits::is_empty")]
     pub per_subnet: Limits,
     #[serde(skip_serializing_if = "Limits::is_empty")]
+    pub per_destination: Limits,
+    #[serde(skip_serializing_if = "Limits::is_empty")]
     pub total: Limits,
     #[serde(skip_serializing_if = "PrefixLengths::is_usual_source")]
     pub source_prefix: PrefixLengths,
     #[serde(skip_serializing_if = "PrefixLengths::is_usual_subnet")]
     pub subnet_prefix: PrefixLengths,
+    #[serde(skip_serializing_if = "PrefixLengths::is_usual_destination")]
+    pub destination_prefix: PrefixLengths,
     /// What the rule's UDP ports speak; `None` if that is recognised from the traffic.
     pub application: Option<Application>,
     /// Whether unknown sources' SYNs and DNS queries are challenged; `None` where no limit could call for that.
@@ -69,9 +86,14 @@ impl Limiting {
     /// Whether it does more than limit each source.
     pub fn is_defence(&self) -> bool {
         !self.per_subnet.is_empty()
-            || self.total.meets_packets()
+            || self.ranks_senders()
             || self.ban.is_some()
             || self.per_source.open.is_some()
+    }
+
+    /// Whether packets meet a total: the rule's own, or their destination's.
+    pub(crate) fn ranks_senders(&self) -> bool {
+        self.total.meets_packets() || !self.per_destination.is_empty()
     }
 
     /// For a source, a subnet and all.
@@ -93,7 +115,9 @@ impl Limiting {
 }
 
 keywords! {
+    #[derive(Default)]
     Action, "\"pass\" or \"drop\"" {
+        #[default]
         Pass = "pass",
         Drop = "drop",
     }
@@ -130,7 +154,7 @@ impl Limits {
     }
 }
 
-/// How many leading bits of an address make one source, or one subnet.
+/// How many leading bits of an address make one source, subnet or destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct PrefixLengths {
     pub ipv4: u32,
@@ -143,6 +167,8 @@ impl PrefixLengths {
     pub const SOURCE: Self = Self { ipv4: 32, ipv6: 64 };
     /// The smallest networks that can be routed across the Internet.
     pub const SUBNET: Self = Self { ipv4: 24, ipv6: 48 };
+    /// Guests often share a /64, and must not share a limit.
+    pub(crate) const DESTINATION: Self = Self { ipv4: 32, ipv6: 128 };
 
     /// The prefix of this length around an address.
     pub fn around(self, address: IpAddr) -> AddressRange {
@@ -153,6 +179,10 @@ impl PrefixLengths {
 
     fn is_usual_source(&self) -> bool {
         *self == Self::SOURCE
+    }
+
+    fn is_usual_destination(&self) -> bool {
+        *self == Self::DESTINATION
     }
 
     fn is_usual_subnet(&self) -> bool {
@@ -177,6 +207,10 @@ impl Rule {
         self.limiting().filter(|it| it.reads_hellos())?;
         let ports = or_all(&self.ports);
         Some(if ports.iter().any(|it| it.contains(HTTPS)) { HTTPS } else { ports[0].first })
+    }
+
+    pub(crate) fn passes_all(&self) -> bool {
+        self.treatment == Treatment::Act { action: Action::Pass }
     }
 
     pub fn drops_all(&self) -> bool {

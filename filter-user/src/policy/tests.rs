@@ -15,12 +15,30 @@ const EVERY_KEY: &str = r#"
 interfaces = ["eth0", "7"]
 mode = "Observe"
 attach = "generic"
+invalid = "pass"
 allow = ["192.0.2.0/24"]
 block = "2001:db8:bad::/48"
 proxies = ["10.0.0.5", "@cdn"]
 nat64-prefixes = ["2001:db8:64::/96", "64:ff9b:1::/48"]
 budgets = { dhcp = "5/s" }
 tables = { buckets = 1000 }
+geo.files = ["country.mmdb", "/asn.mmdb"]
+
+[[rule]]
+name = "odd"
+tcp-flags = { set = "SYN", clear = ["ack", "rst"] }
+length = ["0-80", 1500]
+fragment = false
+payload = [{ hex = "0xFF 0a" }, { offset = 7, hex = "1234", mask = "ff:3f" }]
+from = ["Country:nl", "as:AS64500", "192.0.2.0/23"]
+not-from = ["as:64501", "@cdn"]
+action = "drop"
+
+[[rule]]
+name = "ping"
+icmp-types = [8, "128-129"]
+payload = { offset = 120, hex = "0000000000000010" }
+action = "drop"
 
 [[rule]]
 name = "ssh"
@@ -41,6 +59,8 @@ per-source = { connections = "600/min burst 100", packets = "50000/s", bytes = "
 per-subnet = { connections = "200/s", open = 900 }
 application = "QUIC"
 subnet-prefix = { ipv4 = 22 }
+per-destination = { packets = "20k/s" }
+destination-prefix = { ipv6 = 64 }
 total = { connections = "20000/s", bytes = "1Gbit/s" }
 challenge = false
 ban = { after = 500, within = "10s", for = ["1m", "10m", "1H"], forgive-after = "7d" }
@@ -168,6 +188,12 @@ fn limits_and_bans_that_cannot_work_are_refused_with_a_remedy() {
             "per-subnet",
             "shorten",
         ),
+        ("per-destination.open = 5".to_owned(), "per-destination.open", "`total.open`"),
+        (
+            "total.packets = \"1/s\"\ndestination-prefix.ipv4 = 8".to_owned(),
+            "destination-prefix",
+            "`per-destination`",
+        ),
         (format!("action = \"drop\"\nban = {{ {usual} }}"), "ban", "add one"),
         (banning("bytes = \"1MB/s\"", usual), "ban", "add one"),
         (banning("packets = \"1/s\"", usual), "ban", "spoofable = true"),
@@ -219,6 +245,44 @@ fn feeds_that_cannot_work_are_refused_with_a_remedy() {
 }
 
 #[test]
+fn conditions_that_cannot_work_are_refused_with_a_remedy() {
+    for (keys, key, remedy) in [
+        ("length = 65536", "length", "up to 65535"),
+        ("icmp-types = \"echo\"", "icmp-types", "a number up to 255"),
+        ("icmp-types = 8\nprotocol = \"udp\"", "icmp-types", "use icmp"),
+        ("ports = 1\nicmp-types = 8", "ports", "tcp or udp"),
+        ("tcp-flags.set = \"syn\"\nprotocol = \"udp\"", "tcp-flags", "use tcp"),
+        ("tcp-flags.set = \"sin\"", "tcp-flags.set", "fin, syn, rst"),
+        ("tcp-flags = [\"syn\"]", "tcp-flags", "set = ["),
+        ("tcp-flags = {}", "tcp-flags", "names no flag"),
+        ("tcp-flags = { set = \"syn\", clear = \"syn\" }", "tcp-flags", "remove it from one"),
+        ("payload.hex = \"fff\"", "payload.hex", "odd number of digits"),
+        ("payload.hex = \"f f\"", "payload.hex", "two hex digits"),
+        ("payload.hex = \"fg\"", "payload.hex", "no hex digit"),
+        ("payload.hex = \"\"", "payload.hex", "no bytes"),
+        ("payload.hex = 0x10", "payload.hex", "in quotes"),
+        ("payload = \"ff\"", "payload", "offset = 0"),
+        ("payload = []", "payload", "remove the key"),
+        ("payload = { offset = 127, hex = \"ffff\" }", "payload", "first 128"),
+        ("payload = { offset = 4294967295, hex = \"ff\" }", "payload", "lower `offset`"),
+        ("payload = { hex = \"ff\", mask = \"ffff\" }", "payload", "as many bytes"),
+        ("payload = { hex = \"ff\", mask = \"0f\" }", "payload", "widen the mask"),
+        ("from = \"country:XY\"", "from", "ISO 3166"),
+        ("from = \"country:uk\"", "from", "country:GB"),
+        ("not-from = \"NL\"", "not-from", "country:NL"),
+        ("from = \"as:x\"", "from", "its number"),
+        ("from = \"country:NL\"", "from", "add a [geo] section"),
+        ("to = \"country:NL\"", "to", "`from` and `not-from`"),
+    ] {
+        let error = parse(&rule(&format!("{keys}\naction = \"drop\""))).unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("p.toml:3: rule.{key}: ")) && error.contains(remedy),
+            "{keys}\n{error}"
+        );
+    }
+}
+
+#[test]
 fn rules_that_cannot_match_are_warned_of() {
     let warnings = |rules: &[&str]| {
         let numbered = rules.iter().enumerate();
@@ -233,6 +297,10 @@ fn rules_that_cannot_match_are_warned_of() {
         &["from = \"192.0.2.1\"\nto = \"2001:db8::1\""],
         &["from = \"10.1.0.0/16\""],
         &["ttl = \"0-30\"", "ttl = 7"],
+        &["tcp-flags.set = \"syn\"", "tcp-flags.set = [\"syn\", \"fin\"]"],
+        &["payload = [{ hex = \"01\" }, { hex = \"02\" }]", "payload.hex = \"02\""],
+        &["from = \"192.0.2.7\"\nnot-from = \"192.0.2.0/24\""],
+        &["protocol = \"udp\"\nlength = \"0-28\"\npayload.hex = \"01\""],
     ] {
         let warnings = warnings(dead);
         let expected = format!("rule `r{}`: it can never match", dead.len() - 1);
@@ -244,6 +312,10 @@ fn rules_that_cannot_match_are_warned_of() {
         &["from = \"192.0.2.7\"", "from = \"192.0.2.0/24\""],
         &["source-ports = [53]", "protocol = \"udp\""],
         &["ttl = \"0-30\"", "ttl = \"30-31\""],
+        &["tcp-flags.set = \"syn\"", "tcp-flags.clear = \"ack\""],
+        &["payload.hex = \"01\"", "payload.hex = \"02\"", "fragment = true", ""],
+        &["not-from = \"192.0.2.0/24\"", "ports = 1"],
+        &["protocol = \"udp\"\nlength = 29\npayload.hex = \"01\""],
     ] {
         assert_eq!(warnings(alive), [""; 0], "{alive:?}");
     }

@@ -95,6 +95,10 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
         Ok(vec![T::deserialize(text.into_deserializer())?])
     }
 
+    fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Vec<T>, A::Error> {
+        Ok(vec![T::deserialize(de::value::MapAccessDeserializer::new(table))?])
+    }
+
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<Vec<T>, E> {
         Ok(vec![T::deserialize(value.into_deserializer())?])
     }
@@ -181,6 +185,10 @@ pub struct PortRange {
 impl PortRange {
     pub const ALL: Self = Self { first: 0, last: u16::MAX };
 
+    pub(crate) fn only(number: u16) -> Self {
+        Self { first: number, last: number }
+    }
+
     pub fn contains(self, port: u16) -> bool {
         (self.first..=self.last).contains(&port)
     }
@@ -217,27 +225,44 @@ impl fmt::Display for PortRange {
 
 spelled!(PortRange, "a port, or a range like \"8000-8099\"");
 
-#[derive(Clone, Copy, Debug)]
-pub struct TtlRange(pub PortRange);
+/// Numbers that are written as ports are.
+macro_rules! numbers {
+    ($($type:ident: $what:literal, $most:literal, $example:literal;)*) => {$(
+        #[derive(Clone, Copy, Debug)]
+        pub struct $type(PortRange);
 
-impl FromStr for TtlRange {
-    type Err = String;
+        impl From<$type> for PortRange {
+            fn from(range: $type) -> Self {
+                range.0
+            }
+        }
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let range = text.parse().ok().filter(|it: &PortRange| it.last <= u8::MAX.into());
-        range.map(Self).ok_or_else(|| {
-            format!(
-                "{} is not a TTL; use a number up to 255, or a rising range like \"0-30\"",
-                quoted(text)
-            )
-        })
-    }
+        impl FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let range = text.parse().ok().filter(|it: &PortRange| u32::from(it.last) <= $most);
+                range.map(Self).ok_or_else(|| {
+                    format!(
+                        "{} is not {}; use a number up to {}, or a rising range like {:?}",
+                        quoted(text), $what, $most, $example
+                    )
+                })
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                crate::text::spelling(from, concat!($what, ", or a range like \"", $example, "\""))
+            }
+        }
+    )*};
 }
 
-impl<'de> Deserialize<'de> for TtlRange {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        crate::text::spelling(from, "a TTL, or a range like \"0-30\"")
-    }
+numbers! {
+    TtlRange: "a TTL", 255, "0-30";
+    LengthRange: "a length in bytes", 65535, "0-40";
+    IcmpTypeRange: "an ICMP type", 255, "13-18";
 }
 
 /// A name that Linux would accept for an interface.

@@ -52,7 +52,7 @@ pub fn fill(
         // Packets of every kind are to be ranked.
         limits: [LimitSet::FIRST; 2],
         challenges: 1,
-        total_connections: MAX_LIMITS as u32,
+        connection_totals: [MAX_LIMITS as u16; 2],
         source_salt: identity.salt("sources"),
         subnet_salt: identity.salt("subnets"),
         subnet_mask: masks(PrefixLengths::SUBNET),

@@ -24,6 +24,7 @@ pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> (Defen
         let identity = match scope {
             Scope::Source => source,
             Scope::Subnet => subnet,
+            Scope::Destination => Identity { prefix: limiting.destination_prefix, ..source },
             Scope::Total => Identity { prefix: PrefixLengths { ipv4: 0, ipv6: 0 }, ..source },
         };
         // Connections go first, so that a SYN which two limits would refuse counts towards a ban.
@@ -39,13 +40,20 @@ pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> (Defen
             .filter(|it| it.scope == scope as u16 && (is_syn || it.counts_connections == 0));
         met.map(|it| 1 << it.nth).sum()
     };
-    let total_connections = limits.iter().position(|it| it.refusal.is(Reason::TotalConnections));
+    let index =
+        |reason| limits.iter().position(|it| it.refusal.is(reason)).unwrap_or(MAX_LIMITS) as u16;
+    let is_for_destinations = |it: &Limit| it.scope == Scope::Destination as u16;
     let defence = Defence {
         limits: met_by_packets(&limits),
-        totals: LimitSet::of(&limits, |it| it.scope == Scope::Total as u16),
+        totals: LimitSet::of(&limits, |it| {
+            is_for_destinations(it) || it.scope == Scope::Total as u16
+        }),
         challenges: 0,
         has_proxies: (!policy.proxies.is_empty()).into(),
-        total_connections: total_connections.unwrap_or(MAX_LIMITS) as u32,
+        connection_totals: [Reason::DestinationConnections, Reason::TotalConnections].map(index),
+        first_destination_limit: limits.iter().position(is_for_destinations).unwrap_or(0) as u16,
+        destination_limits: limits.iter().filter(|it| is_for_destinations(it)).count() as u16,
+        padding: 0,
         bucket_sets: [false, true]
             .map(|is_syn| [Scope::Source, Scope::Subnet].map(|it| bucket_sets(it, is_syn))),
         open: limiting.open().map(Option::unwrap_or_default),
@@ -53,6 +61,7 @@ pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> (Defen
         source_salt: source.salt("sources"),
         subnet_salt: subnet.salt("subnets"),
         subnet_mask: masks(limiting.subnet_prefix),
+        destination_mask: masks(limiting.destination_prefix),
         ladder: limiting.ban.as_ref().map_or(Zeroable::zeroed(), |it| ladder(it, source)),
     };
     (defence, limits)

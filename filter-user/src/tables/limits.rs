@@ -14,7 +14,8 @@ use crate::{
     text,
 };
 
-pub const SCOPES: [Scope; 3] = [Scope::Source, Scope::Subnet, Scope::Total];
+/// In the order in which a packet meets them.
+pub const SCOPES: [Scope; 4] = [Scope::Source, Scope::Subnet, Scope::Destination, Scope::Total];
 
 /// The limits of one scope, each with the reason that it refuses for. Connections come last.
 pub fn limits_in(limiting: &Limiting, scope: Scope) -> Vec<(Reason, Limit)> {
@@ -26,6 +27,10 @@ pub fn limits_in(limiting: &Limiting, scope: Scope) -> Vec<(Reason, Limit)> {
         Scope::Subnet => {
             (limiting.per_subnet, [R::SubnetPackets, R::SubnetBytes, R::SubnetConnections])
         }
+        Scope::Destination => (
+            limiting.per_destination,
+            [R::DestinationPackets, R::DestinationBytes, R::DestinationConnections],
+        ),
         Scope::Total => (limiting.total, [R::TotalPackets, R::TotalBytes, R::TotalConnections]),
     };
     let all = reasons.into_iter().zip([limits.packets, limits.bytes, limits.connections]);
@@ -45,7 +50,10 @@ pub fn limit_for(limiting: &Limiting, section: Option<&Hostname>, reason: Reason
 pub fn counts_syns(reason: Reason) -> bool {
     matches!(
         reason,
-        Reason::SourceConnections | Reason::SubnetConnections | Reason::TotalConnections
+        Reason::SourceConnections
+            | Reason::SubnetConnections
+            | Reason::DestinationConnections
+            | Reason::TotalConnections
     )
 }
 

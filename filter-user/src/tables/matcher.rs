@@ -1,18 +1,22 @@
 //! Fills the tables that find a packet's first matching rule.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, iter};
 
 use anyhow::{Result, ensure};
 use filter_common::{
     address::Family,
-    generation::{Choice, FIRST_RULE, Field, Matcher, NO_RULE, ROWS, Row},
+    generation::{Choice, FIRST_RULE, Field, Matcher, NARROW_RULES, NO_RULE, ROWS, Row},
     lists::Class,
+    payload::Group,
     protocol::{TCP, UDP},
 };
 
-use super::flatten::{Steps, memberships, spans};
+use super::{
+    flatten::{Steps, memberships, spans},
+    payload,
+};
 use crate::{
-    policy::{Addresses, Policy, PortRange, Rule, or_all},
+    policy::{Action, Addresses, Policy, PortRange, Rule, or_all},
     range::Union,
 };
 
@@ -20,10 +24,14 @@ use crate::{
 pub fn fill(matcher: &mut Matcher, policy: &Policy) -> Result<[Steps<Class>; 2]> {
     let rules = &policy.rules;
     let slotted = || rules.iter().zip(FIRST_RULE..);
-    let (narrow, slots): (Vec<_>, Vec<_>) = slotted().filter(|(rule, _)| rule.is_narrow()).unzip();
+    let bits = slotted().flat_map(|it| iter::repeat_n(it, it.0.narrow_bits()));
+    let (narrow, slots): (Vec<_>, Vec<_>) = bits.unzip();
+    ensure!(slots.len() <= NARROW_RULES, "more than {NARROW_RULES} rules are narrow; merge some");
     matcher.narrow_rules[..slots.len()].copy_from_slice(&slots);
     matcher.row_words = narrow.len().div_ceil(64) as u32;
     matcher.uses_destination = narrow.iter().any(|rule| !rule.to.is_empty()).into();
+    matcher.inspects = narrow.iter().any(|rule| rule.inspects()).into();
+    matcher.drops_invalid = (policy.invalid == Action::Drop).into();
 
     // A narrow rule is a candidate only where it comes before the rule that would apply anyway.
     let mut candidates = Rows::new(&mut matcher.candidate_rows, Row::default(), "ports");
@@ -61,17 +69,32 @@ pub fn fill(matcher: &mut Matcher, policy: &Policy) -> Result<[Steps<Class>; 2]>
         }
     }
 
-    for (field, compiled) in Field::ALL.into_iter().zip(&mut matcher.fields) {
-        let conditions: Vec<_> = narrow.iter().map(|rule| rule.condition(field)).collect();
-        let Some(key) = conditions.first().map(|it| it.key) else { break };
-        let sets: Vec<_> = conditions.iter().map(|it| union(or_all(it.accepted))).collect();
+    for field in Field::ALL {
+        fill_field(matcher, field, &narrow)?;
+    }
+    let payloads = rules.iter().flat_map(|it| (0..it.narrow_bits()).map(|nth| it.payload.get(nth)));
+    let payloads: Vec<_> = payloads.collect();
+    for (group, tests) in payloads.chunks(Group::BITS).zip(&mut matcher.payload_tests) {
+        payload::fill(tests, group);
+    }
+    address_rows(matcher, &narrow, policy)
+}
+
+fn fill_field(matcher: &mut Matcher, field: Field, narrow: &[&Rule]) -> Result<()> {
+    let conditions: Vec<_> = narrow.iter().map(|rule| rule.condition(field)).collect();
+    let Some(key) = conditions.first().map(|it| it.key) else { return Ok(()) };
+    let sets: Vec<_> = conditions.iter().map(|it| union(or_all(&it.accepted))).collect();
+    if let Some(compiled) = matcher.wide_fields.get_mut(field as usize) {
         let mut rows = Rows::new(&mut compiled.rows, Row::default(), key);
         for (values, row) in by_port(&sets) {
             compiled.by_value[values].fill(rows.index(&row)?);
         }
+    } else {
+        let rows = by_port(&sets).into_iter().flat_map(|(values, row)| values.map(move |_| row));
+        let compiled = &mut matcher.byte_fields[field as usize - Field::WIDE];
+        compiled.iter_mut().zip(rows).for_each(|(own, row)| *own = row);
     }
-
-    address_rows(matcher, &narrow, policy)
+    Ok(())
 }
 
 /// Row 0 serves addresses that no rule lists, so they need no place in the lists' trees.
@@ -85,6 +108,7 @@ fn address_rows(
     let mut from_rows = Rows::new(&mut matcher.from_rows, any_from, "from");
     let mut to_rows = Rows::new(&mut matcher.to_rows, any_to, "to");
     let or = |a: &Row, b: Row| std::array::from_fn(|word| a[word] | b[word]);
+    let without = |a: Row, b: &Row| std::array::from_fn(|word| a[word] & !b[word]);
 
     let [v4, v6] = Family::ALL.map(|family| {
         let sets = |addresses: fn(&Rule) -> &Addresses| -> Vec<Union> {
@@ -92,10 +116,15 @@ fn address_rows(
         };
         let proxies = [policy.proxies.union(family, &policy.feeds)];
         memberships(
-            [&sets(|rule| &rule.from), &sets(|rule| &rule.to), &proxies],
-            |[from, to, proxy]| {
+            [
+                &sets(|rule| &rule.from),
+                &sets(|rule| &rule.not_from),
+                &sets(|rule| &rule.to),
+                &proxies,
+            ],
+            |[from, not_from, to, proxy]| {
                 anyhow::Ok(Class {
-                    from_row: from_rows.index(&or(from, any_from))?,
+                    from_row: from_rows.index(&without(or(from, any_from), not_from))?,
                     to_row: to_rows.index(&or(to, any_to))?,
                     is_proxy: proxy[0] as u16,
                     ..Class::default()
@@ -119,7 +148,7 @@ fn by_port(sets: &[Union]) -> Vec<(std::ops::RangeInclusive<usize>, Row)> {
         .collect()
 }
 
-fn row_of(bits: impl Iterator<Item = bool>) -> Row {
+pub(super) fn row_of(bits: impl Iterator<Item = bool>) -> Row {
     let mut row = Row::default();
     for (bit, set) in bits.enumerate() {
         row[bit / 64] |= u64::from(set) << (bit % 64);

@@ -9,6 +9,7 @@ mod hostnames;
 mod limits;
 mod matcher;
 mod patch;
+mod payload;
 mod prefix_filter;
 mod rules;
 mod tree;

@@ -18,6 +18,7 @@ pub fn fill(table: &mut [UdpPort], policy: &Policy) {
         // A ban for connections needs their handshakes to be seen.
         let is_tracked = rule.limiting().is_some_and(|it| {
             Limits { open: None, ..it.total }.meets_packets()
+                || !it.per_destination.is_empty()
                 || (it.ban.is_some() && it.per_source.connections.is_some())
         });
         let keep = match application {

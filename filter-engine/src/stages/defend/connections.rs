@@ -66,7 +66,7 @@ subprogram!(
 subprogram!(
     pub fn credit_handshake(cx: &Context, state: &State, is_first_proof: bool) {
         if is_first_proof {
-            totals::extend_trial(cx, state);
+            totals::extend_trials(cx, state);
         }
         if state.defence(cx).bans() {
             bans::count_finished(cx, state);

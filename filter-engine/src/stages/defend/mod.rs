@@ -1,4 +1,4 @@
-//! The stage for a rule with subnet or total limits, `open` or a ban. It ranks the sender, charges the
+//! The stage for a rule with subnet, destination or total limits, `open` or a ban. It ranks the sender, charges the
 //! limits, and challenges or bans where they refuse.
 
 mod bans;
@@ -10,7 +10,7 @@ pub mod limits;
 pub mod open;
 pub mod source;
 mod state;
-mod totals;
+pub mod totals;
 
 use core::ops::ControlFlow::{self, Break, Continue};
 
@@ -81,6 +81,7 @@ fn admit(cx: &Context, rule: Match, state: &mut State) -> ControlFlow<Refusal> {
     if source::look_up(cx, rule, state) {
         return refused(Reason::Banned);
     }
+    totals::find_destination(cx, state);
     if let Some(decision) = open::meet(cx, state) {
         return Break(Refusal::For(decision));
     }

@@ -32,6 +32,8 @@ pub struct State {
     /// The index of the limit that it is meeting, and what for.
     pub limit: u8,
     pub pass: Pass,
+    /// For each limit on destinations, the index of this one's total.
+    pub destinations: [u32; 3],
     /// Whether the limit that refused might have admitted a higher rank.
     pub is_outranked: bool,
     /// Whether one of its buckets has refused a packet before.

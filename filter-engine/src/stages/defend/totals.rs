@@ -1,6 +1,10 @@
-//! A rule's totals on packets, bytes and connections.
+//! A rule's totals on packets, bytes and connections: its own, and each destination's.
 
-use filter_common::rank::TRIAL;
+use filter_common::{
+    branchless::opaque,
+    limit::{Limit, Scope},
+    rank::TRIAL,
+};
 
 use super::{
     hints,
@@ -9,15 +13,49 @@ use super::{
 use crate::{
     platform::subprogram,
     steps::{context::Context, limits, totals},
-    tables::token_bucket::Pass,
+    tables::{
+        token_bucket::Pass,
+        totals::{DestinationKey, Total},
+    },
 };
+
+/// Finds the totals of the packet's destination, which the later steps then reach by index.
+pub fn find_destination(cx: &Context, state: &mut State) {
+    for nth in 0..state.destinations.len() as u16 {
+        if nth < state.defence(cx).destination_limits {
+            place_destination(cx, state, nth);
+        }
+    }
+}
+
+subprogram!(
+    fn place_destination(cx: &Context, state: &mut State, nth: u16) {
+        let (defence, family) = (state.defence(cx), cx.packet.family);
+        let index = (defence.first_destination_limit + nth) as u8;
+        let Some(limit) = limits::limit(state.rule(cx), index) else { return };
+        let prefix = cx.packet.destination.masked(family, &defence.destination_mask);
+        let key = DestinationKey::new(cx.tables(), limit, family, prefix, cx.now_ns());
+        if let Some(place) = state.destinations.get_mut(opaque(nth.into()) as usize) {
+            *place = key.find_or_insert(cx.now_ns());
+        }
+    }
+);
+
+pub fn total<'a>(cx: &Context<'a>, state: &State, limit: &Limit) -> Option<Total<'a>> {
+    if limit.scope == Scope::Destination as u16 {
+        Total::at(cx.tables(), *state.destinations.get(opaque(limit.nth.into()) as usize)?)
+    } else {
+        totals::total(cx, limit)
+    }
+}
 
 subprogram!(
     pub fn meet_total(cx: &Context, state: &mut State) -> bool {
         let Some(limit) = state.limit(cx) else { return true };
+        let Some(total) = total(cx, state, limit) else { return true };
         let (charge, pass) = (state.charge(cx, limit), state.pass);
         let is_first = pass == Pass::Look || state.order == Order::TakeAtOnce;
-        if totals::meet(cx, &mut state.sender, (limit, charge), pass, is_first) {
+        if totals::meet_at(cx, &mut state.sender, &total, (limit, charge), pass, is_first) {
             return true;
         }
         hints::set(cx, hints::totals(cx, state));
@@ -26,7 +64,12 @@ subprogram!(
     }
 );
 
-pub fn extend_trial(cx: &Context, state: &State) -> Option<()> {
-    let limit = limits::limit(state.rule(cx), state.defence(cx).total_connections as u8)?;
-    totals::total(cx, limit).map(|it| it.extend_trial(cx.charge(limit).one_part_in(TRIAL)))
+pub fn extend_trials(cx: &Context, state: &State) {
+    for index in state.defence(cx).connection_totals {
+        if let Some(limit) = limits::limit(state.rule(cx), index as u8)
+            && let Some(total) = total(cx, state, limit)
+        {
+            total.extend_trial(cx.charge(limit).one_part_in(TRIAL));
+        }
+    }
 }

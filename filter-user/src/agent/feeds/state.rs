@@ -110,14 +110,14 @@ impl FeedState {
 
 impl Active {
     /// Gives each feed its addresses: those of the `current` policy, the database or the file.
-    /// The files of names follow.
+    /// The files of names and the locations follow.
     pub fn with_feeds(mut self, current: Option<&Self>, database: &Database) -> Result<Self> {
         self.feed_states =
             self.policy.feeds.iter_mut().map(|it| FeedState::load(it, current, database)).collect();
         if self.policy.blocks_by_feed() {
             self.policy.spared = guard::essential_addresses(&self.policy)?;
         }
-        self.with_names(current, database)
+        self.with_names(current, database)?.with_locations(database)
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = (&Feed, &FeedState)> {

@@ -149,11 +149,16 @@ impl Monitor {
         let (open, filter) = (self.connections.open(), self.publisher.filter.lock());
         let interval = self.history.until(Instant::now(), &filter.counts()?);
         let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
+        let mut heaviest =
+            Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?);
+        drop(filter);
+        let databases = &self.publisher.active().geo.databases;
+        heaviest.locate(now, &packets, |address| databases.look_up(address));
         Ok(Top {
             rates: interval.rates(),
             history: self.history.seconds(),
             drops: interval.drops(),
-            heaviest: Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?),
+            heaviest,
             connections: open.ranked(now, &packets),
             services,
         })
@@ -174,6 +179,7 @@ impl Monitor {
         self.take_samples()?;
         let (home, open) = (&self.publisher.settings.home, self.connections.open());
         let services = self.services()?.watched;
+        let databases = &self.publisher.active().geo.databases;
         self.publisher.with_filter(|filter, policy| {
             let mut explanation = Subject { filter, policy, entries, home }.explain(question)?;
             explanation.services = services
@@ -186,7 +192,8 @@ impl Monitor {
             let connections =
                 address.map(|it| open.of(PrefixLengths::SOURCE.around(it), now, &packets));
             let sampled_drops = self.sampled_drops(filter, question)?;
-            Ok(Explanation { connections, sampled_drops, ..explanation })
+            let whereabouts = address.map(|it| databases.look_up(it)).unwrap_or_default();
+            Ok(Explanation { whereabouts, connections, sampled_drops, ..explanation })
         })
     }
 

@@ -34,11 +34,13 @@ pub fn run(home: &Home, output: Output) -> Result<()> {
 
 fn watch(terminal: &mut DefaultTerminal, home: &Home, mut top: Top) -> Result<()> {
     let (mut order, mut is_paused, mut trouble) = (Order::All, false, None);
+    let mut page = 0;
     let mut due = Instant::now() + REFRESH;
     loop {
         let notice = trouble.as_deref().or(is_paused.then_some("paused; press space to go on"));
-        terminal
-            .draw(|frame| frame.render_widget(Screen { top: &top, order, notice }, frame.area()))?;
+        terminal.draw(|frame| {
+            frame.render_widget(Screen { top: &top, order, page, notice }, frame.area());
+        })?;
         if !event::poll(due.saturating_duration_since(Instant::now()))? {
             due = Instant::now() + REFRESH;
             // The screen outlasts a restart of the agent.
@@ -56,6 +58,7 @@ fn watch(terminal: &mut DefaultTerminal, home: &Home, mut top: Top) -> Result<()
                 KeyCode::Char('a') => order = Order::All,
                 KeyCode::Char('p') => order = Order::Passed,
                 KeyCode::Char('d') => order = Order::Dropped,
+                KeyCode::Tab => page += 1,
                 KeyCode::Char(' ') => is_paused = !is_paused,
                 _ => {}
             }
@@ -65,9 +68,9 @@ fn watch(terminal: &mut DefaultTerminal, home: &Home, mut top: Top) -> Result<()
 
 /// One picture of the screen, for a pipe or a file.
 fn as_text(top: &Top) -> String {
-    let area = Rect::new(0, 0, 120, 36);
+    let area = Rect::new(0, 0, 120, 56);
     let mut buffer = Buffer::empty(area);
-    Screen { top, order: Order::All, notice: Some("~ is an estimate from samples") }
+    Screen { top, order: Order::All, page: 0, notice: Some("~ is an estimate from samples") }
         .render(area, &mut buffer);
     let line = |cells: &[ratatui::buffer::Cell]| {
         cells.iter().map(ratatui::buffer::Cell::symbol).collect::<String>().trim_end().to_owned()

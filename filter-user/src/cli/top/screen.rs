@@ -31,6 +31,8 @@ pub enum Order {
 pub struct Screen<'a> {
     pub top: &'a Top,
     pub order: Order,
+    /// Which of the last rows a low screen shows.
+    pub page: usize,
     /// Takes the place of the keys.
     pub notice: Option<&'a str>,
 }
@@ -38,7 +40,9 @@ pub struct Screen<'a> {
 impl Widget for Screen<'_> {
     fn render(self, area: Rect, out: &mut Buffer) {
         let area = self.services(area, out);
-        let rows = [Length((area.height / 6).clamp(3, 9)), Fill(5), Fill(8), Fill(6), Length(1)];
+        let pages = self.pages(area.height);
+        let last = Fill(6 * pages.len() as u16);
+        let rows = [Length((area.height / 6).clamp(3, 9)), Fill(5), Fill(8), last, Length(1)];
         let [graphs, causes, senders, targets, footer] = Layout::vertical(rows).areas(area);
         let halves = |area| Layout::horizontal([Fill(1); 2]).spacing(1).areas::<2>(area);
         let heaviest = &self.top.heaviest;
@@ -62,16 +66,41 @@ impl Widget for Screen<'_> {
         }
         self.ranking("SOURCE", &heaviest.sources, sources, out);
         self.ranking("SUBNET", &heaviest.subnets, subnets, out);
-        let thirds = Layout::horizontal([Fill(1), Length(24), Length(24)]).spacing(1);
-        let [destinations, ports, source_ports] = thirds.areas(targets);
-        self.ranking("DESTINATION", &heaviest.destinations, destinations, out);
-        self.ranking("TO PORT", &heaviest.ports, ports, out);
-        self.ranking("FROM PORT", &heaviest.source_ports, source_ports, out);
+        for (page, &area) in
+            pages.iter().zip(Layout::vertical(vec![Fill(1); pages.len()]).split(targets).iter())
+        {
+            let widths = [Fill(1), Length(24), Length(24)].into_iter().take(page.len());
+            let areas = Layout::horizontal(widths).spacing(1).split(area);
+            for ((title, ranking), &area) in page.iter().zip(areas.iter()) {
+                self.ranking(title, ranking, area, out);
+            }
+        }
         self.footer().render(footer, out);
     }
 }
 
-impl Screen<'_> {
+impl<'a> Screen<'a> {
+    /// The rows of rankings at the bottom: all if there is room, and else the chosen one.
+    fn pages(self, height: u16) -> Vec<Vec<(&'static str, &'a [Heavy])>> {
+        const ROOM_FOR_ALL: u16 = 40;
+        let it = &self.top.heaviest;
+        let mut pages = vec![
+            vec![
+                ("DESTINATION", &it.destinations[..]),
+                ("TO PORT", &it.ports),
+                ("FROM PORT", &it.source_ports),
+            ],
+            vec![("TCP FLAGS", &it.tcp_flags), ("LENGTH", &it.lengths), ("TTL", &it.ttls)],
+        ];
+        if !it.countries.is_empty() || !it.autonomous_systems.is_empty() {
+            pages.push(vec![("FROM AS", &it.autonomous_systems), ("COUNTRY", &it.countries)]);
+        }
+        if height < ROOM_FOR_ALL {
+            pages = vec![pages.swap_remove(self.page % pages.len())];
+        }
+        pages
+    }
+
     /// Says what the autopilot is doing for the service that fares worst. Returns the room left.
     fn services(self, area: Rect, out: &mut Buffer) -> Rect {
         let [worst, others @ ..] = &self.top.services[..] else { return area };
@@ -152,7 +181,7 @@ impl Screen<'_> {
             };
             let name = if it.name.is_empty() { "(no name)".into() } else { printable(&it.name) };
             Row::new([
-                name.into(),
+                Line::from(vec![name.into(), format!(" {}", it.whereabouts).dim()]),
                 rate(it.rates.passed.packets_per_second, PASSED),
                 rate(it.rates.refused(), DROPPED),
             ])
@@ -192,13 +221,13 @@ impl Screen<'_> {
             if order == self.order { text.bold().underlined() } else { text.into() }
         };
         Line::from(vec![
-            "q quit, space pause. Sort: ".into(),
+            "q quit, space pause, tab more. Sort: ".into(),
             key("a all", Order::All),
             ", ".into(),
             key("p passed", Order::Passed),
             ", ".into(),
             key("d dropped", Order::Dropped),
-            ". ~ is an estimate".dim(),
+            ". ~ estimate".dim(),
         ])
     }
 }

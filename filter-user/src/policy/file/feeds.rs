@@ -151,6 +151,10 @@ impl Reader<'_> {
                     all.ranges.push(range);
                     warning.into_iter().for_each(|it| self.warn(&place, key, it));
                 }
+                Member::Location(location) => {
+                    self.check_location(key, &place, location)?;
+                    all.locations.insert(location, Arc::default());
+                }
                 Member::Feed(name) if self.feed_names.contains(&name) => all.feeds.push(name),
                 Member::Feed(name) => {
                     let message = format!(
@@ -190,7 +194,7 @@ impl Reader<'_> {
         members: Key<OneOrMany<Member>>,
     ) -> Result<Vec<AddressRange>> {
         let place = members.as_ref().map(Spanned::span).unwrap_or_default();
-        let Addresses { ranges, feeds } = self.addresses(key, members)?;
+        let Addresses { ranges, feeds, .. } = self.addresses(key, members)?;
         match feeds.first() {
             None => Ok(ranges),
             Some(name) => {

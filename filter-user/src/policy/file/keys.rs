@@ -12,9 +12,10 @@ use super::{
 use crate::{
     lists::Label,
     policy::{
-        Action, Application, Attach, AutoMode, FeedAction, InterfaceName, Mode, Percentage, Period,
-        PortRange, Protocol, ServiceName,
-        values::{OneOrMany, TtlRange},
+        Action, Application, Attach, AutoMode, FeedAction, InterfaceName, Location, Mode, Payload,
+        Percentage, Period, PortRange, Protocol, ServiceName,
+        tcp_flags::TcpFlags,
+        values::{IcmpTypeRange, LengthRange, OneOrMany, TtlRange},
     },
     range::AddressRange,
 };
@@ -28,6 +29,7 @@ pub struct PolicyKeys {
     pub mode: Mode,
     pub attach: Attach,
     pub builtin_rules: Option<bool>,
+    pub invalid: Option<Action>,
     pub allow: Key<OneOrMany<Member>>,
     pub block: Key<OneOrMany<Member>>,
     pub proxies: Key<OneOrMany<Member>>,
@@ -35,6 +37,7 @@ pub struct PolicyKeys {
     pub rule: Vec<Spanned<RuleKeys>>,
     pub feed: Vec<Spanned<FeedKeys>>,
     pub auto: AutoKeys,
+    pub geo: GeoKeys,
     pub metrics: MetricsKeys,
     pub alerts: AlertKeys,
     pub fleet: Key<super::fleet::FleetKeys>,
@@ -49,6 +52,12 @@ pub struct AutoKeys {
     pub except: OneOrMany<ServiceName>,
 }
 
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields, expecting = "a [geo] section")]
+pub struct GeoKeys {
+    pub files: Key<OneOrMany<String>>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [[rule]] section")]
 pub struct RuleKeys {
@@ -57,15 +66,23 @@ pub struct RuleKeys {
     pub ports: Key<OneOrMany<PortRange>>,
     pub source_ports: Key<OneOrMany<PortRange>>,
     pub ttl: Key<OneOrMany<TtlRange>>,
+    pub length: Key<OneOrMany<LengthRange>>,
+    pub tcp_flags: Key<TcpFlags>,
+    pub icmp_types: Key<OneOrMany<IcmpTypeRange>>,
+    pub fragment: Option<bool>,
+    pub payload: Key<OneOrMany<Payload>>,
     pub from: Key<OneOrMany<Member>>,
+    pub not_from: Key<OneOrMany<Member>>,
     pub to: Key<OneOrMany<Member>>,
     pub mode: Key<Mode>,
     pub action: Key<Action>,
     pub per_source: Key<LimitKeys>,
     pub per_subnet: Key<LimitKeys>,
+    pub per_destination: Key<LimitKeys>,
     pub total: Key<LimitKeys>,
     pub source_prefix: Key<PrefixKeys>,
     pub subnet_prefix: Key<PrefixKeys>,
+    pub destination_prefix: Key<PrefixKeys>,
     pub application: Key<Application>,
     pub challenge: Key<bool>,
     pub ban: Key<BanKeys>,
@@ -150,6 +167,7 @@ pub struct TableKeys {
     pub bans: Key<u32>,
     pub hellos: Key<u32>,
     pub sessions: Key<u32>,
+    pub destinations: Key<u32>,
 }
 
 #[derive(Deserialize)]
@@ -192,6 +210,7 @@ pub enum Member {
     /// With a warning about its spelling, if that calls for one.
     Range(AddressRange, Option<String>),
     Feed(String),
+    Location(Location),
 }
 
 impl std::str::FromStr for Member {
@@ -200,6 +219,7 @@ impl std::str::FromStr for Member {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().strip_prefix('@') {
             Some(name) => Ok(Self::Feed(name.to_owned())),
+            None if Location::is_meant(text) => text.parse().map(Self::Location),
             None => text.parse().map(|range| Self::Range(range, range.warn_of_host_bits(text))),
         }
     }

@@ -28,8 +28,13 @@ const MEMORIES: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_hours(30 * 24);
 
 impl RuleKeys {
-    fn limits(&self) -> [(&'static str, &Key<LimitKeys>); 3] {
-        [("per-source", &self.per_source), ("per-subnet", &self.per_subnet), ("total", &self.total)]
+    fn limits(&self) -> [(&'static str, &Key<LimitKeys>); 4] {
+        [
+            ("per-source", &self.per_source),
+            ("per-subnet", &self.per_subnet),
+            ("per-destination", &self.per_destination),
+            ("total", &self.total),
+        ]
     }
 
     fn has(&self, protocol: u8) -> bool {
@@ -42,12 +47,13 @@ impl RuleKeys {
 
     /// Whether some limit could refuse a SYN or a DNS query for its rank.
     fn may_challenge(&self) -> bool {
-        let [subnet, total] =
-            [&self.per_subnet, &self.total].map(|it| it.as_ref().map(Spanned::get_ref));
+        let [subnet, totals @ ..] = [&self.per_subnet, &self.per_destination, &self.total]
+            .map(|it| it.as_ref().map(Spanned::get_ref));
+        let mut totals = totals.into_iter().flatten();
         let meets_all = |it: &LimitKeys| it.packets.is_some() || it.bytes.is_some();
         let meets_syns = |it: &LimitKeys| meets_all(it) || it.connections.is_some();
-        (self.has(TCP) && subnet.into_iter().chain(total).any(meets_syns))
-            || (self.may_speak(Application::Dns) && total.is_some_and(meets_all))
+        (self.has(TCP) && subnet.into_iter().chain(totals.clone()).any(meets_syns))
+            || (self.may_speak(Application::Dns) && totals.any(meets_all))
     }
 }
 
@@ -71,13 +77,14 @@ impl Reader<'_> {
             };
         }
 
-        let [per_source, per_subnet, total] =
+        let [per_source, per_subnet, per_destination, total] =
             limits.map(|(key, limits)| self.limits(key, limits, keys));
         let per_source = per_source?;
         let challenge = keys.challenge.as_ref().is_none_or(|it| *it.get_ref());
         let limiting = Limiting {
             per_source,
             per_subnet: per_subnet?,
+            per_destination: per_destination?,
             total: total?,
             source_prefix: self.prefix(
                 "source-prefix",
@@ -88,6 +95,11 @@ impl Reader<'_> {
                 "subnet-prefix",
                 &keys.subnet_prefix,
                 PrefixLengths::SUBNET,
+            )?,
+            destination_prefix: self.prefix(
+                "destination-prefix",
+                &keys.destination_prefix,
+                PrefixLengths::DESTINATION,
             )?,
             application: keys.application.as_ref().map(|it| *it.get_ref()),
             challenge: keys.may_challenge().then_some(challenge),
@@ -140,7 +152,14 @@ impl Reader<'_> {
             keys.per_subnet.is_some(),
             "`per-subnet`",
         )?;
-        let challenged = "`per-subnet` or `total` on TCP, or `total` on DNS";
+        self.needs(
+            "destination-prefix",
+            &keys.destination_prefix,
+            keys.per_destination.is_some(),
+            "`per-destination`",
+        )?;
+        let challenged =
+            "`per-subnet`, `per-destination` or `total` on TCP, or one of the last two on DNS";
         self.needs("challenge", &keys.challenge, keys.may_challenge(), challenged)?;
         let is_limited = keys.has(UDP) && first_limit.is_some();
         self.needs("application", &keys.application, is_limited, "limits on UDP")?;
@@ -172,6 +191,11 @@ impl Reader<'_> {
         if let Some(limit) = keys.handshakes.as_ref().filter(|_| key != "rule.total") {
             let message = "a rule has only a `total` of these; put `per-source` in a [[rule.hostname]] with match = \"*\"";
             return Err(self.error(&limit.span(), &handshakes, message));
+        }
+        if let Some(count) = keys.open.as_ref().filter(|_| key == "rule.per-destination") {
+            let message = "open connections are counted for sources, subnets and a rule's total; \
+                           give that destination a rule of its own, with `to` and `total.open`";
+            return Err(self.error(&count.span(), &format!("{key}.open"), message));
         }
         let limits = Limits {
             open: self.open(&format!("{key}.open"), &keys.open, rule)?,

@@ -1,7 +1,9 @@
 //! From a policy file to a [`Policy`], with errors that name the file, line, key and remedy.
 
+mod conditions;
 mod feeds;
 mod fleet;
+mod geo;
 mod hostnames;
 mod keys;
 mod limiting;
@@ -18,18 +20,12 @@ use std::{
 };
 
 use anyhow::{Error, Result};
-use filter_common::{
-    generation::{FIRST_RULE, NARROW_RULES, RULE_SLOTS},
-    protocol::{TCP, UDP},
-};
+use filter_common::generation::{FIRST_RULE, NARROW_RULES, RULE_SLOTS};
 use serde_path_to_error::Segment;
 use toml::Spanned;
 
 use self::keys::{AutoKeys, Key, LimitText, PolicyKeys, RuleKeys};
-use super::{
-    Auto, AutoMode, Checked, FeedAction, Limit, Mode, Policy, Protocol, Rule, Source, Unit, lint,
-    values::OneOrMany,
-};
+use super::{Auto, AutoMode, Checked, FeedAction, Limit, Mode, Policy, Rule, Source, Unit, lint};
 use crate::{
     range::AddressSet,
     text::{printable, quoted, without_url_secrets},
@@ -54,11 +50,19 @@ struct Reader<'a> {
     warnings: Vec<String>,
     feed_names: Vec<String>,
     has_fleet: bool,
+    has_geo: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(source: &'a Source, tick: Duration) -> Self {
-        Self { source, tick, warnings: Vec::new(), feed_names: Vec::new(), has_fleet: false }
+        Self {
+            source,
+            tick,
+            warnings: Vec::new(),
+            feed_names: Vec::new(),
+            has_fleet: false,
+            has_geo: false,
+        }
     }
 }
 
@@ -68,12 +72,10 @@ impl Reader<'_> {
         let keys = self.keys()?;
         let feed_places: Vec<_> = keys.feed.iter().map(Spanned::span).collect();
         let feeds = self.feeds(keys.feed)?;
-        let fleet = self.fleet(keys.fleet)?;
+        let (fleet, geo) = (self.fleet(keys.fleet)?, self.geo(keys.geo)?);
         let (allow, block) = (self.ranges("allow", keys.allow)?, self.ranges("block", keys.block)?);
-        let appended = match builtin {
-            Some(builtin) if keys.builtin_rules != Some(false) => &builtin.rules[..],
-            _ => &[],
-        };
+        let included = builtin.filter(|_| keys.builtin_rules != Some(false));
+        let appended = included.map_or(&[][..], |it| &it.rules);
         let places: Vec<_> = keys.rule.iter().map(Spanned::span).collect();
         let mut rules = self.rules(keys.rule, appended, keys.mode)?;
         let proxies = self.addresses("proxies", keys.proxies)?;
@@ -84,7 +86,8 @@ impl Reader<'_> {
             let key = format!("rule {}", quoted(&rules[index].name));
             self.warn(&places[index], &key, format!("it can never match: {cause}"));
         }
-        let users = rules.iter().flat_map(|rule| [&rule.from, &rule.to]).chain([&proxies]);
+        let users =
+            rules.iter().flat_map(|rule| [&rule.from, &rule.not_from, &rule.to]).chain([&proxies]);
         let used: HashSet<_> = users.flat_map(|it| &it.feeds).collect();
         for (feed, place) in feeds.iter().zip(&feed_places) {
             if feed.action == FeedAction::Match && !used.contains(&feed.name) {
@@ -114,6 +117,7 @@ impl Reader<'_> {
             mode: keys.mode,
             attach: keys.attach,
             builtin_rules: false,
+            invalid: keys.invalid.or(included.map(|it| it.invalid)).unwrap_or_default(),
             allow,
             block,
             proxies,
@@ -121,6 +125,7 @@ impl Reader<'_> {
             rules,
             feeds,
             fleet,
+            geo,
             auto: self.auto(keys.auto, keys.mode, !appended.is_empty()),
             spared: Vec::new(),
             metrics: self.metrics(keys.metrics)?,
@@ -239,56 +244,18 @@ impl Reader<'_> {
             }
 
             let rule = self.rule(text, keys, &place)?;
-            narrow += usize::from(rule.is_narrow());
+            narrow += rule.narrow_bits();
             slots += 1 + rule.limiting().map_or(0, |it| it.hostnames.len());
             rules.push(rule);
             if slots > MAX_RULES || narrow > NARROW_RULES {
                 let message = format!(
-                    "too many rules: the most is {MAX_RULES} with the feeds and hostname sections, of which {NARROW_RULES} may have \
-                     `from`, `to`, `source-ports` or `ttl`; merge some"
+                    "too many rules: the most is {MAX_RULES} with the feeds and hostname sections, of which {NARROW_RULES} may match on more \
+                     than `protocol` and `ports`, each alternative `payload` counting as one; merge some"
                 );
                 return Err(self.error(&place, "rule", message));
             }
         }
         Ok(rules)
-    }
-
-    fn rule(&mut self, name: &str, keys: RuleKeys, place: &Range<usize>) -> Result<Rule> {
-        let protocol = keys.protocol;
-        for (key, ports) in [("rule.ports", &keys.ports), ("rule.source-ports", &keys.source_ports)]
-        {
-            if let (Some(ports), Some(protocol)) = (ports, protocol)
-                && !matches!(protocol, Protocol::Number(TCP | UDP))
-            {
-                let message =
-                    format!("protocol {protocol} has no ports; remove this key, or use tcp or udp");
-                return Err(self.error(&ports.span(), key, message));
-            }
-        }
-        let treatment = self.treatment(name, &keys, place)?;
-        let ports = |list: Key<_>| sorted(list.map_or(OneOrMany::default(), Spanned::into_inner).0);
-        let ttl = self.condition("rule.ttl", keys.ttl)?.into_iter();
-        Ok(Rule {
-            name: name.to_owned(),
-            protocol,
-            ports: ports(self.condition("rule.ports", keys.ports)?),
-            source_ports: ports(self.condition("rule.source-ports", keys.source_ports)?),
-            ttl: sorted(ttl.flat_map(|it| it.into_inner().0).map(|it| it.0).collect()),
-            from: self.addresses("rule.from", self.condition("rule.from", keys.from)?)?,
-            to: self.addresses("rule.to", self.condition("rule.to", keys.to)?)?,
-            mode: keys.mode.map(Spanned::into_inner).unwrap_or_default(),
-            treatment,
-        })
-    }
-
-    fn condition<T>(&self, key: &str, list: Key<OneOrMany<T>>) -> Result<Key<OneOrMany<T>>> {
-        match list {
-            Some(list) if list.get_ref().0.is_empty() => {
-                let message = "an empty list would match nothing; remove the key to match anything";
-                Err(self.error(&list.span(), key, message))
-            }
-            list => Ok(list),
-        }
     }
 
     fn limit(&mut self, key: &str, text: &Key<LimitText>, unit: Unit) -> Result<Option<Limit>> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Reader;
 use crate::{
-    policy::{Action, Addresses, Mode, Rule, Treatment},
+    policy::{Addresses, Mode, Rule},
     range::AddressSet,
     text::quoted,
 };
@@ -23,12 +23,12 @@ impl Reader<'_> {
             rule.from.ranges.iter().any(|&range| listed.overlaps(range))
                 || rule.from.feeds.iter().any(|name| proxies.feeds.contains(name))
         };
-        let passes = |rule: &Rule| rule.treatment == Treatment::Act { action: Action::Pass };
-        if proxies.is_empty() || rules.iter().any(|rule| passes(rule) && names_a_proxy(rule)) {
+        if proxies.is_empty() || rules.iter().any(|rule| rule.passes_all() && names_a_proxy(rule)) {
             return;
         }
         let can_refuse = |rule: &Rule| {
-            let has_total = rule.limiting().is_some_and(|it| !it.total.is_empty());
+            let has_total =
+                rule.limiting().is_some_and(|it| it.ranks_senders() || !it.total.is_empty());
             has_total && rule.mode != Mode::Observe && (rule.from.is_empty() || names_a_proxy(rule))
         };
         if let Some((rule, place)) = rules.iter().zip(places).find(|it| can_refuse(it.0)) {

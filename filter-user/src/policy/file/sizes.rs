@@ -65,6 +65,7 @@ impl Reader<'_> {
             proven_sources: size("proven-sources", keys.proven_sources, |it| it.proven_sources)?,
             challenges: size("challenges", keys.challenges, |it| it.challenges)?,
             sessions: size("sessions", keys.sessions, |it| it.sessions)?,
+            destinations: size("destinations", keys.destinations, |it| it.destinations)?,
             bans: size("bans", keys.bans, |it| it.bans)?,
             hellos: size("hellos", keys.hellos, |it| it.hellos)?,
         })
