@@ -1,5 +1,5 @@
 //! Shares the ceiling of a protected TLS service by name. Sources are ranked as at any total, and
-//! then lose turns by how much of the ceiling their name has had. A flood for one name therefore
+//! then lose turns by how often their name has been asked for. A flood for one name therefore
 //! goes after the clients of the others, and a server with one name is shared by source.
 
 use filter_common::{
@@ -19,6 +19,9 @@ use crate::{
 
 /// A name loses no turn while its usage is this far under that of all names, which is one part in 16.
 const LIGHT: u64 = 16;
+/// A name with over one part in 4 loses a whole rank, while light names are asked for twice a second.
+const HEAVY: u64 = 8;
+const IN_USE: u32 = 34;
 
 /// For a hello whose name has been hashed.
 pub fn judge(cx: &Context, state: &mut State) {
@@ -37,6 +40,8 @@ pub fn judge(cx: &Context, state: &mut State) {
 
 /// Stands for all names together.
 const ALL: u64 = 0;
+/// Stands for the names that lose no turn.
+const ALL_LIGHT: u64 = 1;
 
 fn usage<'a>(cx: &Context<'a>, state: &State, name: u64) -> Usage<'a> {
     Usage::of(cx.tables(), !state.ceiling.salt, name)
@@ -66,6 +71,11 @@ subprogram!(
         let all = u64::from(usage(cx, state, ALL).get(cx.flow_time()));
         let excess = own + LIGHT - min(all, own + LIGHT);
         state.sender.turn = Turn(if own == 0 { 0 } else { 2 * min(excess, LIGHT) as u16 });
+        // Turns alone lie a token or two apart, and a refused hello is not sent again.
+        let has_neighbours = || usage(cx, state, ALL_LIGHT).get(cx.flow_time()) >= IN_USE;
+        if own + HEAVY > all && has_neighbours() {
+            state.sender.rank = Rank::NEWCOMER;
+        }
     }
 );
 
@@ -80,10 +90,13 @@ subprogram!(
 
 subprogram!(
     fn count_hello(cx: &Context, state: &State, is_admitted: bool) {
-        if is_admitted {
-            usage(cx, state, state.search.hash).add_one(cx.flow_time());
-            usage(cx, state, ALL).add_one(cx.flow_time());
-        } else if let Some(service) = Service::at(cx.tables(), state.service) {
+        // Refused hellos count too. Otherwise a flooded name would be held only until it looked light.
+        usage(cx, state, state.search.hash).add_one(cx.flow_time());
+        usage(cx, state, ALL).add_one(cx.flow_time());
+        if state.sender.turn == Turn::FIRST {
+            usage(cx, state, ALL_LIGHT).add_one(cx.flow_time());
+        }
+        if !is_admitted && let Some(service) = Service::at(cx.tables(), state.service) {
             services::count_refusal(service, &state.sender);
         }
     }
