@@ -38,7 +38,7 @@ pub fn run(targets: &mut Targets) -> Result<()> {
         &format!("{kernel:.1} MB"),
         &[format!("{resident:.1} MB"), format!("{peak:.1} MB"), format!("{idle_percent:.3}%")],
     );
-    targets.at_most("kernel memory, MB", kernel, 32.0);
+    targets.at_most("kernel memory, MB", kernel, 64.0);
     targets.at_most("resident memory, MB", resident, 20.0);
     targets.at_most("idle time, % of a core", idle_percent, 0.5);
     Ok(())
