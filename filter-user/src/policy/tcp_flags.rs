@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{PortRange, values::OneOrMany};
 use crate::text::quoted;
@@ -52,20 +52,38 @@ impl<'de> Deserialize<'de> for Flags {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let names = OneOrMany::<String>::deserialize(from)?.0;
         let add = |Self(all), name: &String| name.parse().map(|Self(own)| Self(all | own));
-        names.iter().try_fold(Self(0), add).map_err(serde::de::Error::custom)
+        names.iter().try_fold(Self(0), add).map_err(de::Error::custom)
     }
 }
 
 /// Flags that are in neither set may be anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(
-    default,
-    deny_unknown_fields,
-    expecting = "a table like { set = [\"syn\"], clear = [\"ack\"] }"
-)]
+#[serde(default, deny_unknown_fields)]
 pub struct TcpFlags {
     pub(crate) set: Flags,
     pub(crate) clear: Flags,
+}
+
+/// Takes only a table. A derived reader would take `["syn", "fin"]` for SYN set and FIN clear.
+#[derive(Clone, Copy, Default)]
+pub struct TcpFlagsTable(pub TcpFlags);
+
+impl<'de> Deserialize<'de> for TcpFlagsTable {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for TcpFlagsTable {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table like { set = [\"syn\"], clear = [\"ack\"] }")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
+        TcpFlags::deserialize(de::value::MapAccessDeserializer::new(table)).map(Self)
+    }
 }
 
 impl TcpFlags {

@@ -253,7 +253,7 @@ fn conditions_that_cannot_work_are_refused_with_a_remedy() {
         ("ports = 1\nicmp-types = 8", "ports", "tcp or udp"),
         ("tcp-flags.set = \"syn\"\nprotocol = \"udp\"", "tcp-flags", "use tcp"),
         ("tcp-flags.set = \"sin\"", "tcp-flags.set", "fin, syn, rst"),
-        ("tcp-flags = [\"syn\"]", "tcp-flags", "set = ["),
+        ("tcp-flags = [\"syn\", \"fin\"]", "tcp-flags", "set = ["),
         ("tcp-flags = {}", "tcp-flags", "names no flag"),
         ("tcp-flags = { set = \"syn\", clear = \"syn\" }", "tcp-flags", "remove it from one"),
         ("payload.hex = \"fff\"", "payload.hex", "odd number of digits"),

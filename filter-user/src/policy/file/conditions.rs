@@ -11,7 +11,11 @@ use super::{
     keys::{Key, RuleKeys},
     sorted,
 };
-use crate::policy::{Flags, PortRange, Protocol, Rule, tcp_flags::TcpFlags, values::OneOrMany};
+use crate::policy::{
+    Flags, PortRange, Protocol, Rule,
+    tcp_flags::{TcpFlags, TcpFlagsTable},
+    values::OneOrMany,
+};
 
 impl Reader<'_> {
     pub(super) fn rule(
@@ -73,8 +77,8 @@ impl Reader<'_> {
         Ok(Some(protocol))
     }
 
-    fn tcp_flags(&self, keys: &Spanned<TcpFlags>) -> Result<TcpFlags> {
-        let message = match *keys.get_ref() {
+    fn tcp_flags(&self, keys: &Spanned<TcpFlagsTable>) -> Result<TcpFlags> {
+        let message = match keys.get_ref().0 {
             TcpFlags { set: Flags(0), clear: Flags(0) } => {
                 "it names no flag; write it like { set = [\"syn\"], clear = [\"ack\"] }".to_owned()
             }

@@ -14,7 +14,7 @@ use crate::{
     policy::{
         Action, Application, Attach, AutoMode, FeedAction, InterfaceName, Location, Mode, Payload,
         Percentage, Period, PortRange, Protocol, ServiceName,
-        tcp_flags::TcpFlags,
+        tcp_flags::TcpFlagsTable,
         values::{IcmpTypeRange, LengthRange, OneOrMany, TtlRange},
     },
     range::AddressRange,
@@ -67,7 +67,7 @@ pub struct RuleKeys {
     pub source_ports: Key<OneOrMany<PortRange>>,
     pub ttl: Key<OneOrMany<TtlRange>>,
     pub length: Key<OneOrMany<LengthRange>>,
-    pub tcp_flags: Key<TcpFlags>,
+    pub tcp_flags: Key<TcpFlagsTable>,
     pub icmp_types: Key<OneOrMany<IcmpTypeRange>>,
     pub fragment: Option<bool>,
     pub payload: Key<OneOrMany<Payload>>,
