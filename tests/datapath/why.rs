@@ -43,15 +43,13 @@ fn random_rule(random: &mut Rng, name: usize) -> String {
     }
 
     let kinds: &[_] = if protocol == "tcp" { &["connections", "packets"] } else { &["packets"] };
-    for (scope, one_in, rates) in [
-        ("per-source", 1, 1..6),
-        ("per-subnet", 3, 3..9),
-        ("per-destination", 4, 3..12),
-        ("total", 3, 4..16),
-    ] {
+    for (scope, one_in, rates) in
+        [("per-source", 1, 1..6), ("per-subnet", 3, 3..9), ("total", 3, 4..16)]
+    {
         let (kind, rate) = (pick(random, kinds), random.u8(rates));
         keys.extend((random.u8(..one_in) == 0).then(|| format!("{scope}.{kind} = \"{rate}/s\"")));
     }
+    keys.extend((name % 4 == 1).then(|| "per-destination.packets = \"4/s\"".to_owned()));
     keys.extend((random.u8(..4) == 0).then(|| {
         "ban = { after = 3, within = \"1m\", for = \"2s\", spoofable = true }".to_owned()
     }));
@@ -60,7 +58,7 @@ fn random_rule(random: &mut Rng, name: usize) -> String {
         keys.push(format!(
             "total.handshakes = \"3/s\"
              hostname = [{{ match = \"*.example\", {own}.handshakes = \"1/s\" }}, {{ match = \"{}\", action = \"drop\" }}]",
-            pick(random, &["*", "z.test"])
+            pick(random, &["*", "*", "c.test", "z.test"])
         ));
     }
     rule(&format!("r{name}"), &keys.join("\n"))
