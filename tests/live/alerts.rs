@@ -23,7 +23,9 @@ impl Receiver {
 
     /// The next post, which has yet to be answered.
     fn hold(&self) -> (Value, TcpStream) {
-        let mut stream = BufReader::new(self.0.accept().expect("no alert came").0);
+        let mut stream = BufReader::new(
+            rig::traffic::uninterrupted(|| self.0.accept()).expect("no alert came").0,
+        );
         let head: Vec<_> =
             stream.by_ref().lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
         assert!(

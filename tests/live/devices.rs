@@ -50,10 +50,8 @@ mod every_kernel {
             }
             eventually("the last one arrives", || echo.received(address(family, 3)) == 1);
             query.set_read_timeout(Some(PATIENCE)).unwrap();
-            assert_eq!(
-                (echo.received(address(family, 2)), query.recv_from(&mut [0]).unwrap().1.port()),
-                (0, 53)
-            );
+            let (_, peer) = traffic::uninterrupted(|| query.recv_from(&mut [0])).unwrap();
+            assert_eq!((echo.received(address(family, 2)), peer.port()), (0, 53));
         }
     }
 

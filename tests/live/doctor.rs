@@ -106,7 +106,7 @@ impl Manager {
     fn hear_until(&self, text: &str) -> String {
         let (mut heard, mut buffer) = (String::new(), [0; 4096]);
         while !heard.contains(text) {
-            let length = self.0.recv(&mut buffer).unwrap();
+            let length = rig::traffic::uninterrupted(|| self.0.recv(&mut buffer)).unwrap();
             heard += str::from_utf8(&buffer[..length]).unwrap();
             assert!(heard.len() < 2000, "no {text} in {heard}");
         }

@@ -147,7 +147,7 @@ fn a_download_through_the_systems_proxy_that_is_cut_short_or_too_large_is_refuse
     let announced = home.path().join("announced");
     let _proxy = Background::repeat(move |_| {
         if let Ok((mut stream, _)) = listener.accept() {
-            let _ = stream.read(&mut [0; 4096]);
+            let _ = rig::traffic::uninterrupted(|| stream.read(&mut [0; 4096]));
             let length = fs::read_to_string(&announced).unwrap();
             let _ =
                 write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n192.0.2.1\n");

@@ -149,7 +149,7 @@ fn names_are_shown_escaped_and_an_older_connection_has_no_hello() {
         Home::new(&network.server, &(policy("match = \"good.example\"") + "unfollowed = \"drop\""));
     let _agent = home.start();
     older.write_all(&hello(Some(b"evil.example"), 0)).unwrap();
-    assert!(older.read(&mut [0]).is_ok_and(|length| length == 1), "nginx answers with an error");
+    assert!(older.read_exact(&mut [0]).is_ok(), "nginx answers with an error");
 
     let shown = r"\x1b[2j\xff.example";
     assert!(is_served(&network, "Good.Example"));

@@ -17,7 +17,9 @@ fn listen(host: &Host, port: u16) -> TcpListener {
 
 /// Answers one request, and returns its head and its body.
 fn serve(listener: &TcpListener, status_and_headers: &str, body: &str) -> (String, String) {
-    let mut stream = BufReader::new(listener.accept().expect("no request came").0);
+    let mut stream = BufReader::new(
+        rig::traffic::uninterrupted(|| listener.accept()).expect("no request came").0,
+    );
     let head: Vec<_> =
         stream.by_ref().lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
     let length = head.iter().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::{
     Daemon, Host, eventually,
-    traffic::{Background, PATIENCE},
+    traffic::{Background, PATIENCE, uninterrupted},
 };
 
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
@@ -44,14 +44,16 @@ impl Server {
             Background::repeat_for(Duration::from_hours(2), move |_| {
                 let Ok((mut connection, _)) = listener.accept() else { return };
                 connection.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
-                let Ok(length @ 1..) = connection.read(&mut request) else { return };
+                let Ok(length @ 1..) = uninterrupted(|| connection.read(&mut request)) else {
+                    return;
+                };
                 if request.starts_with(b"GET /stream") {
                     connection.set_read_timeout(Some(PATIENCE)).unwrap();
                     thread::spawn(move || {
                         while connection.write_all(OK).is_ok()
-                            && connection.read(&mut request).is_ok_and(|it| it > 0)
-                        {
-                        }
+                            && uninterrupted(|| connection.read(&mut request))
+                                .is_ok_and(|it| it > 0)
+                        {}
                     });
                 } else {
                     thread::sleep(work(&request[..length]));

@@ -23,6 +23,17 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// For an answer that should not.
 pub const SILENCE: Duration = Duration::from_millis(300);
 
+/// Repeats a call that a signal has cut short. The kernel restarts none on a socket with a timeout,
+/// even after a child's end or a pause of the whole process, which no handler sees.
+pub fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
 /// Repeats a step on its own thread until dropped, and by default for ten minutes at most.
 pub struct Background {
     stop: Arc<AtomicBool>,
@@ -186,7 +197,7 @@ pub fn download(stream: &mut TcpStream, bytes: u64) -> io::Result<()> {
     stream.write_all(&bytes.to_be_bytes())?;
     let (mut left, mut buffer) = (bytes as usize, vec![0; 1 << 18]);
     while left > 0 {
-        match stream.read(&mut buffer)? {
+        match uninterrupted(|| stream.read(&mut buffer))? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             read => left -= read,
         }

@@ -39,10 +39,11 @@ impl Agent {
         let process = Daemon(host.spawn(&mut command));
         let mut notice = [0; 4096];
         loop {
-            let length = notices.recv(&mut notice).with_context(|| {
-                let log = fs::read_to_string(&log).unwrap_or_default();
-                format!("the agent of {} did not get ready. Its log:\n{log}", build.name())
-            })?;
+            let length =
+                rig::traffic::uninterrupted(|| notices.recv(&mut notice)).with_context(|| {
+                    let log = fs::read_to_string(&log).unwrap_or_default();
+                    format!("the agent of {} did not get ready. Its log:\n{log}", build.name())
+                })?;
             if notice[..length].split(|&byte| byte == b'\n').any(|line| line == b"READY=1") {
                 return Ok(Self { process, ready_after: start.elapsed(), _notices: notices });
             }

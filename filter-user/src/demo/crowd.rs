@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     io::{self, Read},
-    net::{IpAddr, SocketAddr, UdpSocket},
+    net::{IpAddr, SocketAddr},
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
@@ -82,7 +82,7 @@ fn ask(client: IpAddr, server: SocketAddr) -> io::Result<Duration> {
     socket.bind(&SocketAddr::new(client, 4000).into())?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.send_to(QUESTION, &server.into())?;
-    UdpSocket::from(socket).recv(&mut [0; RESPONSE.len()]).map(|_| start.elapsed())
+    (&socket).read_exact(&mut [0]).map(|()| start.elapsed())
 }
 
 /// Calls `send` at the flood's rate until told to stop. Returns how often.

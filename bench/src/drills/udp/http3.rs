@@ -65,7 +65,7 @@ fn real_initial(scene: &Scene) -> Vec<u8> {
     let _client =
         Visit::start(&scene.network.clients, socket.local_addr().unwrap(), "--timeout=1s");
     let mut packet = vec![0; 1500];
-    let length = socket.recv(&mut packet).unwrap();
+    let length = traffic::uninterrupted(|| socket.recv(&mut packet)).unwrap();
     packet[..length].to_vec()
 }
 
