@@ -1,9 +1,10 @@
 //! `cargo xtask test`.
 
-use std::{path::PathBuf, thread};
+use std::{env, path::PathBuf, process::Command, thread};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
+use tempfile::NamedTempFile;
 use xshell::{Shell, cmd};
 
 use crate::{host, object, toolchain::Toolchain, vm};
@@ -42,29 +43,60 @@ const TOOLS: [(&str, &str); 15] = [
 ];
 
 pub fn run(sh: &Shell, stages: &[Stage]) -> Result<()> {
-    for stage in if stages.is_empty() { Stage::value_variants() } else { stages } {
-        match stage {
-            Stage::Lint => lint(sh)?,
-            Stage::Object => object::verify(&Toolchain::set_up(sh)?)?,
-            Stage::Unit => {
-                cmd!(sh, "cargo test --locked --workspace --lib --example manuals").run()?;
-            }
-            Stage::Kernel => {
-                host::install(sh, &TOOLS)?;
-                let root = host::as_root();
-                // Most of them spend half their time waiting for the network or a clock.
-                let threads = (2 * thread::available_parallelism()?.get()).to_string();
-                for test in build_kernel_tests(sh)? {
-                    cmd!(sh, "{root} {test} --test-threads {threads}").run()?;
-                }
-            }
-            Stage::OldestKernel => {
-                host::install(sh, &TOOLS[..1])?;
-                vm::run_tests(sh, &build_kernel_tests(sh)?)?;
-            }
-        }
+    if stages.is_empty() {
+        return run_all(sh);
     }
+    stages.iter().try_for_each(|stage| match stage {
+        Stage::Lint => lint(sh),
+        Stage::Object => object::verify(&Toolchain::set_up(sh)?),
+        Stage::Unit => unit(sh),
+        Stage::Kernel => {
+            host::install(sh, &TOOLS)?;
+            run_kernel_tests(sh, &build_kernel_tests(sh)?)
+        }
+        Stage::OldestKernel => {
+            host::install(sh, &TOOLS[..1])?;
+            vm::run_tests(sh, &build_kernel_tests(sh)?)
+        }
+    })
+}
+
+/// Downloads and the kernel tests spend much of their time waiting, so compiling goes on beside them.
+fn run_all(sh: &Shell) -> Result<()> {
+    // Any question from sudo should come before the compiler's output.
+    let root = host::as_root();
+    cmd!(sh, "{root} true").quiet().run()?;
+    let downloads = thread::spawn(|| {
+        let sh = &Shell::new()?;
+        host::install(sh, &TOOLS)?;
+        // The stage itself says why another processor will not do.
+        if cfg!(target_arch = "x86_64") { vm::set_up(sh).map(drop) } else { Ok(()) }
+    });
+    let tests = unit(sh).and_then(|()| build_kernel_tests(sh));
+    downloads.join().map_err(|_| anyhow!("the downloads failed"))??;
+    let tests = tests?;
+
+    let (xtask, log) = (env::current_exe()?, NamedTempFile::new()?);
+    let mut checks = Command::from(cmd!(sh, "chrt --idle 0 {xtask} test lint object"));
+    let mut checks =
+        checks.stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?).spawn()?;
+    let tested = run_kernel_tests(sh, &tests).and_then(|()| vm::run_tests(sh, &tests));
+    let is_clean = checks.wait()?.success();
+    print!("{}", sh.read_file(log.path())?);
+    tested?;
+    ensure!(is_clean, "the lint or the check of the kernel object failed");
     Ok(())
+}
+
+fn unit(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo test --locked --workspace --lib --example manuals").run()?)
+}
+
+fn run_kernel_tests(sh: &Shell, tests: &[PathBuf]) -> Result<()> {
+    let root = host::as_root();
+    // Most of them spend half their time waiting for the network or a clock.
+    let threads = (2 * thread::available_parallelism()?.get()).to_string();
+    tests.iter().try_for_each(|test| Ok(cmd!(sh, "{root} {test} --test-threads {threads}").run()?))
 }
 
 fn lint(sh: &Shell) -> Result<()> {

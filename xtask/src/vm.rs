@@ -27,11 +27,8 @@ const SELECTION: &str = "every_kernel";
 const SUCCESS: &str = "all tests passed on Linux 6.1";
 const TIME_LIMIT: &str = "15m";
 
-pub fn run_tests(sh: &Shell, tests: &[PathBuf]) -> Result<()> {
-    ensure!(
-        cfg!(target_arch = "x86_64"),
-        "the Linux 6.1 machine runs this host's binaries, so it needs x86-64"
-    );
+/// Installs the emulator, and returns the folder of the kernel.
+pub fn set_up(sh: &Shell) -> Result<PathBuf> {
     host::install(
         sh,
         &[
@@ -40,7 +37,15 @@ pub fn run_tests(sh: &Shell, tests: &[PathBuf]) -> Result<()> {
             ("cpio", "cpio"),
         ],
     )?;
-    let kernel = kernel_package(sh)?;
+    kernel_package(sh)
+}
+
+pub fn run_tests(sh: &Shell, tests: &[PathBuf]) -> Result<()> {
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        "the Linux 6.1 machine runs this host's binaries, so it needs x86-64"
+    );
+    let kernel = set_up(sh)?;
     let scratch = tempfile::tempdir()?;
     let initramfs = initramfs(sh, &kernel, tests, scratch.path())?;
 
