@@ -22,11 +22,10 @@ pub struct Defence {
     /// The limits on each destination: the index of the first, and how many there are.
     pub first_destination_limit: u16,
     pub destination_limits: u16,
-    pub padding: u32,
     /// For most packets and for a SYN, and then for a source and a subnet: a bit for each `nth`.
     pub bucket_sets: [[u16; 2]; 2],
     /// By scope: how many connections may be open, or 0 for any number.
-    pub open: [u32; 3],
+    pub open: [u32; 4],
     /// 1 if some of those are set.
     pub limits_open: u32,
     /// These place a prefix's buckets.

@@ -98,11 +98,28 @@ impl Entry {
     }
 }
 
-/// A UDP port on which peers begin this many flows in a second is *crowded*. Its flows are then
+/// A local address and UDP port on which peers begin this many flows in a second is *crowded*. Its flows are then
 /// not recorded one by one, and whatever leaves it counts as an answer.
 pub const CROWD: u32 = 4096;
 /// How long that saves the recording for, before the flows are counted again.
 pub const CROWD_PAUSE: u32 = seconds(5);
+
+/// The flows that peers have begun at one endpoint in the present second. From the top: 32 bits of
+/// fingerprint, the low half of the time, and the count.
+#[derive(Clone, Copy)]
+pub struct Newcomers(pub u64);
+
+impl Newcomers {
+    pub const fn new(endpoint: u64, now: u32, count: u32) -> Self {
+        Self(endpoint & !0 << 32 | (now << 16 | count) as u64)
+    }
+
+    /// Another endpoint, or another second, starts again from 0.
+    pub const fn count(self, endpoint: u64, now: u32) -> u32 {
+        let count = self.0 ^ Self::new(endpoint, now, 0).0;
+        if count >> 16 == 0 { count as u32 } else { 0 }
+    }
+}
 
 pub const PORTS: usize = 1 << 16;
 

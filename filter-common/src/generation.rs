@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Part of the pins' names. Raise it when the layout or meaning of a generation or a cell changes.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// Room for rules, the two below included.
 pub const RULE_SLOTS: usize = 2048;
@@ -32,8 +32,8 @@ pub const ORPHAN_RULE: u16 = 1;
 /// The slot of the policy's first rule.
 pub const FIRST_RULE: u16 = 2;
 
-/// Room for *narrow* rules: those that test an address, a [`Field`] or the payload. Each of a
-/// payload's alternatives counts as one.
+/// Room for *narrow* rules: those that test an address, the interface, a [`Field`] or the payload.
+/// Each of a payload's alternatives counts as one.
 pub const NARROW_RULES: usize = 1024;
 pub const GROUPS: usize = NARROW_RULES / Group::BITS;
 /// Room for distinct [`Row`]s of each kind.
@@ -59,6 +59,8 @@ pub enum Budget {
     Challenges,
     /// Answers to this host's multicast and broadcast queries.
     GroupReplies,
+    /// All the upkeep that guests send, which must not spend the uplink's.
+    InsideUpkeep,
 }
 
 pub const BUDGET_SLOTS: usize = 16;
@@ -137,8 +139,19 @@ pub struct FieldRows {
 pub struct Choice {
     /// The first rule that asks for nothing more.
     pub rule: u16,
-    /// The narrow rules that come before it, as an index into `candidate_rows`; 0 for none.
+    /// The narrow rules that may apply instead, as an index into `candidate_rows`. Those without
+    /// `interfaces` all come before `rule`.
     pub candidates: u16,
+}
+
+impl Choice {
+    /// Set in `candidates` if one of them can match on an outside interface.
+    pub const FOR_OUTSIDE: u16 = 1 << 15;
+}
+
+/// The key of the narrow rules that accept an interface's packets, under one generation.
+pub const fn interface_key(index: u32, parity: u64) -> u64 {
+    (index as u64) << 1 | parity
 }
 
 /// Finds the first rule that matches. Each property of a packet yields the row of narrow rules
@@ -149,8 +162,10 @@ pub struct Matcher {
     /// How many words of a row are in use.
     pub row_words: u32,
     /// 0 if no rule has `to`, which saves looking the destination up.
-    pub uses_destination: u32,
-    /// 1 if some rule tests the payload, or one of [`Field::INSPECTED`].
+    pub uses_destination: u16,
+    /// 0 if no rule has `interfaces`.
+    pub uses_interfaces: u16,
+    /// 1 if some rule tests the interface, the payload, or one of [`Field::INSPECTED`].
     pub inspects: u32,
     /// 1 if [invalid](crate::invalid) packets are dropped, unless a rule with an action takes them.
     pub drops_invalid: u32,
@@ -166,6 +181,8 @@ pub struct Matcher {
     pub payload_tests: [[ByteTest; TESTED_BYTES]; GROUPS],
     pub from_rows: [Row; ROWS],
     pub to_rows: [Row; ROWS],
+    /// For an interface that has no row of its own, as in a replay: outside, and inside.
+    pub unknown_interface: [Row; 2],
 }
 
 impl Matcher {
@@ -189,8 +206,11 @@ pub struct Generation {
     pub stages: u16,
     /// 1 if some feed is in observe mode.
     pub observes_feeds: u16,
-    /// 1 if some rule has `open`.
-    pub limits_open: u16,
+    /// How many records an open connection may have: 0 if no rule has `open`, and 2 if one has it
+    /// for destinations.
+    pub open_records: u8,
+    /// 1 if the policy names the peer of a tunnel.
+    pub has_tunnels: u8,
     /// What makes a proven source, by family.
     pub proof_mask: [Address; 2],
     pub nat64: Nat64,
@@ -263,6 +283,6 @@ mod tests {
     #[test]
     fn the_version_goes_with_these_sizes() {
         let sizes = [size_of::<Generation>(), size_of::<Rule>(), size_of::<crate::lists::Class>()];
-        assert_eq!((VERSION, sizes), (3, [14_868_224, 720, 32]));
+        assert_eq!((VERSION, sizes), (4, [14_868_480, 720, 32]));
     }
 }

@@ -13,6 +13,7 @@ pub mod branchless;
 pub mod bucket;
 pub mod challenge;
 pub mod defence;
+pub mod destination;
 pub mod dns;
 pub mod flow;
 pub mod fragment;

@@ -19,6 +19,8 @@ pub const IDLE: u32 = seconds(300);
 pub const MOST: u32 = 1_000_000;
 /// The most sets of counts that a [`Position`] can tell apart.
 pub const MAX_SETS: u32 = 1 << 17;
+/// A record has one word for its positions. A destination's count therefore takes a second record.
+pub const SCOPES_PER_RECORD: usize = 3;
 
 /// From the top: 22 bits of fingerprint, 20 of the flow time when it last rose, and the count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -75,12 +77,12 @@ impl Position {
         Self(self.0 & !((MAX_SETS as u64 - sets) << 3))
     }
 
-    /// A record has one word for the positions of all three scopes.
     pub const fn packed(self, scope: usize) -> u64 {
-        self.0 << (scope as u32 * Self::BITS)
+        self.0 << ((scope % SCOPES_PER_RECORD) as u32 * Self::BITS)
     }
 
     pub const fn unpack(positions: u64, scope: usize) -> Self {
-        Self(positions >> (scope as u32 * Self::BITS) & ((1 << Self::BITS) - 1))
+        let shift = (scope % SCOPES_PER_RECORD) as u32 * Self::BITS;
+        Self(positions >> shift & ((1 << Self::BITS) - 1))
     }
 }

@@ -3,6 +3,9 @@
 //! An outgoing SYN-ACK is recorded under *handshakes*. The acknowledgement that matches it makes the
 //! flow *accepted* and its source *proven*. So does outgoing data, which TCP sends only after such
 //! an acknowledgement. A bare outgoing ACK proves nothing, since blind SYNs can draw one.
+//!
+//! A guest can send whatever segments it likes. So a proof that may be a guest's doing holds only at
+//! the address where it was gained.
 
 use crate::{
     address::{Address, Family},
@@ -24,6 +27,11 @@ pub const fn proven_since(proof: Entry) -> u32 {
 
 pub const fn source_hash(secret: u64, family: Family, source: Address) -> u64 {
     mix(absorb(secret, family, source))
+}
+
+/// For a proof that holds only at one `local` address.
+pub const fn local_source_hash(source_hash: u64, (family, local): (Family, Address)) -> u64 {
+    mix(absorb(source_hash, family, local))
 }
 
 pub const fn handshake_hash(flow_hash: u64, acknowledgement: u32) -> u64 {

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     address::Address,
-    verdict::{Count, Decision},
+    verdict::{COUNTERS, Count, Decision, EXTRA_COUNTERS},
 };
 
 /// A pace is set anew every 134 ms.
@@ -80,6 +80,15 @@ pub struct Counter {
     pub count: Count,
     /// A [`position`].
     pub due: u64,
+}
+
+/// The cache lines that one CPU's extra counters take, two to a line.
+pub const EXTRA_LINES: usize = (EXTRA_COUNTERS / 2).next_power_of_two();
+
+/// Where a CPU has a counter past the first [`COUNTERS`]: the line, and the half of it.
+pub const fn extra_counter(index: u16, cpu: u32) -> (u64, usize) {
+    let extra = (index as u64).wrapping_sub(COUNTERS as u64);
+    (cpu as u64 * EXTRA_LINES as u64 + extra / 2, extra as usize % 2)
 }
 
 /// Rises by one with each packet, and leaps past any gap with each window. So one comparison finds

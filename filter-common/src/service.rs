@@ -133,6 +133,27 @@ pub struct ServiceSample {
     pub protocol: u8,
     pub family: u8,
     pub is_answer: u8,
-    /// 1 for an answer that came from a container or a guest.
-    pub is_forwarded: u8,
+    /// For an answer, the number of its [`Origin`].
+    pub origin: u8,
+}
+
+/// Where a packet that leaves came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Origin {
+    Host,
+    /// A guest or a container.
+    Forwarded,
+    /// One of those two. A tunnel device makes the kernel forget which.
+    Tunnelled,
+}
+
+impl Origin {
+    pub const fn from_number(number: u8) -> Self {
+        match number {
+            0 => Self::Host,
+            1 => Self::Forwarded,
+            _ => Self::Tunnelled,
+        }
+    }
 }

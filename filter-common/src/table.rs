@@ -5,7 +5,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{flow, fragment, generation, hello, resemblance, sample, service, verdict};
+use crate::{
+    destination, flow, fragment, generation, hello, resemblance, sample, service, verdict,
+};
 
 /// What becomes of a table when its agent ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +62,13 @@ tables! {
     OpenedFlows = "OPENED_FLOWS", 8, None, Pinned { version: 1 };
     HeardFlows = "HEARD_FLOWS", 8, None, Pinned { version: 1 };
     Ports = "PORTS", 2, Some(flow::PORTS), Pinned { version: 1 };
+    /// The local addresses and UDP ports that are serving, and those that are crowded.
+    UdpEndpoints = "UDP_ENDPOINTS", 8, Some(2048), Pinned { version: 1 };
+    /// 1 once the host has forwarded a guest's or a container's answer.
+    HasGuests = "HAS_GUESTS", 1, Some(1), Pinned { version: 1 };
+    /// See [`destination`].
+    DestinationCounts = "DESTINATION_COUNTS", 6, Some(destination::COUNTS), Pinned { version: 1 };
+    RecentDestinations = "RECENT_DESTINATIONS", 8, None, Pinned { version: 1 };
     Fragments = "FRAGMENTS", 1, Some(fragment::ENTRIES), Pinned { version: 1 };
     /// Connections that the host has answered on, in which the agent looks for proxies.
     ConnectionSamples = "CONNECTIONS", 5, Some(1024), Pinned { version: 1 };
@@ -109,9 +118,13 @@ tables! {
     ServiceSources = "SERVICE_SOURCES", 8, Some(4096), OnDemand { version: 1 };
     /// A total for each `per-destination` limit and destination, by a hash of both.
     DestinationTotals = "DESTINATIONS", 8, None, OnDemand { version: 1 };
+    /// See [`sample::extra_counter`]. It waits for a policy that needs it.
+    ExtraCounts = "EXTRA_COUNTS", 8, None, OnDemand { version: sample::COUNTER_VERSION };
 
     /// A token bucket for each budget, alone on its cache line.
     Budgets = "BUDGETS", 8, Some(generation::BUDGET_SLOTS), Transient;
+    /// A [`flow::Newcomers`] for each UDP endpoint that peers are sending to.
+    Newcomers = "NEWCOMERS", 1, Some(4096), Transient;
     /// Until when a rule's totals, and a subnet's own limits, count as refusing.
     RefusingTotals = "REFUSING_TOTALS", 1, Some(generation::RULE_SLOTS), Transient;
     RefusedSubnets = "REFUSED_SUBNETS", 1, Some(2048), Transient;

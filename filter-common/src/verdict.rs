@@ -89,11 +89,13 @@ reasons! {
     DestinationConnections = "per-destination-connections", true;
     /// See [`crate::invalid`].
     Invalid = "invalid", true;
+    DestinationOpen = "per-destination-open", true;
 }
 
 impl Reason {
     /// By [`Scope`](crate::limit::Scope).
-    pub const OPEN: [Self; 3] = [Self::SourceOpen, Self::SubnetOpen, Self::TotalOpen];
+    pub const OPEN: [Self; 4] =
+        [Self::SourceOpen, Self::SubnetOpen, Self::TotalOpen, Self::DestinationOpen];
 
     /// A bit for each reason whose packet reaches the host as a reset, with its data cut off.
     const RESETS: u64 = ((1 << (Self::RefusedConnection as u32 + 1))
@@ -114,6 +116,8 @@ impl Reason {
 pub const REASON_SLOTS: usize = 64;
 /// Counters per CPU, at 24 bytes each. A rule uses one, and one more per limit.
 pub const COUNTERS: usize = 16_384;
+/// Those that follow, in a table that is created only for a policy which needs them.
+pub const EXTRA_COUNTERS: usize = (1 << 16) - COUNTERS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]

@@ -1,5 +1,5 @@
-//! A fast path and an egress program for each way in which a link frames its packets, and the
-//! stages that the fast paths share.
+//! For each way in which a link frames its packets, a fast path for outside interfaces, one for inside
+//! ones, and an egress program. And the stages that the fast paths share.
 
 #![expect(unsafe_code, reason = "contexts and maps are raw memory")]
 #![expect(clippy::needless_pass_by_value, reason = "aya's macros fix these signatures")]
@@ -15,7 +15,10 @@ use filter_engine::{
     egress,
     parse::Framing,
     platform::{Tables, Tc, Xdp, now_ns},
-    stages::{self, Next, Scratch, fast_path},
+    stages::{
+        self, Next, Scratch,
+        fast_path::{self, Side},
+    },
 };
 
 /// Each agent has its own, so a packet meets the programs of one release only.
@@ -27,12 +30,22 @@ static SCRATCH: PerCpuArray<Scratch, 1> = PerCpuArray::new();
 
 #[xdp(frags)]
 pub fn floodwall(ctx: XdpContext) -> u32 {
-    filter(&ctx, Framing::Ethernet)
+    filter(&ctx, Framing::Ethernet, Side::Outside)
 }
 
 #[xdp(frags)]
 pub fn floodwall_ip(ctx: XdpContext) -> u32 {
-    filter(&ctx, Framing::Ip)
+    filter(&ctx, Framing::Ip, Side::Outside)
+}
+
+#[xdp(frags)]
+pub fn floodwall_inside(ctx: XdpContext) -> u32 {
+    filter(&ctx, Framing::Ethernet, Side::Inside)
+}
+
+#[xdp(frags)]
+pub fn floodwall_ip_inside(ctx: XdpContext) -> u32 {
+    filter(&ctx, Framing::Ip, Side::Inside)
 }
 
 #[xdp(frags)]
@@ -78,11 +91,11 @@ pub fn floodwall_probe(ctx: XdpContext) -> u32 {
     XDP_PASS
 }
 
-fn filter(ctx: &XdpContext, framing: Framing) -> u32 {
+fn filter(ctx: &XdpContext, framing: Framing, side: Side) -> u32 {
     let Some(generation) = Tables::default().generation() else { return XDP_PASS };
     // SAFETY: the fast path asks for this once at most, and is done with it when it returns.
     let handover = || unsafe { scratch() }.map(|it| &mut it.handover);
-    go_on(ctx, fast_path::run(Xdp::new(ctx), generation, framing, now_ns, handover))
+    go_on(ctx, fast_path::run(Xdp::new(ctx), generation, (framing, side), now_ns, handover))
 }
 
 fn run_stage(ctx: &XdpContext, stage: Stage) -> u32 {

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, ops::ControlFlow};
 
 use filter_common::{
-    generation::{Generation, Stage},
+    generation::{Generation, Row, Stage},
     hello::Finding,
     limit::{Charge, Limit, LimitSet},
     lists::Cell,
@@ -11,7 +11,7 @@ use filter_common::{
     verdict::Decision,
 };
 
-pub use crate::stages::Match;
+pub use crate::stages::{Match, fast_path::Side};
 use crate::{
     parse::{Framing, Packet},
     platform::{Memory, Tables, Word, Xdp},
@@ -30,6 +30,9 @@ pub struct DryRun<'a> {
     pub frame: &'a [u8],
     /// The server name in the hello that follows the frame, which must then be a SYN.
     pub name: Option<&'a [u8]>,
+    pub side: Side,
+    /// The narrow rules that accept the frame's interface, if that is known.
+    pub interface_row: Option<&'a Row>,
 }
 
 /// One of the buckets that a packet meets.
@@ -45,14 +48,14 @@ pub struct Level {
 impl DryRun<'_> {
     /// The rule that the frame meets, or the decision of a step before the rules.
     pub fn rule(self) -> Result<Match, Decision> {
-        self.on_copy(|cx| match fast_path::screen(cx) {
+        self.on_copy(|cx| match fast_path::screen(cx, self.side) {
             ControlFlow::Continue(rule) => Ok(rule),
             ControlFlow::Break(decision) => Err(decision),
         })
     }
 
     pub fn decision(self) -> Decision {
-        self.on_copy(|cx| run(cx.xdp, cx.generation, self.now_ns, self.name))
+        self.on_copy(|cx| run(cx.xdp, cx.generation, self.side, self.now_ns, self.name))
     }
 
     /// The decision if the frame were to meet this rule.
@@ -93,12 +96,12 @@ impl DryRun<'_> {
     }
 
     /// The connections that are open in each scope that has a limit, and that limit.
-    pub fn open_counts(self, matched: Match) -> [Option<[u32; 2]>; 3] {
+    pub fn open_counts(self, matched: Match) -> [Option<[u32; 2]>; 4] {
         self.on_copy(|cx| {
             let state = &mut defend::State::default();
             defend::source::look_up(cx, matched, state);
             let count = |scope| defend::open::counter(cx, state, scope);
-            [0, 1, 2].map(|scope| count(scope).map(|(counter, limit)| [counter.open(), limit]))
+            [0, 1, 2, 3].map(|scope| count(scope).map(|(counter, limit)| [counter.open(), limit]))
         })
     }
 
@@ -124,23 +127,31 @@ impl DryRun<'_> {
 
     fn on_copy<T>(self, ask: impl FnOnce(&Context) -> T) -> T {
         let Self { generation, far_cells, frame, .. } = self;
-        let memory =
-            &CopyOnAccess { original: self.memory, copies: [const { OnceCell::new() }; _] };
+        let memory = &CopyOnAccess {
+            original: self.memory,
+            interface_row: self.interface_row,
+            copies: [const { OnceCell::new() }; _],
+        };
         let tables = Tables { memory, generation: Some(generation), far_cells };
-        let mut packet = Packet { time_ns: self.now_ns, ..Packet::EMPTY };
+        let (xdp, mut packet) = (Xdp { bytes: frame, tables }, Packet::EMPTY);
         // A frame with no addresses stands for a packet whose fields are all 0.
-        let _ = packet.parse(&frame, Framing::Ethernet);
-        let xdp = Xdp { bytes: frame, tables };
-        fast_path::complete(xdp, generation, &mut packet);
+        fast_path::read(xdp, generation, (Framing::Ethernet, self.side), self.now_ns, &mut packet);
         ask(&Context { xdp, generation, packet: &packet, is_in_memory: true })
     }
 }
 
 /// Takes an Ethernet frame through every stage that it needs.
-pub(crate) fn run(xdp: Xdp, generation: &Generation, now_ns: u64, name: Option<&[u8]>) -> Decision {
+pub(crate) fn run(
+    xdp: Xdp,
+    generation: &Generation,
+    side: Side,
+    now_ns: u64,
+    name: Option<&[u8]>,
+) -> Decision {
     let mut scratch = Scratch::default();
     let mut handover = Some(&mut scratch.handover);
-    let next = fast_path::run(xdp, generation, Framing::Ethernet, || now_ns, || handover.take());
+    let next =
+        fast_path::run(xdp, generation, (Framing::Ethernet, side), || now_ns, || handover.take());
     run_stages(xdp, generation, next, &mut scratch, name)
 }
 
@@ -199,6 +210,7 @@ fn level_of_total(cx: &Context, limit: &Limit, total: Option<Total>) -> Level {
 /// Copies each element when it is first asked for.
 struct CopyOnAccess<'a> {
     original: &'a dyn Memory,
+    interface_row: Option<&'a Row>,
     /// With the original's address. One packet reaches about 30.
     copies: [OnceCell<(usize, Vec<Word>)>; 128],
 }
@@ -214,5 +226,9 @@ impl Memory for CopyOnAccess<'_> {
 
     fn secret(&self) -> u64 {
         self.original.secret()
+    }
+
+    fn interface_row(&self) -> Option<&Row> {
+        self.interface_row
     }
 }

@@ -209,7 +209,13 @@ fn refusals_on_several_cpus_make_one_offence() {
         let mut frame = Vec::new();
         let ip = PacketBuilder::ethernet2([2; 6], [2; 6]).ipv4([192, 0, 2, 2], [192, 0, 2, 1], 64);
         ip.udp(1, UDP.into()).write(&mut frame, &[]).unwrap();
-        dry_run::run(Xdp { bytes: &frame, tables: memory.tables() }, &BANNING, NOW_NS, None)
+        dry_run::run(
+            Xdp { bytes: &frame, tables: memory.tables() },
+            &BANNING,
+            dry_run::Side::Outside,
+            NOW_NS,
+            None,
+        )
     }
     in_seeded_orders(|| {
         let memory = Crowded::new();
@@ -231,7 +237,7 @@ fn connections_that_end_on_several_cpus_at_once_are_each_released_once() {
             generation
         });
         let source = (Family::V4, Address::from_v4([0; 4]));
-        Counter::of(tables, &GENERATION, (0, false), 2, source, 1).unwrap().0
+        Counter::of(tables, &GENERATION, (0, false), 2, [source; 2], 1).unwrap().0
     }
     in_seeded_orders(|| {
         let memory = Crowded::new();

@@ -37,7 +37,7 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    fn add(&mut self, verdict: Verdict, count: Count) {
+    pub(crate) fn add(&mut self, verdict: Verdict, count: Count) {
         match verdict {
             Verdict::Passed => self.passed += count,
             Verdict::Dropped => self.dropped += count,

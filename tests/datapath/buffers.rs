@@ -5,7 +5,7 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
-use aya::programs::{TestRun, TestRunOptions, Xdp, loaded_programs};
+use aya::programs::{ProgramFd, ProgramInfo, TestRun, TestRunOptions, Xdp, loaded_programs};
 use aya_obj::programs::XdpAttachType;
 use floodwall::host::Framing;
 use rig::{Caller, Family, Offline, Packet, address, hello, rule, tagged};
@@ -26,13 +26,17 @@ pub fn run(program: &Xdp, frame: &[u8], first_buffer: usize) -> (u32, Vec<u8>) {
     (result.return_value, out)
 }
 
-pub fn fast_path(filter: &Offline) -> Xdp {
-    let fd = filter.filter.ingress_fd(Framing::Ethernet).unwrap().as_fd().as_raw_fd();
+pub fn program_info(program: &ProgramFd) -> ProgramInfo {
+    let fd = program.as_fd().as_raw_fd();
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap();
     let id: u32 =
         info.lines().find_map(|it| it.strip_prefix("prog_id:")?.trim().parse().ok()).unwrap();
-    let program = loaded_programs().flatten().find(|it| it.id() == id).unwrap();
-    Xdp::from_program_info(program, "floodwall".into(), XdpAttachType::Interface).unwrap()
+    loaded_programs().flatten().find(|it| it.id() == id).unwrap()
+}
+
+pub fn fast_path(filter: &Offline) -> Xdp {
+    let info = program_info(filter.filter.ingress_fd(Framing::Ethernet).unwrap());
+    Xdp::from_program_info(info, "floodwall".into(), XdpAttachType::Interface).unwrap()
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn a_loosened_limit_leaves_no_old_debt() {
 fn removed_rules_stay_in_the_totals_and_free_their_counters() {
     let mut filter = Offline::new("");
     // Together these need more counters than there are.
-    for round in 0..6 {
+    for round in 0..18 {
         filter.reload(
             &(0..2000)
                 .map(|port| limited(&format!("{round}-{port}"), port, "1/s"))
@@ -51,5 +51,24 @@ fn removed_rules_stay_in_the_totals_and_free_their_counters() {
         let stats = filter.stats();
         assert_eq!(stats.rules.iter().map(|it| it.tally.total.dropped.packets).sum::<u64>(), 2);
         assert_eq!(stats.all.reasons["per-source-packets"].dropped.packets, 2 * (round + 1));
+    }
+}
+
+#[test]
+fn two_thousand_rules_with_every_limit_load_and_are_replaced() {
+    let limits = "{ packets = \"2/s\", bytes = \"9MB/s\", connections = \"9/s\", open = 9 }";
+    let scopes = ["per-source", "per-subnet", "per-destination", "total"];
+    let keys = scopes.map(|scope| format!("{scope} = {limits}\n")).concat()
+        + "ban = { after = 99, within = \"1s\", for = \"1m\" }";
+    let mut filter = Offline::new("");
+    for round in 0..2 {
+        let rules = (1..=2000)
+            .map(|port| rule(&format!("{round}-{port}"), &format!("ports = {port}\n{keys}")));
+        filter.reload(&rules.collect::<String>());
+        for port in [1, 1000, 2000] {
+            assert_eq!(filter.admitted(&frame(port), 2), 2);
+            let verdict = format!("dropped: per-source-packets of {round}-{port}");
+            assert_eq!(filter.verdict(&frame(port)), verdict);
+        }
     }
 }

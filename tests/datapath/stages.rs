@@ -56,8 +56,10 @@ mod every_kernel {
             rig::policy(&format!("auto.mode = \"enforce\"\n{}", crate::web_rule(EVERY_STAGE)));
         let options = Options { debug: true, ..Options::default() };
         let mut filter = Filter::open(policy.tables, options).unwrap();
-        filter.load(Framing::Ethernet).unwrap();
-        filter.load(Framing::Ip).unwrap();
+        for framing in [Framing::Ethernet, Framing::Ip] {
+            filter.load(framing).unwrap();
+            filter.load_inside(framing).unwrap();
+        }
         filter.publish(&policy, &[]).unwrap();
 
         let mut object = Object::parse(OBJECT).unwrap();

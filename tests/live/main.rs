@@ -23,6 +23,7 @@ mod fleet_account;
 mod fleet_outages;
 mod geo;
 mod guard;
+mod guests;
 mod hostnames;
 mod import_slips;
 mod insight;

@@ -36,8 +36,14 @@ fn ipv6(provider: u32, subnet: u32, n: u32) -> IpAddr {
 
 /// Lets a host use every [`client`] address.
 pub fn own_client_addresses(host: &Host) {
-    host.sh("ip route replace local 10.0.0.0/8 dev lo; ip route replace local 3fff::/32 dev lo
-             echo 1 > /proc/sys/net/ipv6/ip_nonlocal_bind");
+    own_prefix(host, "10.0.0.0/8");
+    own_prefix(host, "3fff::/32");
+}
+
+pub fn own_prefix(host: &Host, prefix: &str) {
+    host.sh(&format!(
+        "ip route replace local {prefix} dev lo; echo 1 > /proc/sys/net/ipv6/ip_nonlocal_bind"
+    ));
 }
 
 /// When requests are due, in order. Their gaps are random, so that they keep no step with a bucket.

@@ -29,7 +29,7 @@ pub use self::{
     cluster::{Cluster, Node},
     network::{Daemon, Host, Network},
     offline::{Offline, policy},
-    packet::{Packet, address, in_subnet, tagged},
+    packet::{Packet, Tunnel, address, in_subnet, tagged},
 };
 
 /// Waits for something that should happen soon. The limit is generous, for emulated machines.

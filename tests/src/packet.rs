@@ -261,3 +261,28 @@ impl Packet {
         }
     }
 }
+
+/// A tunnel from a peer to the server.
+#[derive(Clone, Copy, Debug)]
+pub struct Tunnel {
+    peer: IpAddr,
+    /// GRE's bits for a checksum, a key and a sequence number. `None` is IP in IP.
+    gre: Option<u8>,
+}
+
+impl Tunnel {
+    pub fn all(peer: IpAddr) -> [Self; 4] {
+        [None, Some(0), Some(0x20), Some(0xb0)].map(|gre| Self { peer, gre })
+    }
+
+    pub fn carrying(self, inner: &Packet) -> Packet {
+        let (protocol, ether_type) =
+            if inner.source.is_ipv4() { (4, [0x08, 0x00]) } else { (41, [0x86, 0xdd]) };
+        let Some(bits) = self.gre else {
+            return Packet::raw(self.peer, protocol).carrying(inner.ip());
+        };
+        let words = vec![0; 4 * bits.count_ones() as usize];
+        Packet::raw(self.peer, 47)
+            .carrying([&[bits, 0], &ether_type, &words[..], &inner.ip()].concat())
+    }
+}

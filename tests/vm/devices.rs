@@ -184,6 +184,46 @@ pub fn wireguard(server: &Server) {
     link.assert_protected("on both");
 }
 
+pub fn tunnels(server: &Server) {
+    let [v4, v6] = [["10.8.0.1", "10.8.0.2"], ["fd08::1", "fd08::2"]];
+    for (kind, [near, far], protocols) in [
+        ("gre key 7 csum", v4, &[47][..]),
+        ("ip6gre", v6, &[47]),
+        ("sit mode any", v4, &[4, 41]),
+        ("ip6tnl mode any", v6, &[4, 41]),
+    ] {
+        let link = Link::new(
+            server,
+            &format!(
+                "ip link set eth2 up; ip addr add 10.8.0.1/24 dev eth2; ip addr add fd08::1/64 dev eth2 nodad
+                 ip link set eth4 up; ip link add cable link eth4 netns peer type macvlan
+                 ip -n peer link set cable up; ip -n peer addr add 10.8.0.2/24 dev cable
+                 ip -n peer addr add fd08::2/64 dev cable nodad
+                 ip link add near type {kind} local {near} remote {far}
+                 ip -n peer link add far type {kind} local {far} remote {near}"
+            ),
+        );
+        let outer = protocols
+            .iter()
+            .map(|it| rule(&format!("outer-{it}"), &format!("protocol = {it}\naction = \"pass\"")));
+        let with_outer = |policy: String| {
+            policy.replacen("[[rule]]", &(outer.clone().collect::<String>() + "[[rule]]"), 1)
+        };
+        let named = |peer| format!("tunnel = [{{ from = {peer:?} }}]\n{}", closed("\"eth2\""));
+        server.protect(&with_outer(named("10.8.0.99")));
+        server.try_sh("floodwall doctor").says("near is a tunnel").says("[[tunnel]]");
+        link.probed().assert_open(&format!("{kind} from a peer that is not named"));
+        assert!(server.packets("rules/0/passed") > 0);
+
+        server.protect(&named(far));
+        link.assert_protected(&format!("{kind} from a named peer"));
+        if kind != "ip6gre" {
+            protect_in_mode(server, "near", "generic");
+            link.assert_protected("on the tunnel");
+        }
+    }
+}
+
 /// A device called `near`, whose other end is `far` in the peer. Both ends echo on port 7.
 struct Link<'a> {
     server: &'a Server,

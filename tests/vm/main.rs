@@ -42,6 +42,7 @@ const CHECKS: &[Check] = checks![
     devices::vlan,
     devices::bond_through_a_fail_over,
     devices::wireguard,
+    devices::tunnels,
     autopilot::forged_syns_fill_conntrack,
     autopilot::a_flood_at_closed_ports_takes_the_cpu,
     service::a_reboot_protects_before_other_services,

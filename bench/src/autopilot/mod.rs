@@ -1,6 +1,7 @@
 //! The autopilot's drills. It gets no policy, and the servers really saturate.
 
 mod cost;
+mod guests;
 mod harmless;
 mod quic;
 mod scene;
@@ -27,6 +28,8 @@ struct Drill {
     /// The percentages of known and of first-time clients that must be served.
     goals: [Option<f64>; 2],
     is_also_behind_nat: bool,
+    /// Whether the second group is other guests' clients, and the hand-tuned rule has the goals too.
+    has_guests: bool,
     /// Whether the agent starts only once the attack is on.
     starts_late: bool,
     /// A rule's keys, by someone who knows what the server bears and what is coming.
@@ -47,6 +50,7 @@ impl Drill {
             name,
             goals,
             is_also_behind_nat: false,
+            has_guests: false,
             starts_late: false,
             hand_tuned,
             fills: None,
@@ -75,7 +79,9 @@ pub fn run(only: &str, seed: u64, is_quick: bool, targets: &mut Targets) -> Resu
                 "Lets go after",
             ],
         );
-        for drill in udp::DRILLS.iter().chain(&quic::DRILLS).chain(&tcp::DRILLS) {
+        for drill in
+            udp::DRILLS.iter().chain(&quic::DRILLS).chain(&tcp::DRILLS).chain(&guests::DRILLS)
+        {
             for behind_nat in
                 [false, true].into_iter().filter(|&it| !it || drill.is_also_behind_nat)
             {
@@ -113,11 +119,14 @@ fn judge(
     others: Option<&[Outcome; 2]>,
     targets: &mut Targets,
 ) {
-    let groups = [("known", ours.known), ("first-time", ours.first_time)];
-    for ((group, share), goal) in groups.into_iter().zip(drill.goals) {
-        goal.inspect(|&goal| {
-            targets.at_least(&format!("{name}: % of {group} clients"), share.percent(), goal);
-        });
+    let second = if drill.has_guests { "neighbours'" } else { "first-time" };
+    let tuned = others.filter(|_| drill.has_guests).map(|it| (", hand-tuned", &it[1]));
+    for (defence, outcome) in [("", ours)].into_iter().chain(tuned) {
+        let groups = [("known", outcome.known), (second, outcome.first_time)];
+        for ((group, share), goal) in groups.into_iter().zip(drill.goals) {
+            let what = format!("{name}{defence}: % of {group} clients");
+            goal.inspect(|&goal| targets.at_least(&what, share.percent(), goal));
+        }
     }
     targets.at_least(
         &format!("{name}: % of another service's clients"),

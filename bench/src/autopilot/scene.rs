@@ -180,6 +180,9 @@ impl Scene<'_> {
             let (bystanders, log) =
                 (scope.spawn(|| scene.bystanders()), scope.spawn(|| scene.follow_log()));
             let mut from = GRACE.map(|it| scene.attack.start + it);
+            if scene.drill.has_guests {
+                from[1] = from[0];
+            }
             if scene.drill.starts_late {
                 from = [scene.attack.start + LATE[0] + LATE[1]; 2];
                 scene.sleep_until(scene.attack.start + LATE[0]);

@@ -93,20 +93,22 @@ pub fn forge(
     per_second: u32,
     payload: impl Fn(&mut Rng, u64) -> Vec<u8> + Send + 'static,
 ) -> Requests {
-    let (family, port, mut random) = (scene.family, scene.server.port(), scene.random.clone());
+    let (family, server, mut random) = (scene.family, scene.server, scene.random.clone());
     let first_shape = random.u64(..1 << 32);
     scene.flood(per_second, move |n| {
         let packet = Packet::udp(
             forged(family, random.u32(1 << 19..1 << 20)),
             random.u16(32_768..61_000),
-            port,
+            server.port(),
         );
-        packet.carrying(payload(&mut random, first_shape + u64::from(n / per_second / 2)))
+        packet
+            .to(server.ip())
+            .carrying(payload(&mut random, first_shape + u64::from(n / per_second / 2)))
     })
 }
 
 /// Whether a datagram comes back in time.
-async fn exchange(socket: &UdpSocket, server: SocketAddr, datagram: &[u8]) -> bool {
+pub async fn exchange(socket: &UdpSocket, server: SocketAddr, datagram: &[u8]) -> bool {
     let mut answer = [0; 64];
     let answered = async {
         while !socket.recv(&mut answer).await.is_ok_and(|it| &answer[..it] == datagram) {}

@@ -47,7 +47,8 @@ pub struct Class {
     /// 1 if some feed of that kind takes the replies to this host's own traffic too.
     pub blocks_replies: u16,
     pub observes_replies: u16,
-    pub padding: u16,
+    /// 1 for the far end of a tunnel.
+    pub is_tunnel_peer: u16,
 }
 
 impl Class {

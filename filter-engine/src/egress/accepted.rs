@@ -8,7 +8,7 @@ use crate::{
     parse::{Frame, Packet, Role, Segment},
     platform::{Tc, subprogram},
     tables::{
-        applications::Endpoint,
+        endpoints::Endpoint,
         hellos::Hello,
         open,
         proofs::{self, Connection},
@@ -20,6 +20,18 @@ subprogram!(
     /// Returns true for the first data on a connection that was not known.
     pub fn track_accepted(tc: Tc, packet: &Packet, arrived_on: u32) -> bool {
         track(tc, packet, arrived_on) == Some(true)
+    }
+);
+
+subprogram!(
+    /// For a FIN or a reset.
+    pub fn release_open(tc: Tc, packet: &Packet, arrived_on: u32) {
+        let records = tc.tables().generation().map_or(0, |it| it.open_records);
+        if records != 0 && !super::is_strangers(tc, arrived_on) {
+            let flow_hash = packet.outbound_flow().hash(tc.tables().secret());
+            let flow = (flow_hash, packet.destination_port);
+            open::release_all(tc.tables(), flow, records, flow_time(packet.time_ns));
+        }
     }
 );
 
@@ -62,9 +74,6 @@ fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<bool> {
         {
             Endpoint::of(tables, flow).set_closed_to_tcp(tables, is_refusal, now);
         }
-        if packet.role == Role::Close && generation.limits_open != 0 {
-            open::release(tables, open::record_hash(connection.flow_hash, flow.peer_port), now);
-        }
     }
     if packet.role == Role::SynAck {
         connection.await_handshake(segment.sequence.wrapping_add(1));
@@ -77,8 +86,9 @@ fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<bool> {
         if !segment.finishes() {
             connection.accept(segment.sequence);
         }
-        let (family, client) = generation.nat64.client(flow.family, flow.peer);
-        proofs::prove(tables, &generation.proof_mask, family, client, now);
+        let client = generation.nat64.client(flow.family, flow.peer);
+        let only_at = (arrived_on != 0).then_some((flow.family, flow.local));
+        proofs::prove(tables, &generation.proof_mask, client, only_at, now);
         return Some(has_data);
     }
     Some(false)

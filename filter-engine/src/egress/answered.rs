@@ -11,7 +11,8 @@ use crate::{
     parse::{Frame, Packet, Payload},
     platform::{Tc, subprogram},
     tables::{
-        applications::{Endpoint, Recognised},
+        applications::Recognised,
+        endpoints::Endpoint,
         flows::Port,
         sessions::{self, SessionSet},
     },

@@ -11,7 +11,10 @@ use filter_common::{
 use crate::{
     parse::{Packet, Role},
     platform::Tables,
-    tables::flows::{FlowSet, Port},
+    tables::{
+        endpoints::Endpoint,
+        flows::{FlowSet, Port},
+    },
 };
 
 /// Returns whether the packet's flow is one that this host opened, or `None` if it has no flow.
@@ -59,11 +62,14 @@ pub fn track(
 
 /// Whether a UDP datagram that belongs to no opened flow is an answer to a peer.
 fn answers(tables: Tables, flow: &Flow, port: Port, is_from_this_host: bool, now: u32) -> bool {
-    let serving = port.serving_until.load() > now;
+    let endpoint = Endpoint::of(tables, flow);
+    let serving =
+        endpoint.is_serving(tables, now) || (is_from_this_host && port.serving_until.load() > now);
     let named =
         tables.generation().is_some_and(|it| it.udp_port(flow.local_port).has(UdpPort::NAMED));
-    if (serving && named) || port.crowded_until.load() > now {
-        port.serving_until.update(now + SERVING_IDLE);
+    let is_crowded = || port.crowded_until.load() > now && endpoint.crowded_until(tables, now) != 0;
+    if (serving && named) || is_crowded() {
+        endpoint.serve_until(tables, now + SERVING_IDLE, now);
         return true;
     }
     let Some(set) = FlowSet::of(tables, Table::HeardFlows, flow) else { return false };
@@ -73,7 +79,7 @@ fn answers(tables: Tables, flow: &Flow, port: Port, is_from_this_host: bool, now
         let unread = found.entry.flag() && is_from_this_host;
         if !unread {
             found.renew(false, now + UDP_IDLE);
-            port.serving_until.update(now + SERVING_IDLE);
+            endpoint.serve_until(tables, now + SERVING_IDLE, now);
             return true;
         }
     }

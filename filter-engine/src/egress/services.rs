@@ -5,7 +5,7 @@ use filter_common::{
     generation::Stage,
     hello::HANDSHAKE,
     protocol::TCP,
-    service::{Count, ServiceSample, is_sampled},
+    service::{Count, Origin, ServiceSample, is_sampled},
 };
 
 use crate::{
@@ -22,7 +22,7 @@ subprogram!(
     /// For a packet of a flow that a peer began.
     pub fn track_service(tc: Tc, packet: &Packet, arrived_on: u32) {
         if measure(tc, packet, arrived_on) {
-            sample_answer(tc, packet, arrived_on != 0);
+            sample_answer(tc, packet, arrived_on);
         }
     }
 );
@@ -91,11 +91,16 @@ fn measure_segment(tc: Tc, packet: &Packet, service: Service, timer: Timer) -> O
 }
 
 subprogram!(
-    fn sample_answer(tc: Tc, packet: &Packet, is_forwarded: bool) {
+    fn sample_answer(tc: Tc, packet: &Packet, arrived_on: u32) {
+        let origin = match arrived_on {
+            0 => Origin::Host,
+            super::UNKNOWN_INTERFACE => Origin::Tunnelled,
+            _ => Origin::Forwarded,
+        };
         let flow = &packet.outbound_flow();
         let sample = ServiceSample {
             is_answer: 1,
-            is_forwarded: is_forwarded.into(),
+            origin: origin as u8,
             ..samples::of_flow(flow, services::find(tc.tables(), flow))
         };
         samples::write_service_sample(tc.tables(), sample);

@@ -6,7 +6,7 @@ use filter_common::{
     protocol::{ICMP, ICMPV6, TCP, UDP},
 };
 
-use super::{Cursor, Fragment, Frame, Framing, InPlace, Packet};
+use super::{Cursor, Fragment, Frame, InPlace, LinkFlags, Packet};
 
 /// The packet must come from the frame, and be no later fragment.
 impl Packet {
@@ -49,7 +49,7 @@ impl Packet {
         // The loopback interface has no Ethernet addresses, and rightly carries such sources.
         let has_crossed_a_link = || {
             let header = InPlace::new(frame).peek::<[u8; 12]>();
-            self.framing == Framing::Ip
+            self.link.has(LinkFlags::BARE_IP)
                 || header.is_none_or(|it| it.iter().fold(0, |a, b| a | b) != 0)
         };
         (self.protocol == TCP && flags().is_some_and(are_invalid_flags))

@@ -25,13 +25,39 @@ pub enum Framing {
     Ip,
 }
 
+/// How a packet came, with a bit for each fact. None is set for Ethernet from outside.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LinkFlags(u8);
+
+impl LinkFlags {
+    pub const NONE: Self = Self(0);
+    /// On an interface that faces guests.
+    pub const INSIDE: Self = Self(1);
+    /// No Ethernet header comes just before its IP header.
+    pub const BARE_IP: Self = Self(2);
+    pub const TUNNELLED: Self = Self(4);
+    /// The rest of it is in later fragments of the tunnel's packet.
+    pub const PARTIAL: Self = Self(8);
+
+    #[must_use]
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub const fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+}
+
+impl From<Framing> for LinkFlags {
+    fn from(framing: Framing) -> Self {
+        if framing == Framing::Ip { Self::BARE_IP } else { Self::NONE }
+    }
+}
+
 /// Moves the cursor to the IP header.
-pub fn parse(
-    cursor: &mut impl Cursor,
-    framing: Framing,
-    packet: &mut Packet,
-) -> Result<Family, Reason> {
-    if let Framing::Ip = framing {
+pub fn parse(cursor: &mut impl Cursor, packet: &mut Packet) -> Result<Family, Reason> {
+    if packet.link.has(LinkFlags::BARE_IP) {
         return match *cursor.peek::<u8>().ok_or(Reason::Malformed)? >> 4 {
             4 => Ok(Family::V4),
             6 => Ok(Family::V6),

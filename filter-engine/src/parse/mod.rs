@@ -7,6 +7,7 @@ mod network;
 mod payload;
 mod segment;
 mod transport;
+mod tunnel;
 mod usual;
 
 pub use cursor::Frame;
@@ -19,7 +20,7 @@ use filter_common::{
     limit::Size,
     verdict::Reason,
 };
-pub use link::Framing;
+pub use link::{Framing, LinkFlags};
 pub use payload::Payload;
 pub use segment::Segment;
 pub use usual::usual;
@@ -97,7 +98,7 @@ pub struct Packet {
     pub protocol: u8,
     pub hop_limit: u8,
     pub fragment: Fragment,
-    pub framing: Framing,
+    pub link: LinkFlags,
     pub family: Family,
     pub role: Role,
     /// With a fault, only the addresses and the length can be relied on.
@@ -124,7 +125,7 @@ impl Packet {
         network_length: 0,
         source_port: 0,
         destination_port: 0,
-        framing: Framing::Ethernet,
+        link: LinkFlags::NONE,
         family: Family::V4,
         protocol: 0,
         hop_limit: 0,
@@ -137,23 +138,23 @@ impl Packet {
     /// Fills in a packet that starts out [`Self::EMPTY`]. Fails for a frame that has no source
     /// address to judge it by.
     pub fn parse(&mut self, frame: &impl Frame, framing: Framing) -> Result<(), Reason> {
-        let parsed = self.parse_with(frame, InPlace::new(frame), framing);
+        self.link = framing.into();
+        self.parse_from(frame, 0)
+    }
+
+    /// The same from an offset in the frame, for a packet whose `link` is set.
+    pub fn parse_from(&mut self, frame: &impl Frame, offset: u32) -> Result<(), Reason> {
+        let parsed = self.parse_with(frame, InPlace::at(frame, offset));
         let is_cut = parsed == Err(Reason::Malformed) || self.fault == Some(Fault::Malformed);
         if is_cut && frame.whole_length().is_some_and(|it| it > InPlace::new(frame).remaining()) {
             (self.fault, self.fragment) = (None, Fragment::Whole);
-            return self.parse_with(frame, Copying { frame, offset: 0 }, framing);
+            return self.parse_with(frame, Copying { frame, offset });
         }
         parsed
     }
 
-    fn parse_with(
-        &mut self,
-        frame: &impl Frame,
-        mut cursor: impl Cursor,
-        framing: Framing,
-    ) -> Result<(), Reason> {
-        self.framing = framing;
-        let family = link::parse(&mut cursor, framing, self)?;
+    fn parse_with(&mut self, frame: &impl Frame, mut cursor: impl Cursor) -> Result<(), Reason> {
+        let family = link::parse(&mut cursor, self)?;
         cursor.reset_for_verifier(frame);
         self.parse_ip(frame, cursor, family)
     }
@@ -196,6 +197,10 @@ impl Packet {
     pub fn size(&self) -> Size {
         let bytes = (self.length + u32::from(self.orphans.bytes())).min(u16::MAX.into()) as u16;
         Size { bytes, orphans: self.orphans.count }
+    }
+
+    pub fn is_from_inside(&self) -> bool {
+        self.link.has(LinkFlags::INSIDE)
     }
 
     pub fn is_syn(&self) -> bool {

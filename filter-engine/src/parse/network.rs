@@ -6,7 +6,7 @@
 use filter_common::{address::Address, protocol::TCP};
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 
-use super::{Cursor, Fault, Fragment, Frame, Packet};
+use super::{Cursor, Fault, Fragment, Frame, LinkFlags, Packet};
 
 /// RFC 8200 (4.1) foresees five of the kinds below in one packet.
 const MAX_EXTENSION_HEADERS: usize = 8;
@@ -81,7 +81,7 @@ fn measure(
     packet: &mut Packet,
 ) -> bool {
     packet.length = stated;
-    if stated <= cursor.remaining() && !left_blank {
+    if (stated <= cursor.remaining() && !left_blank) || packet.link.has(LinkFlags::PARTIAL) {
         return true;
     }
     let Some(whole) = frame.whole_length() else { return false };

@@ -7,7 +7,12 @@ use std::{
 };
 
 use bytemuck::Pod;
-use filter_common::{flow::Flow, generation::Generation, lists, table::Table};
+use filter_common::{
+    flow::Flow,
+    generation::{Generation, Row},
+    lists,
+    table::Table,
+};
 
 use crate::parse::Frame;
 
@@ -16,6 +21,10 @@ pub trait Memory {
     /// The element that a hash or an index picks, or `None` if the table is not there.
     fn element(&self, table: Table, hash: u64) -> Option<&[Word]>;
     fn secret(&self) -> u64;
+    /// The narrow rules that accept the interface which frames come in on, if that is known.
+    fn interface_row(&self) -> Option<&Row> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +53,10 @@ impl<'a> Tables<'a> {
     }
 
     pub(crate) fn counter(self, _: u16) -> Option<&'a [Cell<u64>; 3]> {
+        None
+    }
+
+    pub(crate) fn extra_counter(self, _: u16) -> Option<&'a [Cell<u64>; 3]> {
         None
     }
 
@@ -92,6 +105,10 @@ impl<'a> Xdp<'a> {
 
     pub(crate) fn unoptimised(self) -> Self {
         self
+    }
+
+    pub(crate) fn interface_row(self, _: &Generation) -> Option<&'a Row> {
+        self.tables.memory.interface_row()
     }
 
     pub(crate) fn store<T: Pod>(self, offset: u32, _: T) -> Option<()> {

@@ -11,14 +11,15 @@ use filter_common::{
 };
 
 use super::handover::{Handover, Match, Next, Step};
+pub use crate::steps::context::Side;
 use crate::{
-    parse::{self, Fragment, Frame, Framing, Packet},
+    parse::{self, Fragment, Frame, Framing, LinkFlags, Packet},
     platform::{Xdp, subprogram},
     steps::{
         context::Context,
         fragments, limits,
         lists::{self, Block},
-        replies, rules, services, upkeep,
+        replies, rules, services, tunnels, upkeep,
     },
 };
 
@@ -26,13 +27,13 @@ use crate::{
 pub fn run<'a>(
     xdp: Xdp,
     generation: &Generation,
-    framing: Framing,
+    (framing, side): (Framing, Side),
     now_ns: impl Fn() -> u64,
     mut handover: impl FnMut() -> Option<&'a mut Handover>,
 ) -> Next {
     let mut judge = |packet: &Packet, is_in_memory| {
         let cx = &Context { xdp, generation, packet, is_in_memory };
-        let step = match screen(cx) {
+        let step = match screen(cx, side) {
             Break(decision) => Step::Decided(decision),
             Continue(rule) => apply(cx, rule, &mut handover),
         };
@@ -48,7 +49,7 @@ pub fn run<'a>(
             }
         };
     }
-    if framing == Framing::Ethernet {
+    if (framing, side) == (Framing::Ethernet, Side::Outside) {
         judge_if_usual!(Family::V4, UDP);
         judge_if_usual!(Family::V4, TCP);
         judge_if_usual!(Family::V6, UDP);
@@ -56,45 +57,58 @@ pub fn run<'a>(
     }
     core::hint::cold_path();
     let mut packet = Packet::EMPTY;
-    match parse_any(xdp, framing == Framing::Ethernet, &mut packet) {
-        None => {
-            packet.time_ns = now_ns();
-            complete(xdp, generation, &mut packet);
-            judge(&packet, true)
-        }
+    match read(xdp, generation, (framing, side), now_ns(), &mut packet) {
+        None => judge(&packet, true),
         Some(decision) => {
             Next::count_frame(xdp, generation, decision, xdp.frame().whole_length().unwrap_or(0))
         }
     }
 }
 
-/// Fills in what the parser leaves to its caller, but for the time.
-pub(crate) fn complete(xdp: Xdp, generation: &Generation, packet: &mut Packet) {
+/// Fills in an empty packet from any frame. Decides on one that has no source address to judge it by.
+pub(crate) fn read(
+    xdp: Xdp,
+    generation: &Generation,
+    (framing, side): (Framing, Side),
+    now_ns: u64,
+    packet: &mut Packet,
+) -> Option<Decision> {
+    let inside = if side == Side::Inside { LinkFlags::INSIDE } else { LinkFlags::NONE };
+    (packet.time_ns, packet.link) = (now_ns, inside.with(framing.into()));
+    let mut unparsed = parse_any(xdp, 0, packet);
+    if side == Side::Outside && generation.has_tunnels != 0 && packet.may_be_tunnel() {
+        let inner = tunnels::enter_arriving(xdp, generation, packet);
+        if inner != 0 {
+            unparsed = parse_any(xdp, inner, packet);
+        }
+    }
+    if unparsed.is_some() {
+        return unparsed;
+    }
     if packet.fragment == Fragment::First {
         fragments::find_orphans(xdp, packet);
     }
     if packet.family == Family::V6 && generation.nat64.may_hold(packet.source) {
         lists::find_nat64_source(xdp, generation, packet);
     }
+    None
 }
 
 subprogram!(
-    /// Decides on a frame that has no source address to judge it by.
-    fn parse_any(xdp: Xdp, is_ethernet: bool, packet: &mut Packet) -> Option<Decision> {
-        let framing = if is_ethernet { Framing::Ethernet } else { Framing::Ip };
-        packet.parse(&xdp.frame(), framing).err().map(Decision::from)
+    fn parse_any(xdp: Xdp, offset: u32, packet: &mut Packet) -> Option<Decision> {
+        packet.parse_from(&xdp.frame(), offset).err().map(Decision::from)
     }
 );
 
 /// The steps before a rule's limits.
-pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
+pub(crate) fn screen(cx: &Context, side: Side) -> ControlFlow<Decision, Match> {
     let (mut block, mut from_row, mut is_proxy) = (Block::NONE, 0, false);
     if let Some(class) = lists::look_up(cx, cx.packet.sender()) {
         if class.allowed_until > cx.now_ns() {
             return Break(Reason::AllowList.into());
         }
         (from_row, is_proxy) = (class.from_row, class.is_proxy != 0);
-        block = lists::block(cx, class);
+        block = lists::block(cx, class, side);
     }
     if let Some(fault) = cx.packet.fault {
         return Break(fault.reason().into());
@@ -112,12 +126,12 @@ pub(crate) fn screen(cx: &Context) -> ControlFlow<Decision, Match> {
             fragments::ORPHAN => (ORPHAN_RULE, false),
             first => return Break(first),
         }
-    } else if replies::is_reply(cx) {
+    } else if side == Side::Outside && replies::is_reply(cx) {
         return Break(Reason::Reply.into());
     } else if block.applies() {
         return Break(block.decision());
     } else {
-        let slot = rules::first_match(cx, from_row);
+        let slot = rules::first_match(cx, from_row, side);
         if rules::drops_as_invalid(cx, slot) {
             return Break(Reason::Invalid.into());
         }

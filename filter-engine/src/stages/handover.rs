@@ -68,7 +68,8 @@ pub enum Next {
 impl Step {
     /// For a packet that has met its rule's limits.
     pub fn admitted(cx: &Context, rule: &Rule, matched: Match) -> Self {
-        let is_watched = rule.is_watched != 0 && !matched.is_follower;
+        let is_watched =
+            rule.is_watched > cx.packet.is_from_inside().into() && !matched.is_follower;
         if is_watched && services::watch(cx) && !matched.is_proxy {
             Self::Stage(Stage::Protect)
         } else {
@@ -117,7 +118,7 @@ impl Next {
         length: u32,
     ) -> Self {
         let outcome = generation.outcome(decision);
-        counting::add(xdp.tables(), outcome, length);
+        xdp.tables().counter(outcome.counter).map(|it| counting::add(it, length));
         Self::Done { decision, xdp_action: outcome.xdp_action.into() }
     }
 }

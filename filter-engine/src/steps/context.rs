@@ -18,6 +18,14 @@ use crate::{
     },
 };
 
+/// Whom an interface faces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Outside,
+    /// Guests, whose packets meet only the rules that name the interface.
+    Inside,
+}
+
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub xdp: Xdp<'a>,

@@ -1,6 +1,9 @@
 //! Each packet is counted once, and a few are sampled. See [`filter_common::sample`].
 
+use core::cell::Cell;
+
 use filter_common::{
+    destination::Key,
     generation::Budget,
     protocol::TCP,
     sample::{LoggedDrop, Pace, PacketSample, QUOTA, Sampling, position},
@@ -11,26 +14,60 @@ use filter_common::{
 use super::context::Context;
 use crate::{
     parse::{Packet, Role},
-    platform::{self, Tables, subprogram, write_words},
-    tables::{samples, token_bucket::Pass},
+    platform::{self, subprogram, write_words},
+    tables::{destinations::Recent, samples, token_bucket::Pass},
 };
 
 pub fn count(cx: &Context, outcome: Outcome) {
-    if let Some((packets, due)) = add(cx.tables(), outcome, cx.packet.length)
-        && platform::takes_samples()
-        && position(cx.now_ns(), packets) >= due
-    {
+    let is_due = match cx.tables().counter(outcome.counter) {
+        Some(counter) => is_sample_due(cx, counter),
+        None => count_extra(cx, outcome.counter),
+    };
+    count_destination(cx, outcome.counter);
+    if is_due {
         sample_packet(cx, outcome.counter);
     }
 }
 
-/// Counts a frame without sampling it. Returns the counter's packets, and when a sample is due.
-pub fn add(tables: Tables, outcome: Outcome, length: u32) -> Option<(u64, u64)> {
-    let [packets, bytes, due] = tables.counter(outcome.counter)?;
+/// Counts the packet first.
+fn is_sample_due(cx: &Context, counter @ [packets, _, due]: &[Cell<u64>; 3]) -> bool {
+    add(counter, cx.packet.length);
+    platform::takes_samples() && position(cx.now_ns(), packets.get()) >= due.get()
+}
+
+pub fn add([packets, bytes, _]: &[Cell<u64>; 3], length: u32) {
     packets.set(packets.get() + 1);
     bytes.set(bytes.get() + u64::from(length));
-    Some((packets.get(), due.get()))
 }
+
+subprogram!(
+    fn count_extra(cx: &Context, counter: u16) -> bool {
+        cx.tables().extra_counter(counter).is_some_and(|it| is_sample_due(cx, it))
+    }
+);
+
+fn recent_destination<'a>(cx: &Context<'a>, counter: u16) -> Option<(Recent<'a>, Key)> {
+    let key = Key::new(cx.packet.family, cx.packet.destination, counter);
+    Some((Recent::of(cx.tables(), key)?, key))
+}
+
+fn count_destination(cx: &Context, counter: u16) {
+    // Guests send to anywhere, and that is not this host's to count.
+    match recent_destination(cx, counter).filter(|_| !cx.packet.is_from_inside()) {
+        Some((recent, key)) if recent.is_for(key) => recent.add(cx.packet.length),
+        Some(_) => count_new_destination(cx, counter),
+        None => {}
+    }
+}
+
+subprogram!(
+    fn count_new_destination(cx: &Context, counter: u16) {
+        if let Some((recent, key)) = recent_destination(cx, counter) {
+            recent.hand_over(cx.tables(), key);
+            recent.add(cx.packet.length);
+        }
+    }
+);
 
 /// A random number below `bound`.
 pub fn random(bound: u32) -> u32 {
@@ -69,7 +106,8 @@ subprogram!(
 
 /// Sets when the next sample is due. Returns how many packets this one stands for, if it is taken.
 fn weigh(cx: &Context, counter: u16) -> Option<u32> {
-    let [packets, _, due] = cx.tables().counter(counter)?;
+    let [packets, _, due] =
+        cx.tables().counter(counter).or_else(|| cx.tables().extra_counter(counter))?;
     let own_pace = cx.tables().word(Table::Paces, counter.into())?;
     let pace_of_all = cx.tables().word(Table::Sampling, Sampling::PaceOfAll as u64)?;
     let pace = Pace(own_pace.load()).at(cx.now_ns(), QUOTA);

@@ -78,6 +78,13 @@ subprogram!(
     }
 );
 
+/// Has the later fragments of a datagram follow a decision. `packet` is its first.
+pub fn let_followers(tables: Tables, packet: &Packet, decision: Decision) {
+    if let Some((word, hash)) = entry(tables, packet) {
+        word.store(Entry::of_first(hash, packet.time_ns, decision).0);
+    }
+}
+
 /// They were only early, so the budgets are left to fragments that stay orphans.
 fn refund_orphans(cx: &Context) -> Option<()> {
     let (count, rule) = (cx.packet.orphans.count, cx.generation.rule(ORPHAN_RULE));

@@ -7,36 +7,44 @@ use filter_common::{
     verdict::{Decision, Reason},
 };
 
-use super::context::Context;
+use super::context::{Context, Side};
 use crate::{
     parse::Packet,
-    platform::{Xdp, subprogram},
+    platform::{Tables, Xdp, subprogram},
 };
 
 /// What the lists say of an address, or `None` if it is on none.
-pub fn look_up<'a>(cx: &Context<'a>, (family, address): (Family, Address)) -> Option<&'a Class> {
-    let [v4, v6] = &cx.generation.lists;
+pub fn look_up<'a>(cx: &Context<'a>, address: (Family, Address)) -> Option<&'a Class> {
+    class_of(cx.tables(), cx.generation, address)
+}
+
+pub fn class_of<'a>(
+    tables: Tables<'a>,
+    generation: &'a Generation,
+    (family, address): (Family, Address),
+) -> Option<&'a Class> {
+    let [v4, v6] = &generation.lists;
     let directory = if family == Family::V4 { v4 } else { v6 };
     if !directory.may_hold(family, address) {
         return None;
     }
     let mut link = directory.root(family, address);
     if link.is_node() {
-        link = descend(cx.xdp, cx.generation, family, &{ address }, link);
+        link = descend(tables, generation, family, &{ address }, link);
     }
-    lists::class(link, family, address, |index| cx.tables().cell(cx.generation, index))
+    lists::class(link, family, address, |index| tables.cell(generation, index))
 }
 
 subprogram!(
     /// Most trees are a single leaf, and the loop is much of the verifier's work.
     fn descend(
-        xdp: Xdp,
+        tables: Tables,
         generation: &Generation,
         family: Family,
         address: &Address,
         node: Link,
     ) -> Link {
-        lists::descend(node, family, *address, |index| xdp.tables().cell(generation, index))
+        lists::descend(node, family, *address, |index| tables.cell(generation, index))
     }
 );
 
@@ -76,9 +84,10 @@ impl Block {
     }
 }
 
-pub fn block(cx: &Context, class: &Class) -> Block {
+/// A feed that lists a guest must not cut it off, so feeds apply only outside.
+pub fn block(cx: &Context, class: &Class, side: Side) -> Block {
     let is_on_list = class.blocked_until > cx.now_ns();
-    let feed = if is_on_list { NO_RULE } else { class.blocking_feed };
+    let feed = if is_on_list || side == Side::Inside { NO_RULE } else { class.blocking_feed };
     if class.is_proxy != 0 || (!is_on_list && feed == NO_RULE) {
         return Block::NONE;
     }
@@ -90,8 +99,10 @@ subprogram!(
     /// What to count a passed packet under. A feed in observe mode takes it only now, so that its
     /// addresses still meet the rules.
     pub fn observe_feeds(cx: &Context, decision: Decision) -> Decision {
-        let is_exempt =
-            decision.is(Reason::AllowList) || decision.is(Reason::Upkeep) || decision.resets();
+        let is_exempt = decision.is(Reason::AllowList)
+            || decision.is(Reason::Upkeep)
+            || decision.resets()
+            || cx.packet.is_from_inside();
         let observes = |class: &&Class| {
             class.observing_feed != NO_RULE
                 && class.is_proxy == 0

@@ -3,7 +3,7 @@
 use filter_common::{
     address::Family,
     application::UdpPort,
-    flow::{CROWD, CROWD_PAUSE, Flow, SERVING_IDLE, UDP_IDLE, UNANSWERED_IDLE},
+    flow::{CROWD, CROWD_PAUSE, Flow, UDP_IDLE, UNANSWERED_IDLE},
     generation::Budget,
     table::Table,
     verdict::{Decision, Reason},
@@ -14,6 +14,7 @@ use crate::{
     parse::Role,
     platform::subprogram,
     tables::{
+        endpoints::Endpoint,
         flows::{FlowSet, Port},
         token_bucket::Pass,
     },
@@ -59,34 +60,66 @@ pub fn record_passed(cx: &Context, decision: Decision) {
     if cx.packet.role != Role::Datagram || decision.is(Reason::Reply) {
         return;
     }
-    let (number, now) = (cx.packet.destination_port, cx.flow_time());
-    let Some(port) = Port::new(cx.tables(), number) else { return };
-    if cx.generation.udp_port(number).has(UdpPort::NAMED) {
-        port.serving_until.update(now + SERVING_IDLE);
-    } else if port.crowded_until.load() <= now + UNANSWERED_IDLE {
-        record_heard(cx);
+    if endpoint(cx).newcomers(cx.tables(), cx.flow_time()) < CROWD && record_heard(cx) {
+        record_crowd(cx);
     }
 }
 
-subprogram!(
-    fn record_heard(cx: &Context) {
-        let (flow, now) = (cx.packet.inbound_flow(), cx.flow_time());
-        let Some(set) = FlowSet::of(cx.tables(), Table::HeardFlows, &flow) else { return };
-        let Some(port) = Port::new(cx.tables(), flow.local_port) else { return };
-        let unread = || {
-            port.serving_until.load() <= now && !cx.xdp.has_udp_socket(&cx.packet.inbound_flow())
-        };
-        let expiry = now + UNANSWERED_IDLE;
-        if let Some(found) = set.find(now) {
-            return found.renew(found.entry.flag() && unread(), expiry.max(found.entry.expiry()));
-        }
-        set.insert_counting(unread(), expiry, now);
+fn endpoint(cx: &Context) -> Endpoint {
+    Endpoint::of(cx.tables(), &cx.packet.inbound_flow())
+}
 
-        let (tally, this_second) = (port.newcomers.load(), now << 16);
-        let newcomers = if tally >> 16 == this_second >> 16 { tally as u16 } else { 0 };
-        port.newcomers.update(this_second | u32::from(newcomers.wrapping_add(1)));
-        if u32::from(newcomers) >= CROWD {
-            port.crowded_until.update(expiry + CROWD_PAUSE);
+fn is_named(cx: &Context) -> bool {
+    cx.generation.udp_port(cx.packet.destination_port).has(UdpPort::NAMED)
+}
+
+subprogram!(
+    /// Returns true if the endpoint's flows are not to be recorded one by one.
+    fn record_heard(cx: &Context) -> bool {
+        let (tables, now) = (cx.tables(), cx.flow_time());
+        let Some(port) = Port::new(tables, cx.packet.destination_port) else { return false };
+        let expiry = now + UNANSWERED_IDLE;
+        if cx.packet.is_from_inside() {
+            return false;
         }
+        if is_named(cx)
+            || (port.crowded_until.load() > expiry
+                && endpoint(cx).crowded_until(tables, now) > expiry)
+        {
+            return true;
+        }
+        let Some(set) = FlowSet::of(tables, Table::HeardFlows, &cx.packet.inbound_flow()) else {
+            return false;
+        };
+        let found = set.find(now);
+        let is_unread = found.as_ref().is_none_or(|it| it.entry.flag())
+            && port.serving_until.load() <= now
+            && !endpoint(cx).is_serving(tables, now)
+            && !cx.xdp.has_udp_socket(&cx.packet.inbound_flow());
+        if let Some(found) = found {
+            found.renew(is_unread, expiry.max(found.entry.expiry()));
+            return false;
+        }
+        set.insert_counting(is_unread, expiry, now);
+        let (endpoint, tables) = (endpoint(cx), cx.tables());
+        let newcomers = endpoint.newcomers(tables, now) + 1;
+        endpoint.set_newcomers(tables, newcomers, now);
+        newcomers >= CROWD
+    }
+);
+
+subprogram!(
+    /// Saves the endpoint's datagrams all recording for the rest of this second.
+    fn record_crowd(cx: &Context) {
+        let (tables, now, endpoint) = (cx.tables(), cx.flow_time(), endpoint(cx));
+        if is_named(cx) {
+            // An answer makes it longer, so that a flood across a prefix pushes no real server out.
+            endpoint.serve_until(tables, now + UDP_IDLE, now);
+        } else if endpoint.newcomers(tables, now) >= CROWD {
+            let until = now + UNANSWERED_IDLE + CROWD_PAUSE;
+            endpoint.crowd_until(tables, until, now);
+            Port::new(tables, cx.packet.destination_port).map(|it| it.crowded_until.update(until));
+        }
+        endpoint.set_newcomers(tables, CROWD, now);
     }
 );

@@ -1,14 +1,17 @@
 //! Finds the rule that applies. See [`filter_common::generation::Matcher`].
 
 use filter_common::{
-    branchless::at,
-    generation::{Field, GROUPS, NO_RULE, Row},
+    branchless::{at, min},
+    generation::{Choice, Field, GROUPS, NO_RULE, Row},
     payload::{ByteTest, Group, TESTED_BYTES},
     protocol::{TCP, UDP},
     verdict::{Decision, Reason},
 };
 
-use super::{context::Context, lists};
+use super::{
+    context::{Context, Side},
+    lists,
+};
 use crate::{parse::FirstBuffer, platform::subprogram};
 
 /// `slot` is that of the packet's rule.
@@ -30,21 +33,27 @@ fn is_invalid(cx: &Context) -> bool {
 }
 
 /// The slot of the first rule that matches.
-pub fn first_match(cx: &Context, from_row: u16) -> u16 {
+pub fn first_match(cx: &Context, from_row: u16, side: Side) -> u16 {
     let (matcher, packet) = (&cx.generation.matcher, cx.packet);
     let choice = match packet.protocol {
         TCP => *at(&matcher.by_port[0], packet.destination_port.into()),
         UDP => *at(&matcher.by_port[1], packet.destination_port.into()),
         other => *at(&matcher.by_protocol, other.into()),
     };
-    if choice.candidates == 0 {
-        return choice.rule;
+    let (rule, needed) = match side {
+        Side::Outside => (choice.rule, Choice::FOR_OUTSIDE),
+        Side::Inside if matcher.uses_interfaces == 0 => return NO_RULE,
+        Side::Inside => (NO_RULE, !0),
+    };
+    if choice.candidates & needed == 0 {
+        return rule;
     }
     let narrow = cx.in_memory(|cx| match cx.generation.matcher.inspects {
         0 => first_narrow_match(cx, choice.candidates, from_row),
         _ => first_inspected_match(cx, choice.candidates, from_row),
     });
-    if narrow == NO_RULE { choice.rule } else { narrow }
+    // The earlier of the two. Less one, `NO_RULE` comes last.
+    (min(narrow.wrapping_sub(1).into(), rule.wrapping_sub(1).into()) as u16).wrapping_add(1)
 }
 
 /// The indexes of the rows that a packet's port and addresses lead to.
@@ -170,6 +179,11 @@ subprogram!(
         search.left = Group([!0; Group::WORDS]);
         for row in search.rows.all(cx) {
             search.keep_row(row);
+        }
+        let matcher = &cx.generation.matcher;
+        if matcher.uses_interfaces != 0 {
+            let unknown = || at(&matcher.unknown_interface, cx.packet.is_from_inside().into());
+            search.keep_row(cx.xdp.interface_row(cx.generation).unwrap_or_else(unknown));
         }
         // A loop would not be unrolled, and its stack would not fit.
         let [source_port, length, ttl, tcp_flags, icmp_type, fragment] = Field::ALL;

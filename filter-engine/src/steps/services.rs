@@ -17,7 +17,7 @@ use crate::{
     parse::{Payload, Role},
     platform::subprogram,
     tables::{
-        applications::Endpoint,
+        endpoints::Endpoint,
         flows::Port,
         samples,
         services::{self, Service, Standing},

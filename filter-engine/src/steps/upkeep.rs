@@ -35,6 +35,9 @@ fn budget(packet: &Packet) -> Option<Budget> {
 
 subprogram!(
     fn within_budget(cx: &Context) -> bool {
+        if cx.packet.is_from_inside() {
+            return cx.meet_budget(Budget::InsideUpkeep, Pass::Take);
+        }
         budget(cx.packet).is_some_and(|budget| cx.meet_budget(budget, Pass::Take))
             || (cx.packet.role == Role::IcmpError
                 && quoted_flow(cx).is_some_and(|flow| is_known(cx, &flow))

@@ -1,13 +1,8 @@
 //! What the host's UDP services speak. Only its own answers write here.
 
-use filter_common::{
-    address::Address,
-    application::Application,
-    flow::{Flow, seconds},
-    table::Table,
-};
+use filter_common::{application::Application, flow::seconds, table::Table};
 
-use super::flows::FlowSet;
+use super::{endpoints::Endpoint, flows::FlowSet};
 use crate::platform::Tables;
 
 const IDLE: u32 = seconds(24 * 3600);
@@ -15,12 +10,6 @@ const IDLE: u32 = seconds(24 * 3600);
 const CLOSED_IDLE: u32 = seconds(600);
 /// An entry gives the last byte of its fingerprint to what is [`Recognised`].
 const FINGERPRINT_BITS: u32 = 24;
-
-/// A local address and port.
-#[derive(Clone, Copy)]
-pub struct Endpoint {
-    pub hash: u64,
-}
 
 /// An application, and above it the length of QUIC's connection IDs.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -41,18 +30,13 @@ impl Recognised {
 }
 
 impl Endpoint {
-    pub fn of(tables: Tables, flow: &Flow) -> Self {
-        let peer = Address { high: 0, low: 0 };
-        Self { hash: Flow { protocol: 0, peer, peer_port: 0, ..*flow }.hash(tables.secret()) }
-    }
-
-    pub fn recognised(self, tables: Tables, now: u32) -> Recognised {
+    pub(crate) fn recognised(self, tables: Tables, now: u32) -> Recognised {
         let set = FlowSet::by_hash(tables, Table::Applications, self.hash);
         let found = set.and_then(|set| set.find_by(FINGERPRINT_BITS, now));
         Recognised(found.map_or(0, |it| (it.entry.0 >> 32) as u8))
     }
 
-    pub fn record(self, tables: Tables, recognised: Recognised, now: u32) {
+    pub(crate) fn record(self, tables: Tables, recognised: Recognised, now: u32) {
         let marked = self.hash & !(0xff << 32) | u64::from(recognised.0) << 32;
         let Some(set) = FlowSet::by_hash(tables, Table::Applications, marked) else { return };
         match set.find_by(FINGERPRINT_BITS, now) {
@@ -62,11 +46,11 @@ impl Endpoint {
     }
 
     /// Whether the same port has refused a TCP connection.
-    pub fn is_closed_to_tcp(self, tables: Tables, now: u32) -> bool {
+    pub(crate) fn is_closed_to_tcp(self, tables: Tables, now: u32) -> bool {
         self.closed(tables).is_some_and(|set| set.find(now).is_some())
     }
 
-    pub fn set_closed_to_tcp(self, tables: Tables, is_closed: bool, now: u32) {
+    pub(crate) fn set_closed_to_tcp(self, tables: Tables, is_closed: bool, now: u32) {
         let Some(set) = self.closed(tables) else { return };
         match set.find(now) {
             Some(found) => found.renew(false, if is_closed { now + CLOSED_IDLE } else { 0 }),

@@ -140,11 +140,11 @@ pub struct Port<'a> {
     /// stops here, and never touches the table of flows. Above those, the last application that was
     /// recognised on it.
     opened: &'a HalfWord,
-    /// Until when the UDP port counts as a server's.
+    /// Until when the UDP port counts as a server's at all of the host's own addresses. Only the
+    /// agent sets it.
     pub serving_until: &'a HalfWord,
+    /// Until when it is crowded at some address.
     pub(crate) crowded_until: &'a HalfWord,
-    /// The low half of the time, above the flows that peers have begun at that time.
-    pub(crate) newcomers: &'a HalfWord,
 }
 
 impl<'a> Port<'a> {
@@ -153,9 +153,9 @@ impl<'a> Port<'a> {
     const APPLICATION_SHIFT: u32 = 8;
 
     pub fn new(tables: Tables<'a>, number: u16) -> Option<Self> {
-        let [[opened, serving_until], [crowded_until, newcomers]] =
+        let [[opened, serving_until], [crowded_until, _]] =
             tables.words(Table::Ports, number.into())?.each_ref().map(Word::halves);
-        Some(Self { tables, opened, serving_until, crowded_until, newcomers })
+        Some(Self { tables, opened, serving_until, crowded_until })
     }
 
     pub fn set_opened(self, is_group_query: bool) {

@@ -5,6 +5,8 @@ pub(crate) mod applications;
 pub mod bans;
 pub(crate) mod buckets;
 pub(crate) mod challenges;
+pub mod destinations;
+pub mod endpoints;
 pub mod flows;
 pub(crate) mod hellos;
 pub mod open;

@@ -6,7 +6,7 @@ use filter_common::{
     flow::{self, Entry, WAYS},
     generation::Generation,
     hash::{absorb, mix},
-    open::{Count, Position},
+    open::{Count, Position, SCOPES_PER_RECORD},
     table::Table,
 };
 
@@ -15,7 +15,7 @@ use crate::platform::{Tables, Word};
 /// How often a change to a count is tried. The agent corrects one that is lost.
 const TRIES: usize = 3;
 
-/// The count of one source, one subnet or all, under one rule.
+/// The count of one source, one subnet, one destination or all, under one rule.
 #[derive(Clone, Copy)]
 pub struct Counter<'a> {
     ways: &'a [Word; WAYS],
@@ -30,7 +30,7 @@ impl<'a> Counter<'a> {
         generation: &Generation,
         (slot, is_proxy): (u16, bool),
         scope: usize,
-        (family, source): (Family, Address),
+        [(family, source), destination]: [(Family, Address); 2],
         now: u32,
     ) -> Option<(Self, u32)> {
         let defence = generation.defence(slot);
@@ -39,7 +39,12 @@ impl<'a> Counter<'a> {
             0 | 1 if is_proxy => return None,
             0 => (prefix(defence.source_salt, &generation.rule(slot).source_mask), defence.open[0]),
             1 => (prefix(defence.subnet_salt, &defence.subnet_mask), defence.open[1]),
-            _ => (!defence.source_salt, defence.open[2]),
+            2 => (!defence.source_salt, defence.open[2]),
+            _ => {
+                let (family, address) = destination;
+                let prefix = address.masked(family, &defence.destination_mask);
+                (absorb(!defence.subnet_salt, family, prefix), defence.open[3])
+            }
         };
         let hash = mix(hash);
         (limit != 0).then_some(())?;
@@ -95,10 +100,10 @@ pub fn lower(tables: Tables, position: Position, now: u32) {
     }
 }
 
-/// The hash of a connection's record. In IPv6 the flow's own hash is the same for a neighbouring /64
+/// The hash of a connection's record for a scope. In IPv6 the flow's own hash is the same for a neighbouring /64
 /// with a matching port, so one record would stand for many connections.
-pub fn record_hash(flow_hash: u64, peer_port: u16) -> u64 {
-    mix(flow_hash ^ u64::from(peer_port))
+pub fn record_hash((flow_hash, peer_port): (u64, u16), scope: usize) -> u64 {
+    mix(flow_hash ^ u64::from(peer_port) ^ ((scope / SCOPES_PER_RECORD) as u64) << 16)
 }
 
 /// A connection's entry, whose flag the agent sets, and the positions of its counts.
@@ -144,10 +149,17 @@ impl<'a> Record<'a> {
     }
 }
 
-/// For a connection that has ended.
-pub fn release(tables: Tables, hash: u64, now: u32) {
+/// For a connection that has ended. `records` is how many it may have.
+pub fn release_all(tables: Tables, flow: (u64, u16), records: u8, now: u32) {
+    release(tables, record_hash(flow, 0), now);
+    if records > 1 {
+        release(tables, record_hash(flow, SCOPES_PER_RECORD), now);
+    }
+}
+
+pub(crate) fn release(tables: Tables, hash: u64, now: u32) {
     let Some(positions) = Record::find(tables, hash, now).map(Record::remove) else { return };
-    for scope in 0..3 {
+    for scope in 0..SCOPES_PER_RECORD {
         lower(tables, Position::unpack(positions, scope), now);
     }
 }

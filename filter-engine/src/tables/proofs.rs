@@ -4,7 +4,10 @@
 use filter_common::{
     address::{Address, Family},
     flow::{TCP_IDLE, TCP_TRANSIENT},
-    proof::{self, ACCEPTED_FINGERPRINT_BITS, HANDSHAKE_IDLE, handshake_hash, marked, source_hash},
+    proof::{
+        self, ACCEPTED_FINGERPRINT_BITS, HANDSHAKE_IDLE, handshake_hash, local_source_hash, marked,
+        source_hash,
+    },
     table::Table,
 };
 
@@ -70,14 +73,27 @@ impl<'a> Connection<'a> {
     }
 }
 
-/// Where a source's proof is, or would be. `masks` say what makes a source.
+type Host = (Family, Address);
+
+/// From now on, a handshake that the ingress programs see may be a guest's doing.
+pub fn note_guests(tables: Tables) {
+    tables.word(Table::HasGuests, 0).inspect(|it| it.update(1));
+}
+
+pub(crate) fn has_guests(tables: Tables) -> bool {
+    tables.word(Table::HasGuests, 0).is_some_and(|it| it.load() != 0)
+}
+
+/// Where a source's proof is, or would be. `masks` say what makes a source. The proof holds
+/// `only_at` one local address, or else at all.
 pub(crate) fn proof_set<'a>(
     tables: Tables<'a>,
     masks: &[Address; 2],
-    family: Family,
-    peer: Address,
+    (family, peer): Host,
+    only_at: Option<Host>,
 ) -> Option<FlowSet<'a>> {
     let hash = source_hash(tables.secret(), family, peer.masked(family, masks));
+    let hash = only_at.map_or(hash, |local| local_source_hash(hash, local));
     FlowSet::by_hash(tables, Table::ProvenSources, hash)
 }
 
@@ -85,12 +101,15 @@ pub(crate) fn proof_set<'a>(
 pub fn restore(
     tables: Tables,
     masks: &[Address; 2],
-    (family, peer): (Family, Address),
+    (peer, only_at): (Host, Option<Host>),
     now: u32,
     left: u32,
 ) {
-    if let Some(set) = proof_set(tables, masks, family, peer).filter(|it| it.find(now).is_none()) {
+    if let Some(set) = proof_set(tables, masks, peer, only_at).filter(|it| it.find(now).is_none()) {
         set.insert(true, now + left);
+    }
+    if only_at.is_some() {
+        note_guests(tables);
     }
 }
 
@@ -98,9 +117,9 @@ pub fn restore(
 pub fn prove(
     tables: Tables,
     masks: &[Address; 2],
-    family: Family,
-    peer: Address,
+    peer: Host,
+    only_at: Option<Host>,
     now: u32,
 ) -> bool {
-    proof_set(tables, masks, family, peer).is_some_and(|set| set.prove(now))
+    proof_set(tables, masks, peer, only_at).is_some_and(|set| set.prove(now))
 }

@@ -8,7 +8,7 @@ use filter_common::{
     table::Table,
 };
 
-use super::applications::Endpoint;
+use super::endpoints::Endpoint;
 use crate::platform::{Tables, Word};
 
 /// The set in which an entry is, or would be. A change that loses a race is made by the next packet.

@@ -8,10 +8,10 @@ use super::Database;
 use crate::{
     control::Addition,
     fleet::{Admission, EssentialPeer},
-    host::{self, Session},
+    host::{self, Interface, Session},
     kernel::EntrySource,
     lists::{Entry, List, Listed, Tag},
-    policy::{Fleet, Inbound, Policy},
+    policy::{Fleet, Inbound, Policy, Side, any_matches},
     range::{AddressRange, AddressSet, Span},
     text::quoted,
 };
@@ -124,9 +124,26 @@ fn cut_off(session: &Session, policy: &Policy, listings: &[Listed]) -> Option<St
     }
     let packet =
         Inbound { protocol: session.protocol, source: session.peer, destination: session.local };
-    let rule =
-        policy.rule_for(&packet).filter(|rule| rule.drops_all() && policy.enforces(Some(rule)))?;
-    Some(format!("rule {}", quoted(&rule.name)))
+    let interface = interface_of(session.peer.ip(), policy);
+    let ingress = interface.as_deref().map(|it| policy.ingress(it));
+    let rule = policy.rules.iter().find(|rule| rule.matches_on(ingress, &packet, &policy.feeds))?;
+    (rule.drops_all() && policy.enforces(Some(rule)))
+        .then(|| format!("rule {}", quoted(&rule.name)))
+}
+
+/// The name by which rules know the interface that leads to a peer, if the policy tells any apart.
+/// The route may name a bridge, a bond or a VLAN above the device that is filtered.
+fn interface_of(peer: IpAddr, policy: &Policy) -> Option<String> {
+    (policy.names_interfaces_in_rules() || !policy.inside.is_empty()).then_some(())?;
+    let (all, routed) = (host::interfaces().ok()?, host::Router::new().ok()?.interface_for(peer)?);
+    let is_named = |it: &&Interface| {
+        policy.ingress(&it.name).side == Side::Outside
+            && policy.rules.iter().any(|rule| any_matches(&rule.interfaces, &it.name))
+    };
+    let leads_there =
+        |it: &&Interface| host::with_upper_devices(&all, [it.index].into()).contains(&routed);
+    let named = all.iter().filter(is_named).find(leads_there);
+    named.or(all.iter().find(|it| it.index == routed)).map(|it| it.name.clone())
 }
 
 /// Whether an address would be cut off if no entry allowed it.

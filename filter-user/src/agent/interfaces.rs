@@ -6,89 +6,37 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use log::{error, info, warn};
 use tokio::time::Interval;
 
 use super::{
-    Settings,
+    choice::Choice,
     monitor::Alerts,
     own_flows,
     publisher::Publisher,
-    systemd,
     worker::{Chore, Part, every},
 };
 use crate::{
     control::InterfaceStatus,
     host::{self, Framing, Interface, Watcher},
-    kernel::{self, Attachment, Pins},
-    policy::{Attach, Policy},
+    kernel::{self, Attachment},
+    policy::{Attach, InterfaceName, Side},
 };
 
 enum State {
     Absent,
-    Filtered { index: u32, attachment: Attachment, asked: Attach },
+    Filtered { index: u32, attachment: Attachment, asked: (Attach, Side) },
     Failed(String),
-}
-
-/// The interfaces to filter, by name.
-pub struct Choice {
-    names: BTreeSet<String>,
-    attach: Attach,
-    /// None was named, so any that gets a default route is added. At boot they come one by one.
-    follows_routes: bool,
-}
-
-impl Choice {
-    /// The arguments, else the policy's, else those of the default routes. Fails if one of them
-    /// cannot be filtered.
-    pub fn new(settings: &Settings, policy: &Policy, pins: &Pins) -> Result<Self> {
-        let present = host::interfaces()?;
-        let named =
-            if settings.interfaces.is_empty() { &policy.interfaces } else { &settings.interfaces };
-        let mut names: BTreeSet<_> = named.iter().map(ToString::to_string).collect();
-        if names.is_empty() {
-            let mut indexes = host::default_route_interfaces()?;
-            if indexes.is_empty() {
-                // A default route can lapse for a while, and that is no cause to stop filtering.
-                indexes = pins.linked_interfaces()?;
-            }
-            names.extend(
-                present.iter().filter(|it| indexes.contains(&it.index)).map(|it| it.name.clone()),
-            );
-            // A service starts before the network is set up.
-            ensure!(
-                !names.is_empty() || systemd::is_supervised(),
-                "there is no default route; name the interface, as in {}",
-                settings.home.command("run eth0")
-            );
-        }
-        for interface in present.iter().filter(|it| names.contains(&it.name)) {
-            kernel::check_vacant(interface, Some(pins))?;
-        }
-        Ok(Self { names, attach: policy.attach, follows_routes: named.is_empty() })
-    }
-
-    /// Fails if none of them exists, which is more likely a slip than a device still to come.
-    pub fn ensure_any_exists(&self) -> Result<()> {
-        let present: Vec<_> = host::interfaces()?.into_iter().map(|it| it.name).collect();
-        let names: Vec<_> = self.names.iter().cloned().collect();
-        ensure!(
-            names.iter().any(|name| present.contains(name)),
-            "there is no interface called {}; this host has {}",
-            names.join(" or "),
-            present.join(", ")
-        );
-        Ok(())
-    }
 }
 
 pub struct Interfaces {
     publisher: Arc<Publisher>,
     alerts: Alerts,
     choice: Choice,
-    /// Those that are chosen, or have had a default route since.
     states: BTreeMap<String, State>,
+    /// By interface: that it seems to be on the other side, and the remedy.
+    side_warnings: BTreeMap<String, String>,
     open_connections: own_flows::OpenConnections,
     /// By interface: what other tc programs mean for the egress program, and the remedy.
     tc_warnings: BTreeMap<String, String>,
@@ -97,8 +45,16 @@ pub struct Interfaces {
     poll: Interval,
 }
 
-fn has_programs(interface: &Interface) -> bool {
-    interface.xdp.is_some() && kernel::has_egress_program(interface.index).unwrap_or(true)
+fn has_programs(interface: &Interface, side: Side) -> bool {
+    interface.xdp.is_some()
+        && (side == Side::Inside || kernel::has_egress_program(interface.index).unwrap_or(true))
+}
+
+/// Both are by interface.
+fn warn_of_new(known: &mut BTreeMap<String, String>, now: BTreeMap<String, String>) {
+    let new = now.iter().filter(|(name, it)| known.get(*name) != Some(it));
+    new.for_each(|(name, warning)| warn!("{name}: {warning}"));
+    *known = now;
 }
 
 pub struct InterfacesReport {
@@ -129,15 +85,33 @@ impl Interfaces {
         watcher: Watcher,
         choice: Choice,
     ) -> Self {
-        let (states, open_connections, tc_warnings) = Default::default();
+        let (states, side_warnings, open_connections, tc_warnings) = Default::default();
         let poll = every(Duration::from_secs(1));
-        Self { publisher, alerts, choice, states, open_connections, tc_warnings, watcher, poll }
+        Self {
+            publisher,
+            alerts,
+            choice,
+            states,
+            side_warnings,
+            open_connections,
+            tc_warnings,
+            watcher,
+            poll,
+        }
     }
 
     fn filtered(&self) -> impl Iterator<Item = (u32, &Attachment)> {
         self.states.values().filter_map(|state| match state {
             State::Filtered { index, attachment, .. } => Some((*index, attachment)),
             State::Absent | State::Failed(_) => None,
+        })
+    }
+
+    /// With their indexes. There may be thousands of inside ones, so only these are polled.
+    fn filtered_outside(&self) -> impl Iterator<Item = (&String, u32)> {
+        self.states.iter().filter_map(|(name, state)| match state {
+            State::Filtered { index, asked: (_, Side::Outside), .. } => Some((name, *index)),
+            _ => None,
         })
     }
 
@@ -160,10 +134,9 @@ impl Interfaces {
 
     /// Those that have gone, or whose filter something else has taken off.
     fn lapsed(&self) -> Vec<String> {
-        let lapsed = self.states.iter().filter(|(name, state)| {
-            let State::Filtered { index, .. } = state else { return false };
-            host::interface(*index)
-                .is_ok_and(|now| now.is_none_or(|it| !has_programs(&it) || it.name != **name))
+        let lapsed = self.filtered_outside().filter(|&(name, index)| {
+            let has_lapsed = |it: Interface| !has_programs(&it, Side::Outside) || it.name != *name;
+            host::interface(index).is_ok_and(|now| now.is_none_or(has_lapsed))
         });
         lapsed.map(|(name, _)| name.clone()).collect()
     }
@@ -177,7 +150,7 @@ impl Interfaces {
 
     fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.failures().cloned().collect();
-        if self.states.is_empty() {
+        if self.choice.follows_routes && self.choice.names.is_empty() {
             problems.push("there is no default route yet, so nothing is filtered".to_owned());
         } else if problems.is_empty() && self.filtered().next().is_none() {
             problems.push("none of the interfaces exists yet, so nothing is filtered".to_owned());
@@ -193,25 +166,49 @@ impl Interfaces {
                     Some("it does not exist, and gets the filter when it appears".to_owned()),
                 ),
                 State::Filtered { attachment, .. } => {
-                    let notes = attachment.fallback.iter().chain(self.tc_warnings.get(name));
+                    let notes = attachment
+                        .fallback
+                        .iter()
+                        .chain(self.tc_warnings.get(name))
+                        .chain(self.side_warnings.get(name));
                     (Some(attachment.mode), notes.cloned().reduce(|a, b| format!("{a}. Also, {b}")))
                 }
                 State::Failed(why) => (None, Some(why.clone())),
             };
-            InterfaceStatus { name: name.clone(), mode, note }
+            InterfaceStatus {
+                name: name.clone(),
+                mode,
+                note,
+                inside: self.choice.side(name) == Side::Inside,
+            }
         });
-        status.collect()
+        let is_unmatched = |it: &&InterfaceName| !self.states.keys().any(|name| it.matches(name));
+        let unmatched =
+            self.choice.patterns.iter().filter(is_unmatched).map(|it| InterfaceStatus {
+                name: it.to_string(),
+                mode: None,
+                inside: self.choice.side(it.as_str()) == Side::Inside,
+                note: Some(
+                    "nothing matches it, and what does gets the filter when it appears".to_owned(),
+                ),
+            });
+        status.chain(unmatched).collect()
     }
 
     pub fn attach_at_start(&mut self) -> Result<()> {
         self.try_reconcile()?;
-        if let Some(why) = self.failures().next() {
-            bail!("{why}");
+        for (name, state) in &self.states {
+            match state {
+                State::Failed(why) if self.choice.names.contains(name) => bail!("{why}"),
+                // One guest's port must not leave the uplink unfiltered.
+                State::Failed(why) => error!("{why}"),
+                State::Absent | State::Filtered { .. } => {}
+            }
         }
         for (name, _) in self.states.iter().filter(|it| matches!(it.1, State::Absent)) {
             warn!("there is no interface called {name}; it gets the filter when it appears");
         }
-        if self.states.is_empty() {
+        if self.choice.follows_routes && self.choice.names.is_empty() {
             info!("there is no default route yet; its interface gets the filter when there is");
         }
         if self.filtered().next().is_none() {
@@ -229,7 +226,6 @@ impl Interfaces {
         self.open_connections.follow_policy(&self.publisher);
         // A reload has checked this. A revert is worth more than the interfaces that it is on.
         if let Ok(choice) = Choice::new(settings, &self.publisher.active().policy, pins) {
-            self.states.retain(|name, _| choice.names.contains(name));
             self.choice = choice;
         }
         self.reconcile();
@@ -253,15 +249,13 @@ impl Interfaces {
     }
 
     fn check_tc(&mut self) {
-        let warning = |(index, _)| {
+        let warning = |(_, index)| {
             let interface = host::interface(index).ok()??;
             let trouble = kernel::egress_trouble(&interface, true).ok()??;
             Some((interface.name, format!("{}; {}", trouble.cause, trouble.remedy)))
         };
-        let warnings: BTreeMap<_, _> = self.filtered().filter_map(warning).collect();
-        let new = warnings.iter().filter(|(name, it)| self.tc_warnings.get(*name) != Some(it));
-        new.for_each(|(name, warning)| warn!("{name}: {warning}"));
-        self.tc_warnings = warnings;
+        let warnings = self.filtered_outside().filter_map(warning).collect();
+        warn_of_new(&mut self.tc_warnings, warnings);
     }
 
     /// Attaches to what should be filtered and is not, and detaches from the rest.
@@ -275,20 +269,38 @@ impl Interfaces {
 
     fn try_reconcile(&mut self) -> Result<()> {
         let present = host::interfaces()?;
-        let routes =
-            if self.choice.follows_routes { host::default_route_interfaces()? } else { Vec::new() };
-        let routed = present.iter().filter(|it| routes.contains(&it.index)).map(|it| &it.name);
-        for name in self.choice.names.iter().chain(routed) {
-            self.states.entry(name.clone()).or_insert(State::Absent);
+        let routes = host::default_route_interfaces()?;
+        if self.choice.follows_routes {
+            let routed = present.iter().filter(|it| routes.contains(&it.index));
+            self.choice.names.extend(routed.map(|it| it.name.clone()));
+        }
+        let matching = self.choice.matching(&present).into_iter().map(|it| &it.name);
+        let names: BTreeSet<_> = matching.chain(&self.choice.names).cloned().collect();
+        self.states.retain(|name, _| names.contains(name));
+        for name in names {
+            self.states.entry(name).or_insert(State::Absent);
         }
         let wanted: Vec<_> =
             present.iter().filter(|it| self.states.contains_key(&it.name)).collect();
         let indexes: BTreeSet<_> = wanted.iter().map(|it| it.index).collect();
-        let outward = host::with_upper_devices(&present, indexes.clone());
-        self.publisher.filter.lock().set_filtered(&outward)?;
+        let (inside, outside): (Vec<&Interface>, Vec<_>) =
+            present.iter().partition(|it| self.choice.side(&it.name) == Side::Inside);
+        let outside: Vec<_> =
+            outside.into_iter().filter(|it| indexes.contains(&it.index)).collect();
+        let mut outward =
+            host::with_upper_devices(&present, outside.iter().map(|it| it.index).collect());
+        outward.retain(|index| inside.iter().all(|it| it.index != *index));
+        let mut filter = self.publisher.filter.lock();
+        filter.set_filtered(&outward)?;
+        filter.name_interfaces(host::with_bond_members(&present, &indexes))?;
+        drop(filter);
+        self.check_sides(&inside, &outside, &routes);
 
         for (name, state) in &mut self.states {
-            if !wanted.iter().any(|it| &it.name == name) && !matches!(state, State::Absent) {
+            if self.choice.names.contains(name)
+                && !wanted.iter().any(|it| &it.name == name)
+                && !matches!(state, State::Absent)
+            {
                 warn!("{name} is gone; it gets the filter again when it returns");
                 *state = State::Absent;
             }
@@ -310,10 +322,33 @@ impl Interfaces {
             self.publisher.filter.lock().load(Framing::Ethernet)?;
         }
         self.take_off(first, &present)?;
-        for interface in wanted {
+        // The uplinks do not wait for a thousand guests.
+        for interface in outside.into_iter().chain(inside).filter(|it| indexes.contains(&it.index))
+        {
             self.attach(interface, &outward);
         }
         self.take_off(last, &present)
+    }
+
+    /// `outside` holds only those that get the filter.
+    fn check_sides(&mut self, inside: &[&Interface], outside: &[&Interface], routes: &[u32]) {
+        let uplinks = inside.iter().filter(|it| routes.contains(&it.index)).map(|it| {
+            (it, "it has a default route, but as an inside interface it meets only the rules that name it; take it out of `inside`")
+        });
+        let may_face_guests = |it: &&&Interface| {
+            outside.len() > 1
+                && !routes.contains(&it.index)
+                && ["tun", "veth", "netkit", "bridge"].iter().any(|kind| it.is_a(kind))
+                && (it.controller.is_some() || host::forwards())
+        };
+        let ports = outside.iter().filter(may_face_guests).map(|it| {
+            (it, "what comes in here counts as a stranger's, so its replies meet the rules; if it faces guests, add it to `inside`")
+        });
+        let warnings: BTreeMap<_, _> = uplinks
+            .chain(ports)
+            .map(|(it, warning)| (it.name.clone(), warning.to_owned()))
+            .collect();
+        warn_of_new(&mut self.side_warnings, warnings);
     }
 
     fn take_off(&mut self, indexes: Vec<u32>, present: &[Interface]) -> Result<()> {
@@ -327,10 +362,11 @@ impl Interfaces {
     }
 
     fn attach(&mut self, interface: &Interface, outward: &BTreeSet<u32>) {
-        let (name, wanted) = (&interface.name, self.choice.attach);
+        let name = &interface.name;
+        let wanted @ (mode, side) = (self.choice.attach, self.choice.side(name));
         let was_first = match self.states.get(name) {
             Some(State::Filtered { index, attachment, asked })
-                if *index == interface.index && has_programs(interface) =>
+                if *index == interface.index && has_programs(interface, asked.1) =>
             {
                 if *asked == wanted {
                     return;
@@ -339,13 +375,16 @@ impl Interfaces {
             }
             _ => false,
         };
-        let attached = self.publisher.with_filter(|filter, policy| {
-            filter.attach(interface, wanted, |filter| own_flows::catch_up(filter, policy, outward))
+        let attached = self.publisher.with_filter(|filter, policy| match side {
+            Side::Outside => filter
+                .attach(interface, mode, |filter| own_flows::catch_up(filter, policy, outward)),
+            Side::Inside => filter.attach_inside(interface, mode),
         });
         let state = match attached {
             Ok(mut attachment) => {
                 let how = if attachment.is_first { "filtering" } else { "took over the filter on" };
-                info!("{how} {name} in {} mode", attachment.mode);
+                let facing = if side == Side::Inside { ", as an inside interface" } else { "" };
+                info!("{how} {name} in {} mode{facing}", attachment.mode);
                 attachment.fallback.iter().for_each(|why| warn!("{name}: {why}"));
                 attachment.is_first |= was_first;
                 State::Filtered { index: interface.index, attachment, asked: wanted }

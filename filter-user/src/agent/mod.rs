@@ -6,6 +6,7 @@
 
 mod autopilot;
 mod bans;
+mod choice;
 mod connections;
 mod database;
 mod feeds;
@@ -38,9 +39,10 @@ pub use self::service::run;
 use self::{
     autopilot::Pilot,
     bans::SavedBans,
+    choice::Choice,
     connections::Connections,
     database::Database,
-    interfaces::{Choice, Interfaces},
+    interfaces::Interfaces,
     lists::Lists,
     monitor::{Alerts, Monitor},
     policies::Active,

@@ -18,10 +18,10 @@ pub fn catch_up(filter: &mut Filter, policy: &Policy, outward: &BTreeSet<u32>) -
     // Some UDP servers connect their socket to a client, so a socket alone leaves it unknown who
     // opened the flow.
     let mut opened = host::connected_sockets()?;
-    let mut serving = host::bound_udp_ports()?;
+    let mut serving = host::bound_udp_sockets()?;
     let is_service = |port| policy.named_udp_ports().any(|ports| ports.contains(port));
     let answering = opened.extract_if(.., |it| it.protocol == UDP && is_service(it.local.port()));
-    serving.extend(answering.map(|it| it.local.port()));
+    serving.extend(answering.map(|it| it.local));
 
     // Connection tracking knows the containers' flows too. A stranger is one whom the host
     // reaches through a filtered interface.
@@ -39,7 +39,7 @@ pub fn catch_up(filter: &mut Filter, policy: &Policy, outward: &BTreeSet<u32>) -
     }
 
     filter.note_opened(&opened)?;
-    filter.note_serving(&serving)
+    filter.note_serving_at(&serving)
 }
 
 /// What the policy before needed to know of open connections.

@@ -112,6 +112,7 @@ impl Agent {
         match request {
             Request::Status => drop(reply.send_later(async move { Ok(agent.status().await) })),
             Request::Stats => monitor.answer(reply, Monitor::stats),
+            Request::StatsTo(range) => monitor.answer(reply, move |it| it.stats_to(range)),
             Request::Blocked { ranges, peers } => {
                 monitor.answer(reply, move |it| it.blocked(&ranges, peers));
             }

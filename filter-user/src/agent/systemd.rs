@@ -38,7 +38,7 @@ impl Agent {
         } else {
             let active = self.publisher.active();
             let policy = active.instead_of_file.clone().unwrap_or_else(|| active.to_string());
-            let filtered = interfaces.status.iter().filter(|it| it.mode.is_some());
+            let filtered = interfaces.status.iter().filter(|it| it.mode.is_some() && !it.inside);
             let names: Vec<_> = filtered.map(|it| &it.name).collect();
             format!("filtering {}; {policy}", joined(&names))
         };

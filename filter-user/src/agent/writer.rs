@@ -8,11 +8,12 @@ use tokio::time::Interval;
 
 use super::{
     bans::SavedBans,
+    choice::Choice,
     feeds::{self, Downloads, Fetchers},
     fleet::{Fleet, FleetReport},
     geo::GeoFiles,
     guard,
-    interfaces::{Choice, Interfaces},
+    interfaces::Interfaces,
     lists::Lists,
     monitor::Monitor,
     names::NameFiles,

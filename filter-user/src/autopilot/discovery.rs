@@ -44,6 +44,14 @@ pub struct Discovery {
     locating: Due,
 }
 
+impl Discovery {
+    /// Before the first listing, any may have one.
+    pub fn has_listener(&self, name: ServiceName) -> bool {
+        let has = |all: &HashSet<_>| all.contains(&name) || all.contains(&name.at_any_address());
+        self.listening.as_ref().is_none_or(has)
+    }
+}
+
 impl Autopilot {
     pub(super) fn take_over(&mut self, mut saved: BTreeMap<ServiceName, Profile>) {
         for Inherited { slot, name, protection } in self.tables.inherited() {

@@ -5,12 +5,13 @@ use std::{collections::VecDeque, net::IpAddr};
 use filter_common::{
     protocol::TCP,
     resemblance::{Features, SLOTS},
-    service::HOST,
+    service::{HOST, Origin},
 };
 
 use super::{Autopilot, service::Server};
 use crate::{
-    kernel::{Sample, Standing},
+    host,
+    kernel::{Client, Sample, Standing},
     policy::{Policy, PrefixLengths, ServiceName},
     range::AddressRange,
 };
@@ -41,6 +42,13 @@ pub fn source_of(policy: &Policy, peer: IpAddr) -> AddressRange {
 impl Autopilot {
     pub(super) fn take_samples(&mut self, policy: &Policy) {
         for (slot, sample) in self.tables.take_samples() {
+            let is_forwarded = match sample {
+                Sample::Answer { origin: Origin::Tunnelled, protocol, local, .. } => {
+                    !self.discovery.has_listener(ServiceName::at(protocol, local))
+                        || !host::is_own_address(local.ip())
+                }
+                _ => matches!(sample, Sample::Answer { origin: Origin::Forwarded, .. }),
+            };
             let service = self.discovery.names.get(&slot).and_then(|it| self.services.get_mut(it));
             let Some(service) = service else { continue };
             // A flooder that a limit holds down does no harm, and must not pass for a proxy.
@@ -60,12 +68,12 @@ impl Autopilot {
                         ));
                     }
                 }
-                Sample::Answer { protocol, local, is_forwarded, .. }
+                Sample::Answer { protocol, local, .. }
                     if slot == HOST || (is_forwarded && service.name.address.is_none()) =>
                 {
                     self.notice(ServiceName::at(protocol, local), is_forwarded);
                 }
-                Sample::Answer { protocol, peer, is_forwarded, .. } => {
+                Sample::Answer { protocol, local, peer, .. } => {
                     service.seen_at = self.now;
                     if std::mem::replace(&mut service.profile.is_forwarded, is_forwarded)
                         != is_forwarded
@@ -74,7 +82,9 @@ impl Autopilot {
                     }
                     if protocol == TCP && is_calm {
                         service.profile.callers.record(self.now, source_of(policy, peer));
-                        self.saver.note_client(source_of(policy, peer).first());
+                        let (address, only_at) =
+                            (source_of(policy, peer).first(), is_forwarded.then(|| local.ip()));
+                        self.saver.note_client(Client { address, only_at });
                     }
                 }
             }

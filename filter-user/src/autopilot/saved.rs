@@ -5,7 +5,6 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, OpenOptions},
     io::{self, Write},
-    net::IpAddr,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::SystemTime,
@@ -19,7 +18,7 @@ use super::{
     Autopilot, background::Due, control::Usual, held::UsualOpen, proxies::Callers,
     resemblance::Histograms,
 };
-use crate::policy::ServiceName;
+use crate::{kernel::Client, policy::ServiceName};
 
 /// Add fields freely. Raise it only when an older agent would misread one.
 const VERSION: u32 = 1;
@@ -43,13 +42,13 @@ pub struct Profile {
 struct Saved {
     version: u32,
     services: BTreeMap<ServiceName, Profile>,
-    clients: HashMap<IpAddr, u64>,
+    clients: Vec<(Client, u64)>,
 }
 
 pub struct Saver {
     file: Option<PathBuf>,
     /// When each was last answered in calm, in Unix time.
-    clients: HashMap<IpAddr, u64>,
+    clients: HashMap<Client, u64>,
     due: Due,
     has_failed: bool,
 }
@@ -63,7 +62,7 @@ impl Saver {
         Self { file, clients: HashMap::new(), due: Due(PERIOD[0]), has_failed: false }
     }
 
-    pub fn note_client(&mut self, client: IpAddr) {
+    pub fn note_client(&mut self, client: Client) {
         if self.clients.len() >= MOST_CLIENTS {
             let mut all: Vec<_> = self.clients.drain().collect();
             all.select_nth_unstable_by_key(MOST_CLIENTS / 4, |it| it.1);
@@ -73,7 +72,7 @@ impl Saver {
     }
 
     /// Each with its seconds of absence.
-    pub fn clients(&self) -> impl Iterator<Item = (IpAddr, u64)> {
+    pub fn clients(&self) -> impl Iterator<Item = (Client, u64)> {
         let now = unix_time();
         self.clients.iter().map(move |(&client, &seen)| (client, now.saturating_sub(seen)))
     }
@@ -91,7 +90,7 @@ impl Autopilot {
         };
         match read() {
             Ok(Saved { services, clients, .. }) => {
-                self.saver.clients = clients;
+                self.saver.clients = clients.into_iter().collect();
                 services
             }
             Err(error) => {
@@ -125,7 +124,7 @@ impl Autopilot {
         let saved = Saved {
             version: VERSION,
             services: services.collect(),
-            clients: self.saver.clients.clone(),
+            clients: self.saver.clients.iter().map(|(&client, &seen)| (client, seen)).collect(),
         };
         let file = self.saver.file.clone();
         move || file.map_or(Ok(()), |file| replace(&file, &serde_json::to_vec(&saved)?))

@@ -77,6 +77,9 @@ pub enum Command {
         /// Repeat every second, with rates
         #[arg(long)]
         watch: bool,
+        /// Only what was sent to this address or prefix
+        #[arg(long, value_name = "ADDR", value_parser = usage::range)]
+        to: Option<AddressRange>,
     },
     /// Watch the traffic: rates, reasons for drops, and the heaviest senders
     #[command(after_help = "With --json, or into a pipe, it prints one snapshot.")]
@@ -166,7 +169,7 @@ pub struct PolicyFile {
 
 #[derive(Debug, Args)]
 pub struct Run {
-    /// The interfaces to filter [default: the policy's, else the default route's]
+    /// The interfaces to filter, in which * stands for any text [default: the policy's, else the default route's]
     #[arg(value_name = "IFACE")]
     pub interfaces: Vec<InterfaceName>,
     #[command(flatten)]
@@ -212,6 +215,9 @@ pub struct Why {
     /// The destination address [default: any]
     #[arg(long, value_name = "ADDR")]
     pub to: Option<IpAddr>,
+    /// The interface that it comes in on [default: any that faces outside]
+    #[arg(long, value_name = "IFACE")]
+    pub interface: Option<InterfaceName>,
     /// The TTL or hop limit with which it arrives [default: any]
     #[arg(long, value_name = "N")]
     pub ttl: Option<u8>,

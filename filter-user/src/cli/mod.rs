@@ -55,7 +55,7 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Status => return status::show(&home, output),
         Command::Doctor(arguments) => return doctor::run(&home, &arguments, output),
         Command::Run(arguments) => agent::run(home, arguments),
-        Command::Stats { watch } => stats::show(&home, watch, output),
+        Command::Stats { watch, to } => stats::show(&home, to, watch, output),
         Command::Top => top::run(&home, output),
         Command::Service(command) => services::run(&home, &command, output),
         Command::Why(arguments) => why::run(&home, arguments, output),

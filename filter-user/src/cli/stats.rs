@@ -12,6 +12,7 @@ use super::{ask, output::Output};
 use crate::{
     control::Request,
     home::Home,
+    range::AddressRange,
     stats::{NameTally, Stats, Traffic},
     text,
 };
@@ -22,8 +23,9 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 /// A line of the table: what it counts, and the count.
 pub type Line = ([String; 3], Traffic);
 
-pub fn show(home: &Home, watch: bool, output: Output) -> Result<()> {
-    let mut stats: Stats = ask(home, &Request::Stats)?;
+pub fn show(home: &Home, to: Option<AddressRange>, watch: bool, output: Output) -> Result<()> {
+    let request = to.map_or(Request::Stats, Request::StatsTo);
+    let mut stats: Stats = ask(home, &request)?;
     if !watch {
         return output.show(&stats, || totals(&lines(&stats)) + &names(&stats.hostnames));
     }
@@ -32,7 +34,7 @@ pub fn show(home: &Home, watch: bool, output: Output) -> Result<()> {
     loop {
         // A rate takes two readings.
         thread::sleep(Duration::from_secs(1));
-        stats = ask(home, &Request::Stats)?;
+        stats = ask(home, &request)?;
         let (now, elapsed) = (lines(&stats), then.elapsed());
         then += elapsed;
         output.show(&stats, || separator.to_owned() + &rates(&now, &before, elapsed))?;

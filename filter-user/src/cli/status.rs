@@ -12,7 +12,8 @@ use super::{
 use crate::{
     control::{ListSizes, Request, Status},
     home::Home,
-    text::counted,
+    host::XdpMode,
+    text::{counted, joined},
 };
 
 pub fn show(home: &Home, output: Output) -> Result<ExitCode> {
@@ -25,11 +26,17 @@ fn describe(status: &Status) -> String {
     let state = if status.in_force { "in force" } else { "NOT in force" };
     let mut lines =
         vec![("floodwall", format!("{state} (version {}, pid {})", status.version, status.pid))];
-    for interface in &status.interfaces {
+    // A hypervisor has hundreds that face guests, and the JSON lists each.
+    let (inside, others): (Vec<_>, Vec<_>) =
+        status.interfaces.iter().partition(|it| it.inside && it.mode.is_some());
+    let warned = inside.iter().filter(|it| it.mode == Some(XdpMode::Native) && it.note.is_some());
+    for interface in others.iter().chain(warned) {
         let mode = interface.mode.map_or("not filtered".to_owned(), |mode| format!("{mode} mode"));
         let note = interface.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         lines.push(("interface", format!("{}, {mode}{note}", interface.name)));
     }
+    let names: Vec<_> = inside.iter().map(|it| &it.name).collect();
+    lines.extend((!names.is_empty()).then(|| ("inside", joined(&names))));
     let policy = &status.policy;
     let rules = counted(policy.rules, "rule", "rules");
     lines.push((

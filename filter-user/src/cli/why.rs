@@ -52,6 +52,7 @@ pub fn run(home: &Home, arguments: Why, output: Output) -> Result<()> {
     let payload = payload.map(|it| it.0).unwrap_or_default();
     let question = Question {
         address,
+        interface: arguments.interface.map(|it| it.to_string()),
         protocol,
         port,
         source_port,

@@ -21,6 +21,8 @@ pub enum Request {
     Status,
     /// Answered with [`crate::stats::Stats`].
     Stats,
+    /// The same, for what was sent to these addresses.
+    StatsTo(AddressRange),
     /// Answered with [`crate::insight::Top`].
     Top,
     /// Answered with what `floodwall service list` prints.
@@ -213,8 +215,11 @@ pub struct InterfaceStatus {
     pub name: String,
     /// `None` while it is not filtered.
     pub mode: Option<XdpMode>,
-    /// Why it is in generic mode or not filtered, and any warning about other tc programs.
+    /// Why it is in generic mode or not filtered, and any warning about other tc programs or its side.
     pub note: Option<String>,
+    /// Whether it faces guests.
+    #[serde(default)]
+    pub inside: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, fs};
 
 use super::{Finding, listed};
-use crate::host::{self, Interface};
+use crate::{
+    host::{self, Interface},
+    policy::{Policy, Side},
+};
 
 const TOPIC: &str = "coverage";
 
@@ -31,10 +34,23 @@ const TUNNELS: [&str; 18] = [
 /// Kinds whose frames are not IP on the wire, and so pass whole.
 const WRAPPERS: [&str; 2] = ["macsec", "ppp"];
 
-pub fn examine(all: &[Interface], chosen: &[&Interface], routed: &[u32]) -> Vec<Finding> {
+pub fn examine(
+    all: &[Interface],
+    chosen: &[&Interface],
+    routed: &[u32],
+    policy: Option<&Policy>,
+) -> Vec<Finding> {
     let indexes: BTreeSet<_> = chosen.iter().map(|it| it.index).collect();
     let covered = host::with_upper_devices(all, indexes.clone());
+    let is_entered = |it: &Interface| {
+        let peer = policy.zip(host::tunnel_peer(it));
+        peer.is_some_and(|(policy, peer)| policy.tunnel_peers().any(|it| it.contains(peer)))
+    };
+    let is_inside =
+        |it: &Interface| policy.is_some_and(|own| own.ingress(&it.name).side == Side::Inside);
     let left_out = all.iter().filter(|it| it.is_up && !indexes.contains(&it.index));
+    let left_out =
+        left_out.filter(|it| !is_entered(it) && (!is_inside(it) || routed.contains(&it.index)));
 
     let mut findings: Vec<_> = left_out
         .filter_map(|it| {
@@ -45,6 +61,13 @@ pub fn examine(all: &[Interface], chosen: &[&Interface], routed: &[u32]) -> Vec<
         })
         .collect();
     findings.extend(chosen.iter().filter_map(|it| overlap(it, all, chosen)));
+    findings.extend(chosen.iter().filter(|it| is_entered(it)).map(|it| {
+        let detail = format!(
+            "{} is filtered and its peer is a [[tunnel]], so limits charge its packets twice",
+            it.name
+        );
+        Finding::warning(TOPIC, detail).remedy("take it out of `interfaces`")
+    }));
     findings.extend(chosen.iter().filter_map(|it| mpls(it)));
     if findings.is_empty() {
         findings.push(Finding::ok(TOPIC, "no tunnel or other uplink bypasses the filter"));
@@ -54,10 +77,12 @@ pub fn examine(all: &[Interface], chosen: &[&Interface], routed: &[u32]) -> Vec<
 
 fn unfiltered(interface: &Interface, cause: &str) -> Finding {
     let name = &interface.name;
-    Finding::warning(TOPIC, format!("{name} {cause}")).remedy(match interface.framing {
-        Some(_) => format!("unless you trust all that it carries, add {name} to `interfaces`"),
-        None => format!("floodwall cannot read this kind of device; filter {name} with nftables"),
-    })
+    let remedy = match (host::tunnel_peer(interface), interface.framing) {
+        (Some(peer), _) => format!("add a [[tunnel]] section with from = \"{peer}\" to the policy"),
+        (_, Some(_)) => format!("unless you trust all that it carries, add {name} to `interfaces`"),
+        _ => format!("floodwall cannot read this kind of device; filter {name} with nftables"),
+    };
+    Finding::warning(TOPIC, format!("{name} {cause}")).remedy(remedy)
 }
 
 fn encapsulation(interface: &Interface) -> Option<Finding> {

@@ -18,7 +18,7 @@ use crate::{
     home::Home,
     host::{self, Driver, Interface, Offloads},
     kernel::Pins,
-    policy::{Attach, InterfaceName, Policy},
+    policy::{Attach, InterfaceName, Policy, Side},
 };
 
 #[derive(Debug, Serialize)]
@@ -52,7 +52,7 @@ pub fn examine(home: &Home, named: &[InterfaceName], policy: Option<&Path>) -> R
     if chosen.is_empty() {
         findings.push(nothing_to_filter(&names, &all));
     } else {
-        findings.extend(coverage::examine(&all, &chosen, &routed));
+        findings.extend(coverage::examine(&all, &chosen, &routed, policy.as_ref()));
     }
     findings.extend(policy.iter().flat_map(forwarding::examine));
 
@@ -80,9 +80,25 @@ fn names_to_examine(
     routed: &[u32],
     pins: &Pins,
 ) -> Vec<String> {
-    let spelled = |names: &[InterfaceName]| names.iter().map(ToString::to_string).collect();
+    let is_outside =
+        |it: &&Interface| policy.is_none_or(|own| own.ingress(&it.name).side == Side::Outside);
+    let spelled = |names: &[InterfaceName]| {
+        let expand = |name: &InterfaceName| {
+            let found = host::matching(all.iter().filter(is_outside), |it| name.matches(it));
+            if found.is_empty() {
+                vec![name.to_string()]
+            } else {
+                found.iter().map(|it| it.name.clone()).collect()
+            }
+        };
+        names.iter().flat_map(expand).collect()
+    };
     let numbered = |indexes: &[u32]| {
-        all.iter().filter(|it| indexes.contains(&it.index)).map(|it| it.name.clone()).collect()
+        all.iter()
+            .filter(is_outside)
+            .filter(|it| indexes.contains(&it.index))
+            .map(|it| it.name.clone())
+            .collect()
     };
     let choices: [Vec<String>; 4] = [
         spelled(named),

@@ -29,6 +29,8 @@ pub type Case = RuleVerdict;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Question {
     pub address: Option<IpAddr>,
+    /// The one that it comes in on. Left out, it is any that faces outside.
+    pub interface: Option<String>,
     pub protocol: Option<Protocol>,
     pub port: Option<u16>,
     pub source_port: Option<u16>,
@@ -64,12 +66,13 @@ impl Question {
                 && self.to.zip(address).is_none_or(|(asked, own)| asked == own))
     }
 
-    fn known(&self) -> Known<'_> {
+    fn known(&self, policy: &Policy) -> Known<'_> {
         let Self { address: source, to: destination, port, source_port, .. } = *self;
         let Self { ttl, length, tcp_flags, icmp_type, fragment, ref payload, .. } = *self;
         let shape =
             Shape { ttl, length, tcp_flags, icmp_type, fragment, payload, payload_is_whole: false };
-        Known { protocol: self.protocol(), source, destination, port, source_port, shape }
+        let ingress = self.interface.as_deref().map(|it| policy.ingress(it));
+        Known { ingress, protocol: self.protocol(), source, destination, port, source_port, shape }
     }
 
     /// One of the packets that it could mean.
@@ -108,6 +111,7 @@ impl Subject<'_> {
         };
         let (mut levels, mut slots) = (self.filter.levels()?, self.possible_rules(question));
         levels.flow = question.address.map(|it| question.example(it));
+        question.known(self.policy).ingress.inspect(|&it| levels.set_ingress(it));
         let (mut listings, mut proxy, mut ruling) = (Vec::new(), false, None);
         if let Some((address, client)) = asked.zip(question.address) {
             let class = self.filter.ground_at(client)?;
@@ -141,7 +145,8 @@ impl Subject<'_> {
         listings: &[Listing],
         slots: &mut [u16],
     ) -> Result<Option<Ruling>> {
-        let (cause, slot) = levels.judge(&question.example(address), question.known().shape)?;
+        let (cause, slot) =
+            levels.judge(&question.example(address), question.known(self.policy).shape)?;
         if let Some(slot) = slot {
             if let [only] = slots {
                 *only = slot;

@@ -24,7 +24,7 @@ impl Subject<'_> {
     pub(super) fn possible_rules(&self, question: &Question) -> Vec<u16> {
         let mut slots = Vec::new();
         for (rule, slot) in self.policy.rules.iter().zip(FIRST_RULE..) {
-            match rule.fit(&question.known(), &self.policy.feeds) {
+            match rule.fit(&question.known(self.policy), &self.policy.feeds) {
                 Fit::Never => {}
                 Fit::Maybe => slots.push(slot),
                 Fit::Always => return [slots, vec![slot]].concat(),

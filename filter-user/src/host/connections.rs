@@ -62,9 +62,15 @@ pub(super) fn udp_sockets() -> Result<Vec<UdpNetEntry>> {
 
 /// The ports of UDP sockets that take datagrams from anyone.
 pub fn bound_udp_ports() -> Result<Vec<u16>> {
+    Ok(bound_udp_sockets()?.iter().map(SocketAddr::port).collect())
+}
+
+pub(crate) fn bound_udp_sockets() -> Result<Vec<SocketAddr>> {
     let unconnected =
         udp_sockets()?.into_iter().filter(|socket| socket.state != UdpState::Established);
-    Ok(unconnected.map(|socket| socket.local_address.port()).collect())
+    Ok(unconnected
+        .map(|it| Connection::new(UDP, it.local_address, it.remote_address).local)
+        .collect())
 }
 
 /// This host's connected sockets, less those that share their address with a server's.

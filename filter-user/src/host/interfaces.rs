@@ -1,6 +1,10 @@
 //! Network interfaces, and news of their coming and going.
 
-use std::{collections::BTreeSet, fmt, io, os::fd::AsFd};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt, io,
+    os::fd::AsFd,
+};
 
 use anyhow::{Context, Result};
 use netlink_packet_route::{
@@ -101,7 +105,17 @@ impl From<LinkMessage> for Interface {
     fn from(message: LinkMessage) -> Self {
         let framing = match message.header.link_layer_type {
             LinkLayerType::Ether | LinkLayerType::Loopback => Some(Framing::Ethernet),
-            LinkLayerType::None | LinkLayerType::Rawip => Some(Framing::Ip),
+            LinkLayerType::None
+            | LinkLayerType::Rawip
+            | LinkLayerType::Tunnel
+            | LinkLayerType::Tunnel6
+            | LinkLayerType::Sit => Some(Framing::Ip),
+            // Without one remote address, a GRE device shows its hooks the outer headers too.
+            LinkLayerType::Ipgre | LinkLayerType::Ip6gre
+                if message.header.flags.contains(LinkFlags::Pointopoint) =>
+            {
+                Some(Framing::Ip)
+            }
             _ => None,
         };
         let is_up = message.header.flags.contains(LinkFlags::Up);
@@ -182,6 +196,38 @@ pub fn with_upper_devices(all: &[Interface], mut indexes: BTreeSet<u32>) -> BTre
             return indexes;
         }
     }
+}
+
+/// Those that a pattern stands for. It leaves out the loopback interface, links that cannot be read,
+/// and a device above another that matches, whose packets would be charged twice.
+pub(crate) fn matching<'a>(
+    all: impl Iterator<Item = &'a Interface>,
+    matches: impl Fn(&str) -> bool,
+) -> Vec<&'a Interface> {
+    let all = all.filter(|it| it.framing.is_some() && it.name != "lo" && matches(&it.name));
+    let all: BTreeMap<_, _> = all.map(|it| (it.index, it)).collect();
+    let controllers: BTreeSet<_> = all.values().filter_map(|it| it.controller).collect();
+    let is_above = |it: &Interface| {
+        let parent = it.parent.and_then(|index| all.get(&index));
+        controllers.contains(&it.index)
+            || parent.is_some_and(|below| below.parent != Some(it.index))
+    };
+    all.values().copied().filter(|it| !is_above(it)).collect()
+}
+
+/// The names of some interfaces, by index. A bond's program runs on its members, which get its name.
+pub(crate) fn with_bond_members(
+    all: &[Interface],
+    indexes: &BTreeSet<u32>,
+) -> BTreeMap<u32, String> {
+    let chosen = all.iter().filter(|it| indexes.contains(&it.index));
+    let members = chosen.clone().filter(|it| it.is_a("bond")).flat_map(|bond| {
+        all.iter().filter(|it| it.controller == Some(bond.index)).map(|it| (it.index, &bond.name))
+    });
+    members
+        .chain(chosen.map(|it| (it.index, &it.name)))
+        .map(|(index, name)| (index, name.clone()))
+        .collect()
 }
 
 /// Wakes when any interface appears, changes or goes, and when a default route does.

@@ -27,17 +27,6 @@ mod tunnel_devices;
 mod tunnels;
 mod version;
 
-pub(crate) use self::{
-    connections::held_connections,
-    drivers::Offloads,
-    essential_peers::sessions,
-    load::{CpuCounts, conntrack_fill},
-    namespaces::Namespace,
-    qdiscs::{egress_filters, has_plain_ingress},
-    servers::{Endpoint, UdpSocket, listeners, locate, udp_sockets},
-    session::Session,
-    sock_diag::{Closable, ServedSocket, closable_sockets, close_sockets, served_sockets},
-};
 pub use self::{
     connections::{
         Connection, Tracked, bound_udp_ports, connected_peers, connected_sockets, established,
@@ -53,6 +42,20 @@ pub use self::{
     qdiscs::remove_clsact_if_empty,
     routes::{DefaultRoute, Router, default_route_interfaces, default_routes},
     version::KernelVersion,
+};
+pub(crate) use self::{
+    connections::{bound_udp_sockets, held_connections},
+    drivers::Offloads,
+    essential_peers::sessions,
+    interfaces::{matching, with_bond_members},
+    load::{CpuCounts, conntrack_fill},
+    namespaces::Namespace,
+    qdiscs::{egress_filters, has_plain_ingress},
+    routes::forwards,
+    servers::{Endpoint, UdpSocket, is_own_address, listeners, locate, udp_sockets},
+    session::Session,
+    sock_diag::{Closable, ServedSocket, closable_sockets, close_sockets, served_sockets},
+    tunnel_devices::tunnel_peer,
 };
 
 /// The machine's name. It is empty if it cannot be read.

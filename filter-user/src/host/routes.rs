@@ -101,3 +101,11 @@ impl Router {
         interface
     }
 }
+
+/// Whether this host routes others' packets, in either family.
+pub(crate) fn forwards() -> bool {
+    let is_on = |it| std::fs::read_to_string(it).is_ok_and(|text| text.trim() != "0");
+    ["/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"]
+        .into_iter()
+        .any(is_on)
+}

@@ -62,6 +62,10 @@ pub(crate) fn listeners() -> Result<Vec<Endpoint>> {
     Ok(all.filter(|it| !it.1.ip().is_loopback() && !it.1.ip().is_multicast()).collect())
 }
 
+pub(crate) fn is_own_address(address: IpAddr) -> bool {
+    std::net::UdpSocket::bind((address, 0)).is_ok()
+}
+
 /// For each endpoint whose traffic this host forwards: the container that has it, and its address
 /// there. A guest or another machine has none.
 pub(crate) fn locate(endpoints: &[Endpoint]) -> Result<Vec<Option<(Namespace, SocketAddr)>>> {

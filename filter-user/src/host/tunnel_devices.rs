@@ -56,6 +56,16 @@ pub fn outer(device: &Interface, inner: Connection) -> Option<Connection> {
     }
 }
 
+/// The far end of a device whose packets `[[tunnel]]` can look into.
+pub(crate) fn tunnel_peer(device: &Interface) -> Option<IpAddr> {
+    let kind = match device.kind.as_deref()? {
+        "gre" | "ip6gre" => IFLA_GRE_REMOTE,
+        "ipip" | "sit" | "ip6tnl" => IFLA_IPTUN_REMOTE,
+        _ => return None,
+    };
+    address(attribute(&settings(device)?, kind)?).filter(|it| !it.is_unspecified())
+}
+
 fn arriving(protocol: u8, peer: SocketAddr, port: u16) -> Option<Connection> {
     let any = AddressRange::all(Family::of(peer.ip().to_canonical())).first();
     (!peer.ip().is_unspecified() && !peer.ip().is_multicast())

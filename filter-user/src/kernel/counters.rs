@@ -3,24 +3,21 @@
 //! The first counters belong to no rule: one for each reason and verdict. The rest are handed out
 //! by name, and a pinned array of labels records whose each is.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
 
 use anyhow::{Context, Result};
-use aya::{
-    maps::{Map, MapData, PerCpuArray},
-    util::nr_cpus,
-};
-use bytemuck::{Pod, Zeroable};
+use aya::maps::Map;
+use bytemuck::Zeroable;
 use filter_common::{
-    sample::Counter,
+    table::Table,
     verdict::{COUNTERS, Count, REASON_SLOTS, Reason, Verdict},
 };
-use filter_engine::platform::{read_words, write_words};
+use log::warn;
 
 use super::{
-    memory::{Plain, open_array},
-    pins::{self, MapPins},
-    words::Words,
+    Filter,
+    counter_maps::{CounterMaps, Label, sum},
+    pins::{MapPins, Pins},
 };
 use crate::{
     policy::Policy,
@@ -31,42 +28,20 @@ use crate::{
 };
 
 const SHARED_COUNTERS: usize = REASON_SLOTS * Verdict::ALL.len();
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Label {
-    /// A digest of the rule's or feed's name; 0 if the counter is free or shared.
-    rule: u64,
-    /// The shared counter for the same reason and verdict.
-    shared: u64,
-    /// For a shared counter, what rules had counted when they were removed.
-    inherited: Count,
-}
-
-struct Labels(Words);
-
-impl Labels {
-    const WORDS: usize = size_of::<Label>() / 8;
-
-    fn new(map: &MapData) -> Result<Self> {
-        Words::new(map, 0, COUNTERS * Self::WORDS).map(Self)
-    }
-
-    fn get(&self, index: u16) -> Label {
-        read_words(&self.0.as_chunks::<{ Self::WORDS }>().0[usize::from(index)])
-    }
-
-    fn set(&self, index: u16, label: Label) {
-        write_words(&self.0.as_chunks::<{ Self::WORDS }>().0[usize::from(index)], label);
-    }
-}
+/// A total's state lies at its counter's index, so it cannot take an extra one. These are kept for
+/// the totals of 2,000 rules, in both modes.
+const KEPT_FOR_TOTALS: usize = 12_000;
 
 pub struct Counters {
-    counts: PerCpuArray<MapData, Plain<Counter>>,
-    label_map: MapData,
+    maps: CounterMaps,
     /// The counter for each label's `rule` and `shared`.
     owned: HashMap<(u64, u16), u16>,
+    /// Those of them that no generation has used yet.
+    unlabelled: Vec<(u16, Label)>,
     free: Vec<u16>,
+    free_extra: Vec<u16>,
+    /// Whether the policy that is being compiled has had to do without a counter.
+    ran_out: bool,
     /// What each counter of the policy in force counts.
     causes: HashMap<u16, Arc<Cause>>,
 }
@@ -112,55 +87,102 @@ fn cause(shared: u16, by: Decider) -> Option<Cause> {
     Some(Cause { verdict: Verdict::ALL[verdict], reason: *Reason::ALL.get(reason)?, by })
 }
 
+fn is_total(reason: Reason) -> bool {
+    use Reason as R;
+    matches!(reason, R::TotalPackets | R::TotalBytes | R::TotalConnections | R::TotalHandshakes)
+}
+
+impl Filter {
+    /// The counter with this name, which is made if need be.
+    pub(crate) fn counter(&mut self, name: CounterName) -> Result<u16> {
+        let shared = shared(name.reason, name.verdict);
+        let Some(rule) = digest(name.owner) else { return Ok(shared) };
+        if let Some(&index) = self.counters.owned.get(&(rule, shared)) {
+            return Ok(index);
+        }
+        let index = if is_total(name.reason) || self.counters.free.len() > KEPT_FOR_TOTALS {
+            self.counters.free.pop().context(
+                "the old and the new rules together have more totals than there is room for; \
+                 reload with fewer rules first",
+            )?
+        } else {
+            self.open_extra_counters()?;
+            let Some(index) = self.counters.free_extra.pop() else {
+                self.counters.ran_out = true;
+                return Ok(shared);
+            };
+            index
+        };
+        self.counters.owned.insert((rule, shared), index);
+        self.counters
+            .unlabelled
+            .push((index, Label { rule, shared: shared.into(), ..Label::zeroed() }));
+        Ok(index)
+    }
+
+    pub(super) fn open_extra_counters(&mut self) -> Result<()> {
+        if !self.counters.maps.has_extra() {
+            self.open_on_demand([Table::ExtraCounts].into_iter())?;
+            let pins = self.pins.as_ref().map(Pins::maps).transpose()?;
+            let counts = self.on_demand(Table::ExtraCounts)?;
+            self.counters.maps.add_extra(counts, pins.as_ref())?;
+            self.counters.free_extra = self.counters.read_labels(COUNTERS as u16..=u16::MAX)?;
+        }
+        Ok(())
+    }
+}
+
 impl Counters {
     pub fn open(counts: Map, pins: Option<&MapPins>) -> Result<Self> {
-        let label_map = open_array::<Label>(pins.map(|pins| pins.path(pins::LABELS)), COUNTERS, 0)?;
-        let (mut owned, mut free) = (HashMap::new(), Vec::new());
-        let labels = Labels::new(&label_map)?;
-        for index in (SHARED_COUNTERS as u16..COUNTERS as u16).rev() {
-            match labels.get(index) {
-                Label { rule: 0, .. } => free.push(index),
-                Label { rule, shared, .. } => drop(owned.insert((rule, shared as u16), index)),
-            }
-        }
-        let mut counters =
-            Self { counts: counts.try_into()?, label_map, owned, free, causes: HashMap::new() };
+        let (owned, causes, unlabelled, free, free_extra, ran_out) = Default::default();
+        let maps = CounterMaps::open(counts, pins)?;
+        let mut counters = Self { maps, owned, unlabelled, free, free_extra, ran_out, causes };
+        counters.free = counters.read_labels(SHARED_COUNTERS as u16..=COUNTERS as u16 - 1)?;
         counters.causes = counters.causes(&HashMap::new());
         Ok(counters)
     }
 
-    /// The counter with this name, which is made if need be.
-    pub fn index(&mut self, name: CounterName) -> Result<u16> {
-        let shared = shared(name.reason, name.verdict);
-        let Some(rule) = digest(name.owner) else { return Ok(shared) };
-        if let Some(&index) = self.owned.get(&(rule, shared)) {
-            return Ok(index);
+    /// Returns the free ones.
+    fn read_labels(&mut self, indexes: RangeInclusive<u16>) -> Result<Vec<u16>> {
+        let (mapped, mut free) = (self.maps.map()?, Vec::new());
+        for index in indexes.rev() {
+            match mapped.label(index)? {
+                Label { rule: 0, .. } => free.push(index),
+                Label { rule, shared, .. } => drop(self.owned.insert((rule, shared as u16), index)),
+            }
         }
-        let index = self.free.pop().context(
-            "the old and the new rules together need more counters than there are; \
-             reload with fewer rules first",
-        )?;
-        let label = Label { rule, shared: shared.into(), inherited: Count::default() };
-        Labels::new(&self.label_map)?.set(index, label);
-        self.owned.insert((rule, shared), index);
-        Ok(index)
+        Ok(free)
     }
 
-    /// Frees the counters of rules that are gone. Their counts stay in the totals.
-    pub fn retire_all_but(&mut self, policy: &Policy) -> Result<()> {
+    /// Records whose the new counters are. It must come before they count.
+    pub fn write_labels(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.ran_out) {
+            warn!(
+                "the old and the new rules together need more counters than there are, so `stats` leaves some rules' names out"
+            );
+        }
+        let mapped = self.maps.map()?;
+        self.unlabelled.drain(..).try_for_each(|(index, label)| mapped.set_label(index, label))
+    }
+
+    /// Frees the counters of rules that are gone. Their counts stay in the totals. Returns the shared
+    /// counter that each has gone to.
+    pub fn retire_all_but(&mut self, policy: &Policy) -> Result<HashMap<u16, u16>> {
         let kept = owners(policy);
         self.causes = self.causes(&kept);
-        let gone: Vec<_> = self.owned.extract_if(|(rule, _), _| !kept.contains_key(rule)).collect();
-        let labels = Labels::new(&self.label_map)?;
-        let cpus = nr_cpus().map_err(|(_, error)| error)?;
-        for ((_, shared), index) in gone {
-            let inherited = sum([labels.get(shared).inherited, self.count(index)?]);
-            labels.set(shared, Label { inherited, ..Label::zeroed() });
-            self.counts.set(index.into(), vec![Plain(Counter::default()); cpus].try_into()?, 0)?;
-            labels.set(index, Label::zeroed());
-            self.free.push(index);
+        let gone = self.owned.extract_if(|(rule, _), _| !kept.contains_key(rule));
+        let heirs: HashMap<_, _> = gone.map(|((_, shared), index)| (index, shared)).collect();
+        let mapped = self.maps.map()?;
+        for (&index, &shared) in &heirs {
+            let inherited =
+                sum([mapped.label(shared)?.inherited, self.maps.count(&mapped, index)?]);
+            mapped.set_label(shared, Label { inherited, ..Label::zeroed() })?;
+            self.maps.clear(&mapped, index)?;
+            mapped.set_label(index, Label::zeroed())?;
+            let is_extra = usize::from(index) >= COUNTERS;
+            if is_extra { &mut self.free_extra } else { &mut self.free }.push(index);
         }
-        Ok(())
+        Ok(heirs)
     }
 
     pub fn cause(&self, index: u16) -> Option<Arc<Cause>> {
@@ -169,18 +191,26 @@ impl Counters {
 
     /// Each counter of the policy in force, without what it has inherited.
     pub fn counts(&self) -> Result<HashMap<Arc<Cause>, Traffic>> {
+        let mapped = self.maps.map()?;
         let read = |(&index, cause): (&u16, &Arc<Cause>)| {
-            let Count { packets, bytes } = self.count(index)?;
+            let Count { packets, bytes } = self.maps.count(&mapped, index)?;
             Ok((cause.clone(), Traffic { packets, bytes }))
         };
         self.causes.iter().map(read).collect()
     }
 
     pub fn read(&self, policy: &Policy) -> Result<Stats> {
-        let labels = Labels::new(&self.label_map)?;
+        let mapped = self.maps.map()?;
+        self.stats(policy, |index| {
+            Ok(sum([self.maps.count(&mapped, index)?, mapped.label(index)?.inherited]))
+        })
+    }
+
+    /// Sums up whatever `count` gives for each counter.
+    pub fn stats(&self, policy: &Policy, count: impl Fn(u16) -> Result<Count>) -> Result<Stats> {
         let (mut stats, mut tallies) = (Stats::default(), HashMap::<Decider, Tally>::new());
         for (index, cause) in self.causes(&owners(policy)) {
-            let count = sum([self.count(index)?, labels.get(index).inherited]);
+            let count = count(index)?;
             stats.all.add(cause.reason, cause.verdict, count);
             let rule = match &cause.by {
                 Decider::Hostname(rule, _) => Some(Decider::Rule(rule.clone())),
@@ -221,15 +251,4 @@ impl Counters {
         });
         shared.chain(owned).filter_map(|(index, cause)| Some((index, Arc::new(cause?)))).collect()
     }
-
-    fn count(&self, index: u16) -> Result<Count> {
-        Ok(sum(self.counts.get(&index.into(), 0)?.iter().map(|it| it.0.count)))
-    }
-}
-
-fn sum(counts: impl IntoIterator<Item = Count>) -> Count {
-    counts.into_iter().fold(Count::default(), |total, count| Count {
-        packets: total.packets + count.packets,
-        bytes: total.bytes + count.bytes,
-    })
 }

@@ -1,9 +1,8 @@
 //! Tells the kernel programs what they cannot see for themselves.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
-use aya::maps::HashMap;
 use filter_common::{
     address::Family,
     flow::{Flow, SCTP_IDLE, SERVING_IDLE, TCP_IDLE, UDP_IDLE, flow_time},
@@ -13,6 +12,7 @@ use filter_common::{
 use filter_engine::{
     platform::Tables,
     tables::{
+        endpoints::Endpoint,
         flows::{FlowSet, Port},
         proofs,
     },
@@ -40,8 +40,13 @@ impl Filter {
     pub fn note_proven(&mut self, policy: &Policy, peers: &[IpAddr]) -> Result<()> {
         let (masks, nat64) = (tables::proof_masks(policy), policy.nat64());
         self.record(&[Table::ProvenSources], peers, |tables, &peer, now| {
-            let (family, client) = nat64.client(Family::of(peer), peer.into());
-            Some(proofs::prove(tables, &masks, family, client, now))
+            Some(proofs::prove(
+                tables,
+                &masks,
+                nat64.client(Family::of(peer), peer.into()),
+                None,
+                now,
+            ))
         })
     }
 
@@ -56,7 +61,19 @@ impl Filter {
         })
     }
 
-    /// Notes UDP ports on which peers may have begun flows before the filter could see it.
+    /// Like [`Self::note_serving`], for sockets that may each have an address of their own.
+    pub(crate) fn note_serving_at(&mut self, sockets: &[SocketAddr]) -> Result<()> {
+        let (anywhere, bound): (Vec<&SocketAddr>, Vec<_>) =
+            sockets.iter().partition(|it| it.ip().is_unspecified());
+        self.record(&[Table::UdpEndpoints], &bound, |tables, it, now| {
+            let address = (Family::of(it.ip()), it.ip().into());
+            Endpoint::new(tables, address, it.port()).serve_until(tables, now + SERVING_IDLE, now);
+            Some(())
+        })?;
+        self.note_serving(&anywhere.iter().map(|it| it.port()).collect::<Vec<_>>())
+    }
+
+    /// Notes the host's own UDP ports on which peers may have begun flows before the filter could see it.
     pub fn note_serving(&mut self, udp_ports: &[u16]) -> Result<()> {
         self.record(&[Table::Ports], udp_ports, |tables, &port, now| {
             Port::new(tables, port).map(|port| port.serving_until.update(now + SERVING_IDLE))
@@ -73,19 +90,6 @@ impl Filter {
         let (mapped, now) = (self.map_tables(tables)?, flow_time(self.probe()?.now_ns));
         items.iter().for_each(|item| drop(write(mapped.tables(), item, now)));
         Ok(())
-    }
-
-    pub(crate) fn filtered(&mut self) -> Result<BTreeSet<u32>> {
-        let map = HashMap::<_, u32, u8>::try_from(self.map_mut("FILTERED")?)?;
-        Ok(map.keys().collect::<Result<_, _>>()?)
-    }
-
-    /// Names the interfaces whose packets are strangers', also when they are forwarded.
-    pub fn set_filtered(&mut self, interfaces: &BTreeSet<u32>) -> Result<()> {
-        let known = self.filtered()?;
-        let mut map = HashMap::<_, u32, u8>::try_from(self.map_mut("FILTERED")?)?;
-        known.difference(interfaces).try_for_each(|index| map.remove(index))?;
-        Ok(interfaces.difference(&known).try_for_each(|index| map.insert(index, 1, 0))?)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use filter_common::{
-    generation::Generation,
+    generation::{Generation, Row},
     limit::{Scope, bucket_time},
     lists::{Cell, Class},
     protocol::{TCP, UDP, tcp_flags::SYN},
@@ -19,7 +19,7 @@ use filter_engine::dry_run::{self, DryRun, Match};
 
 use super::{Filter, example::frame, memory::View, tables::MappedTables};
 use crate::{
-    policy::{Inbound, Shape},
+    policy::{Inbound, Ingress, Shape, Side},
     samples::Cause,
 };
 
@@ -52,6 +52,8 @@ pub struct Levels<'a> {
     pub(super) now_ns: u64,
     /// The addresses and ports of a [`Sender`]'s packets, by which a session is found.
     pub(crate) flow: Option<Inbound>,
+    side: Side,
+    interface_row: Option<Row>,
 }
 
 impl Filter {
@@ -66,6 +68,8 @@ impl Filter {
             tables: self.map_tables(&read)?,
             now_ns: self.probe()?.now_ns,
             flow: None,
+            side: Side::Outside,
+            interface_row: None,
         })
     }
 
@@ -80,6 +84,12 @@ impl Filter {
 }
 
 impl Levels<'_> {
+    /// Without this, packets come in on an outside interface that every rule for those names.
+    pub(crate) fn set_ingress(&mut self, ingress: Ingress) {
+        self.side = ingress.side;
+        self.interface_row = self.filter.interface_rows.as_ref().map(|it| it.0.row(ingress.name));
+    }
+
     /// The buckets of a rule that the packet meets, in the order in which it meets them.
     pub fn of_rule(&self, slot: u16, sender: Sender) -> Result<Vec<Level>> {
         Ok(sender.levels(self.dry_run(&sender.frame(self.flow), None).levels(sender.meeting(slot))))
@@ -116,7 +126,7 @@ impl Levels<'_> {
 
     /// The rule that a flow's packets meet, or the decision of an earlier step.
     pub(crate) fn screen(&self, packet: &Inbound) -> Result<Match, Decision> {
-        self.dry_run(&frame(packet, Shape::default()), None).rule()
+        self.dry_run(&frame(packet, Shape::usual(packet)), None).rule()
     }
 
     /// Whether the autopilot may refuse a flow.
@@ -158,6 +168,8 @@ impl Levels<'_> {
             now_ns: self.now_ns,
             frame,
             name: name.map(str::as_bytes),
+            side: self.side,
+            interface_row: self.interface_row.as_ref(),
         }
     }
 }

@@ -2,11 +2,14 @@
 
 mod attach;
 mod bans;
+mod counter_maps;
 mod counters;
 mod debug;
+mod destinations;
 mod example;
 mod fill;
 mod flows;
+mod interfaces;
 mod levels;
 mod maps_v4;
 mod memory;
@@ -23,7 +26,7 @@ mod tables;
 mod words;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -59,7 +62,7 @@ pub(crate) use self::{
     attach::{egress_trouble, has_egress_program},
     open::{Held, Recount},
     publish::{Draft, ListCells, Published},
-    services::{Inherited, Orders, Sample, ServiceTables, Standing},
+    services::{Client, Inherited, Orders, Sample, ServiceTables, Standing},
 };
 use self::{counters::Counters, tables::TableMaps};
 use crate::{
@@ -68,7 +71,7 @@ use crate::{
     policy::{Budgets, Policy, TableSizes, client_address},
     samples::Cause,
     stats::{Stats, Traffic},
-    tables::Timed,
+    tables::{InterfaceRows, Timed},
 };
 
 #[deprecated = "it is now `Sender`"]
@@ -114,6 +117,10 @@ pub struct Filter {
     /// Those of the policy in force.
     budgets: Option<Budgets>,
     nat64: Nat64,
+    /// With its generation's parity.
+    interface_rows: Option<(InterfaceRows, u32)>,
+    /// By index, once the agent has given them.
+    interface_names: Option<BTreeMap<u32, String>>,
     attachments: attach::Attachments,
     /// Whether the table of opened flows starts empty, rather than as an earlier agent left it.
     flows_are_new: bool,
@@ -169,10 +176,15 @@ impl Filter {
             published: None,
             budgets: None,
             nat64: Nat64::new([]),
+            interface_rows: None,
+            interface_names: None,
             attachments,
             flows_are_new,
         };
         filter.xdp(programs::PROBE)?;
+        if maps.is_some_and(|it| it.path(pins::EXTRA_LABELS).exists()) {
+            filter.open_extra_counters()?;
+        }
         if filter.holds_a_policy()? {
             // That policy may have to stay. If not, the earlier program will lack the stages of the
             // next one, so this program should be ready to take its place at once.

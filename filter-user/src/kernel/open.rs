@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use filter_common::{
     flow::{Entry, WAYS, flow_time},
-    open::{Count, IDLE, Position},
+    open::{Count, IDLE, Position, SCOPES_PER_RECORD},
     table::Table,
     verdict::Reason,
 };
@@ -51,27 +51,31 @@ impl Levels<'_> {
             return Held::ByRule(rule.slot);
         }
         let flow = flow_of(connection);
-        let hash = record_hash(flow.hash(self.filter.secret), flow.peer_port);
-        recount.started.get_or_insert(now);
-        recount.now.insert(hash);
-        // One that has no record and is listed only once may have ended since.
-        let claim =
-            || recount.before.get(&hash).and_then(|_| Record::claim(tables, hash, now + 1, now));
-        let Some(record) = Record::find(tables, hash, now).or_else(claim) else {
-            return Held::ByRule(rule.slot);
+        let ends = [generation.nat64.client(flow.family, flow.peer), (flow.family, flow.local)];
+        let counter = |scope| {
+            Counter::of(tables, generation, (rule.slot, rule.is_proxy), scope, ends, now)
+                .map(|it| it.0)
         };
-        let (seen, positions) = (record.entry.load(), record.positions.load());
-        if Entry(seen).is_for(hash)
-            && record.entry.replace(seen, Entry::new(hash, true, now + IDLE).0)
-        {
-            let source = generation.nat64.client(flow.family, flow.peer);
-            let rule = (rule.slot, rule.is_proxy);
-            let position = |scope| {
-                let (counter, _) = Counter::of(tables, generation, rule, scope, source, now)?;
-                let known = Position::unpack(positions, scope);
-                Some(if counter.holds(known) { known } else { counter.raise() }.packed(scope))
+        recount.started.get_or_insert(now);
+        let second = counter(SCOPES_PER_RECORD).map(|_| SCOPES_PER_RECORD..SCOPES_PER_RECORD + 1);
+        for scopes in std::iter::once(0..SCOPES_PER_RECORD).chain(second) {
+            let hash = record_hash((flow.hash(self.filter.secret), flow.peer_port), scopes.start);
+            recount.now.insert(hash);
+            // One that has no record and is listed only once may have ended since.
+            let claim = || {
+                recount.before.get(&hash).and_then(|_| Record::claim(tables, hash, now + 1, now))
             };
-            record.positions.replace(positions, (0..3).filter_map(position).sum());
+            let Some(record) = Record::find(tables, hash, now).or_else(claim) else { continue };
+            let (seen, positions) = (record.entry.load(), record.positions.load());
+            if Entry(seen).is_for(hash)
+                && record.entry.replace(seen, Entry::new(hash, true, now + IDLE).0)
+            {
+                let position = |scope| {
+                    let (counter, known) = (counter(scope)?, Position::unpack(positions, scope));
+                    Some(if counter.holds(known) { known } else { counter.raise() }.packed(scope))
+                };
+                record.positions.replace(positions, scopes.filter_map(position).sum());
+            }
         }
         Held::ByRule(rule.slot)
     }
@@ -103,7 +107,7 @@ impl Filter {
             if entry.flag() && entry.expiry() < renewed {
                 record.entry.replace(entry.0, 0);
             } else if entry.expiry() > now {
-                for scope in 0..3 {
+                for scope in 0..SCOPES_PER_RECORD {
                     let position = Position::unpack(record.positions.load(), scope);
                     counts
                         .entry(position.within(sets(Table::OpenCounts).end))

@@ -37,15 +37,17 @@ const STAGES: &str = "stages";
 pub type Versioned = (&'static str, u32);
 
 /// The kernel object's maps that the next agent takes over, besides the tables.
-pub const SHARED_MAPS: [Versioned; 4] = [
+pub const SHARED_MAPS: [Versioned; 5] = [
     ("GENERATION", generation::VERSION),
     ("CELLS", generation::VERSION),
+    ("INTERFACES", generation::VERSION),
     ("FILTERED", 1),
     ("COUNTS", COUNTER_VERSION),
 ];
 /// Maps that only the agent reads.
 pub const SECRET: Versioned = ("SECRET", 1);
 pub const LABELS: Versioned = ("LABELS", COUNTER_VERSION);
+pub const EXTRA_LABELS: Versioned = ("EXTRA_LABELS", COUNTER_VERSION);
 
 #[derive(Clone, Debug)]
 pub struct Pins {
@@ -138,7 +140,9 @@ impl Pins {
         }
         let tables = Table::ALL.map(|it| maps.table(it, tables::length(it, sizes)));
         let mut current: Vec<_> = tables.into_iter().flatten().map(|pin| pin.path).collect();
-        current.extend(SHARED_MAPS.into_iter().chain([SECRET, LABELS]).map(|it| maps.path(it)));
+        current.extend(
+            SHARED_MAPS.into_iter().chain([SECRET, LABELS, EXTRA_LABELS]).map(|it| maps.path(it)),
+        );
         for pin in maps.found.iter().filter(|pin| !current.contains(pin)) {
             fs::remove_file(pin)?;
         }
@@ -183,7 +187,7 @@ impl Pins {
         self.root.join(STAGES).join(interface.to_string())
     }
 
-    fn maps(&self) -> Result<MapPins> {
+    pub(super) fn maps(&self) -> Result<MapPins> {
         let dir = self.root.join("maps");
         Ok(MapPins { found: entries(&dir)?, dir })
     }

@@ -29,6 +29,13 @@ pub fn ingress_name(framing: Framing) -> &'static str {
     }
 }
 
+pub fn inside_name(framing: Framing) -> &'static str {
+    match framing {
+        Framing::Ethernet => "floodwall_inside",
+        Framing::Ip => "floodwall_ip_inside",
+    }
+}
+
 pub fn egress_name(framing: Framing) -> &'static str {
     match framing {
         Framing::Ethernet => "floodwall_tx",
@@ -44,6 +51,11 @@ impl Filter {
         Ok(())
     }
 
+    /// The same for the program of an inside interface, which attaching otherwise does.
+    pub fn load_inside(&mut self, framing: Framing) -> Result<()> {
+        self.xdp(inside_name(framing)).map(drop)
+    }
+
     /// Runs a frame through the [loaded](Self::load) filter. It is counted and charged like any
     /// other.
     pub fn judge(&self, framing: Framing, frame: &[u8]) -> Result<Fate> {
@@ -56,7 +68,7 @@ impl Filter {
         })?;
         out.truncate(result.data_size_out as usize);
         Ok(match result.return_value as u16 {
-            Outcome::PASS if out.len() == frame.len() => Fate::Passed,
+            Outcome::PASS if out == frame => Fate::Passed,
             Outcome::PASS => Fate::Replaced(out),
             Outcome::SEND_BACK => Fate::Returned(out),
             _ => Fate::Dropped,

@@ -204,10 +204,6 @@ impl Filter {
         self.secret
     }
 
-    pub(crate) fn counter(&mut self, name: CounterName) -> Result<u16> {
-        self.counters.index(name)
-    }
-
     /// Returns a function that gives the entries which overlap a range, on the kernel's clock.
     pub(crate) fn timed<'a>(
         &self,

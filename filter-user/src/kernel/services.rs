@@ -13,8 +13,8 @@ use filter_common::{
     proof::PROOF_IDLE,
     resemblance::{FEATURES, Features, WORDS},
     service::{
-        COUNTS, Count, HOST, IS_BUSY, LAPSE, MOST_SERVICES, PortEntry, SHARES_BY_NAME, SLOTS,
-        ServiceSample, address_hash,
+        COUNTS, Count, HOST, IS_BUSY, LAPSE, MOST_SERVICES, Origin, PortEntry, SHARES_BY_NAME,
+        SLOTS, ServiceSample, address_hash,
     },
     table::Table,
 };
@@ -66,9 +66,17 @@ pub(crate) struct Inherited {
     pub protection: Option<(f64, Option<f64>)>,
 }
 
+/// A source that has been answered.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Client {
+    pub address: IpAddr,
+    /// The address of the guest that answered it. It is known nowhere else.
+    pub only_at: Option<IpAddr>,
+}
+
 pub(crate) enum Sample {
     Stranger { session: u64, features: Features },
-    Answer { protocol: u8, local: SocketAddr, peer: IpAddr, is_forwarded: bool },
+    Answer { protocol: u8, local: SocketAddr, peer: IpAddr, origin: Origin },
 }
 
 const SECOND: f64 = bucket_time(1_000_000_000) as f64;
@@ -221,7 +229,7 @@ impl ServiceTables {
                     protocol: it.protocol,
                     local: (it.local.to_ip(family), it.local_port).into(),
                     peer: it.peer.to_ip(family),
-                    is_forwarded: it.is_forwarded != 0,
+                    origin: Origin::from_number(it.origin),
                 },
             };
             (it.slot, sample)
@@ -254,20 +262,16 @@ impl Filter {
     pub(crate) fn restore_proofs(
         &self,
         policy: &Policy,
-        clients: impl Iterator<Item = (IpAddr, u64)>,
+        clients: impl Iterator<Item = (Client, u64)>,
     ) -> Result<()> {
         let (mapped, masks) =
             (self.map_tables(&[Table::ProvenSources])?, tables::proof_masks(policy));
         let now = flow_time(self.probe()?.now_ns);
         for (client, absent) in clients {
             let left = PROOF_IDLE.saturating_sub(absent.try_into().unwrap_or(u32::MAX));
-            proofs::restore(
-                mapped.tables(),
-                &masks,
-                (Family::of(client), client.into()),
-                now,
-                left,
-            );
+            let typed = |address| (Family::of(address), address.into());
+            let proof = (typed(client.address), client.only_at.map(typed));
+            proofs::restore(mapped.tables(), &masks, proof, now, left);
         }
         Ok(())
     }

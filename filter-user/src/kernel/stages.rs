@@ -25,7 +25,7 @@ impl Filter {
         let stages = stages | if stages & Stage::Protect.bit() == 0 { 0 } else { Stage::Tls.bit() };
         let missing = stages & !self.loaded_stages;
         for stage in Stage::ALL.into_iter().filter(|it| missing & it.bit() != 0) {
-            self.open_tables_on_demand()?;
+            self.open_tables_of_stages()?;
             let program = self.xdp(program_name(stage))?.fd()?.try_clone()?;
             ProgramArray::try_from(self.map_mut("STAGES")?)?.set(stage as u32, &program, 0)?;
             self.loaded_stages |= stage.bit();

@@ -8,7 +8,10 @@ use filter_common::{generation::Generation, table::Table};
 use log::warn;
 
 use super::{Filter, words::Words};
-use crate::{policy::Policy, tables};
+use crate::{
+    policy::Policy,
+    tables::{self, InterfaceRows},
+};
 
 impl Filter {
     /// Puts a filled generation of `policy` in force. On an error, the previous one stays.
@@ -21,12 +24,15 @@ impl Filter {
         let parity = u32::from(self.probe()?.parity == 0);
         Words::new(generation, offset_of!(Generation, parity) / 8, 1)?[0].store(parity.into());
         self.load_stages(tables::stages(policy))?;
+        self.counters.write_labels()?;
+        let interface_rows = InterfaceRows::of(policy).map(|it| (it, parity));
+        self.write_interface_rows(interface_rows.as_ref())?;
         let budgets = self.map_tables(&[Table::Budgets])?;
 
         self.set_inner([("CELLS", parity, far_cells)])?;
         self.set_inner([("GENERATION", 0, generation)])?;
 
-        self.nat64 = policy.nat64();
+        (self.nat64, self.interface_rows) = (policy.nat64(), interface_rows);
         // A debt run up under one budget means nothing under another.
         if self.budgets.replace(policy.budgets) != Some(policy.budgets) {
             let all = 0..self.tables.length(Table::Budgets) as u64;
@@ -36,7 +42,8 @@ impl Filter {
         // What is left only frees memory and counters, and the next swap tries it again.
         let freed =
             self.set_inner([("GENERATION", 1, generation), ("CELLS", 1 - parity, far_cells)]);
-        if let Err(error) = freed.and(self.counters.retire_all_but(policy)) {
+        let retired = self.counters.retire_all_but(policy);
+        if let Err(error) = freed.and(retired.and_then(|it| self.relabel_destinations(&it))) {
             warn!("the policy is in force, but the previous one is not freed: {error:#}");
         }
         Ok(())

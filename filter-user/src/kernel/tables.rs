@@ -1,11 +1,11 @@
 //! Sizes, creates and maps the tables that packets write to. See [`filter_common::table`].
 
-use std::{path::PathBuf, time::Duration};
+use std::{os::fd::AsFd, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use aya::{maps::MapData, util::nr_cpus};
 use filter_common::{
-    BPF_F_INNER_MAP, ban, bucket, flow, open, service,
+    BPF_F_INNER_MAP, ban, bucket, destination, flow, open, sample, service,
     table::{Kind, Region, Regions, Table},
 };
 use filter_engine::platform::{Memory, Tables, Word};
@@ -19,6 +19,7 @@ const FLOWS_PER_HANDSHAKE: u32 = 8;
 /// The number of a table's elements.
 pub(super) fn length(table: Table, sizes: TableSizes) -> u32 {
     let sets = |entries: u32| entries.div_ceil(flow::WAYS as u32);
+    let cpus = || nr_cpus().unwrap_or(1).next_power_of_two();
     match table {
         Table::Buckets => sizes.buckets / bucket::WAYS as u32,
         Table::OpenedFlows => sets(sizes.opened_flows),
@@ -36,10 +37,9 @@ pub(super) fn length(table: Table, sizes: TableSizes) -> u32 {
         Table::KnownNames => sets(sizes.proven_sources / 4),
         Table::OpenConnections => sets(2 * sizes.accepted_flows),
         Table::OpenCounts => sets(sizes.accepted_flows).min(open::MAX_SETS),
-        Table::ServiceCounts => {
-            let cpus = nr_cpus().unwrap_or(1).next_power_of_two();
-            (cpus.min(service::MOST_CPU_GROUPS) * service::SLOTS) as u32
-        }
+        Table::ServiceCounts => (cpus().min(service::MOST_CPU_GROUPS) * service::SLOTS) as u32,
+        Table::RecentDestinations => (cpus() * destination::RECENT) as u32,
+        Table::ExtraCounts => (cpus() * sample::EXTRA_LINES) as u32,
         fixed => fixed.fixed_length().unwrap_or(1) as u32,
     }
 }
@@ -120,20 +120,32 @@ impl Filter {
         Ok(mapped)
     }
 
-    pub(super) fn open_tables_on_demand(&mut self) -> Result<()> {
-        if !self.tables.on_demand.is_empty() {
-            return Ok(());
-        }
+    pub(super) fn open_tables_of_stages(&mut self) -> Result<()> {
+        let is_wanted =
+            |it: &Table| matches!(it.kind(), Kind::OnDemand { .. }) && *it != Table::ExtraCounts;
+        self.open_on_demand(Table::ALL.into_iter().filter(is_wanted))
+    }
+
+    /// Those that are open stay as they are.
+    pub(super) fn open_on_demand(&mut self, tables: impl Iterator<Item = Table>) -> Result<()> {
         let open = |table: Table| {
             let (pin, length) =
                 (self.tables.pins[table as usize].clone(), self.tables.length(table));
             let array = open_array::<[u64; 8]>(pin, length, BPF_F_INNER_MAP);
             Ok((table, array.with_context(|| format!("cannot open the table {}", table.name()))?))
         };
-        let wanted = Table::ALL.into_iter().filter(|it| matches!(it.kind(), Kind::OnDemand { .. }));
-        let arrays: Vec<_> = wanted.map(open).collect::<Result<_>>()?;
+        let missing = tables.filter(|table| self.tables.on_demand.iter().all(|it| it.0 != *table));
+        let arrays: Vec<_> = missing.map(open).collect::<Result<_>>()?;
         self.set_inner(arrays.iter().map(|(table, array)| ("ON_DEMAND", *table as u32, array)))?;
-        self.tables.on_demand = arrays;
+        self.tables.on_demand.extend(arrays);
         Ok(())
+    }
+
+    /// A second handle to a table that has been created on demand.
+    pub(super) fn on_demand(&self, table: Table) -> Result<MapData> {
+        let found = self.tables.on_demand.iter().find(|it| it.0 == table);
+        let (_, array) =
+            found.with_context(|| format!("the table {} is not open", table.name()))?;
+        Ok(MapData::from_fd(array.fd().as_fd().try_clone_to_owned()?)?)
     }
 }

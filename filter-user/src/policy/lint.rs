@@ -6,7 +6,7 @@ use filter_common::{
     protocol::{ICMP, ICMPV6, TCP, UDP},
 };
 
-use super::{Addresses, Payload, PortRange, Rule, or_all};
+use super::{Addresses, InterfaceName, Payload, PortRange, Rule, any_matches, or_all};
 use crate::{
     range::{AddressRange, AddressSet, Union},
     text::quoted,
@@ -14,8 +14,12 @@ use crate::{
 
 /// The index of each rule that no packet can reach and match, with the cause. `listed` holds the
 /// addresses that the policy allows or blocks.
-pub fn unreachable_rules(rules: &[Rule], listed: &AddressSet) -> Vec<(usize, String)> {
-    let reaches: Vec<_> = rules.iter().map(Reach::of).collect();
+pub fn unreachable_rules(
+    rules: &[Rule],
+    listed: &AddressSet,
+    inside: &[InterfaceName],
+) -> Vec<(usize, String)> {
+    let reaches: Vec<_> = rules.iter().map(|it| Reach::of(it, inside)).collect();
     let cause = |index: usize| {
         let own = &reaches[index];
         let has = |set: &AddressSet, family| !set.family(family).spans().is_empty();
@@ -57,6 +61,7 @@ pub fn open_quic_port(rule: &Rule, all: &[Rule]) -> Option<u16> {
 /// Everything that a rule matches.
 struct Reach<'a> {
     rule: &'a Rule,
+    may_be_inside: bool,
     protocols: Vec<u8>,
     ports: Union,
     fields: [Union; Field::ALL.len()],
@@ -68,7 +73,7 @@ struct Reach<'a> {
 }
 
 impl<'a> Reach<'a> {
-    fn of(rule: &'a Rule) -> Self {
+    fn of(rule: &'a Rule, inside: &[InterfaceName]) -> Self {
         let ports = |ports: &[PortRange]| or_all(ports).iter().map(|it| it.span()).collect();
         let everyone = AddressRange::EVERYWHERE;
         let at_least = |it: &Addresses| {
@@ -79,6 +84,10 @@ impl<'a> Reach<'a> {
         };
         Self {
             rule,
+            may_be_inside: rule
+                .interfaces
+                .iter()
+                .any(|it| inside.iter().any(|other| other.overlaps(it))),
             protocols: (0..=u8::MAX).filter(|&number| rule.matches_protocol(number)).collect(),
             ports: ports(&rule.ports),
             fields: Field::ALL.map(|field| ports(&rule.condition(field).accepted)),
@@ -118,7 +127,14 @@ impl<'a> Reach<'a> {
         let (own, theirs) = (&self.rule.payload, &other.rule.payload);
         let takes_payloads =
             || own.is_empty() || (!theirs.is_empty() && theirs.iter().all(|it| own.contains(it)));
-        other.ports.spans().iter().any(|&span| self.ports.overlaps(span))
+        let (own, theirs) = (&self.rule.interfaces, &other.rule.interfaces);
+        let takes_interfaces = if own.is_empty() {
+            !other.may_be_inside
+        } else {
+            !theirs.is_empty() && theirs.iter().all(|it| any_matches(own, it.as_str()))
+        };
+        takes_interfaces
+            && other.ports.spans().iter().any(|&span| self.ports.overlaps(span))
             && other.protocols.iter().any(|&protocol| self.rule.matches_protocol(protocol))
             && self.fields.iter().zip(&other.fields).all(|(own, other)| union_covers(own, other))
             && (self.rule.from == other.rule.from || covers(&self.surely_from, &other.from))

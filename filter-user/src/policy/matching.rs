@@ -11,7 +11,7 @@ use filter_common::{
     protocol::{TCP, UDP, tcp_flags::ACK},
 };
 
-use super::{Addresses, Feed, PortRange, Rule, tcp_flags::TcpFlags};
+use super::{Addresses, Feed, Ingress, PortRange, Rule, tcp_flags::TcpFlags};
 
 /// What is left of 64 after a path across the Internet.
 const USUAL_TTL: u8 = 50;
@@ -27,6 +27,8 @@ pub struct Inbound {
 /// What is known of a packet. The rest may be anything.
 #[derive(Clone, Copy)]
 pub(crate) struct Known<'a> {
+    /// If it is not known, it is an outside one.
+    pub ingress: Option<Ingress<'a>>,
     pub protocol: Option<u8>,
     pub source: Option<IpAddr>,
     pub destination: Option<IpAddr>,
@@ -49,6 +51,20 @@ pub(crate) struct Shape<'a> {
 }
 
 impl Shape<'_> {
+    /// That of a flow's usual packet: in TCP a bare ACK, with the timestamps that common stacks send.
+    pub fn usual(packet: &Inbound) -> Self {
+        let (is_tcp, bare_ack) =
+            (packet.protocol == TCP, if packet.source.is_ipv4() { 52 } else { 72 });
+        Self {
+            ttl: Some(USUAL_TTL),
+            length: is_tcp.then_some(bare_ack),
+            tcp_flags: is_tcp.then_some(ACK),
+            fragment: Some(false),
+            payload_is_whole: is_tcp,
+            ..Self::default()
+        }
+    }
+
     pub fn ttl_or_usual(&self) -> u8 {
         self.ttl.unwrap_or(USUAL_TTL)
     }
@@ -122,7 +138,9 @@ impl Rule {
 
     /// Whether it needs [`Matcher::inspects`](filter_common::generation::Matcher::inspects).
     pub(crate) fn inspects(&self) -> bool {
-        !self.payload.is_empty() || Field::INSPECTED.into_iter().any(|it| self.tests(it))
+        !self.payload.is_empty()
+            || !self.interfaces.is_empty()
+            || Field::INSPECTED.into_iter().any(|it| self.tests(it))
     }
 
     /// How many bits it takes in the rows of narrow rules.
@@ -137,23 +155,23 @@ impl Rule {
     }
 
     pub fn matches(&self, packet: &Inbound, feeds: &[Feed]) -> bool {
-        // With timestamps, which every common stack sends.
-        let bare_ack = if packet.source.is_ipv4() { 52 } else { 72 };
-        let is_tcp = packet.protocol == TCP;
+        self.matches_on(None, packet, feeds)
+    }
+
+    pub(crate) fn matches_on(
+        &self,
+        ingress: Option<Ingress>,
+        packet: &Inbound,
+        feeds: &[Feed],
+    ) -> bool {
         let known = Known {
+            ingress,
             protocol: Some(packet.protocol),
             source: Some(packet.source.ip()),
             destination: Some(packet.destination.ip()),
             port: Some(packet.destination.port()),
             source_port: Some(packet.source.port()),
-            shape: Shape {
-                ttl: Some(USUAL_TTL),
-                length: is_tcp.then_some(bare_ack),
-                tcp_flags: is_tcp.then_some(ACK),
-                fragment: Some(false),
-                payload_is_whole: is_tcp,
-                ..Shape::default()
-            },
+            shape: Shape::usual(packet),
         };
         self.fit(&known, feeds) == Fit::Always
     }
@@ -181,7 +199,12 @@ impl Rule {
         let is_excluded = packet.source.map(|it| self.not_from.overlaps(it.into(), feeds));
         let Shape { payload, payload_is_whole, .. } = packet.shape;
         let payloads = self.payload.iter().map(|it| it.fit(payload, payload_is_whole));
+        let interface = match packet.ingress {
+            Some(ingress) => fit(false, Some(ingress.meets(&self.interfaces))),
+            None => fit(self.interfaces.is_empty(), self.is_only_inside.then_some(false)),
+        };
         let others = [
+            interface,
             fit(self.not_from.is_empty(), is_excluded.map(|it| !it)),
             payloads.max().unwrap_or(Fit::Always),
             fit(protocols.clone().all(|it| it), (!protocols.any(|it| it)).then_some(false)),
@@ -196,7 +219,7 @@ impl Rule {
     pub fn is_narrow(&self) -> bool {
         [&self.from, &self.not_from, &self.to].iter().any(|it| !it.is_empty())
             || Field::ALL.into_iter().any(|it| self.tests(it))
-            || !self.payload.is_empty()
+            || self.inspects()
     }
 
     /// What it matches, like "tcp to port 80, 443".
@@ -222,6 +245,8 @@ impl Rule {
         });
         parts.extend((!self.to.is_empty()).then(|| "to its addresses".to_owned()));
         parts.extend(numbers("to port", &self.ports));
+        let interfaces: Vec<_> = self.interfaces.iter().take(8).map(ToString::to_string).collect();
+        parts.extend((!interfaces.is_empty()).then(|| format!("on {}", interfaces.join(", "))));
         parts.join(" ")
     }
 }

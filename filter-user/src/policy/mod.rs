@@ -7,6 +7,7 @@ mod feed;
 mod file;
 mod fleet;
 mod hostname;
+mod interface;
 mod limit;
 mod lint;
 mod location;
@@ -30,15 +31,17 @@ pub use self::{
     feed::{Feed, FeedAction, Origin, Percentage},
     fleet::Fleet,
     hostname::{Handshakes, Hostname, Pattern, Unfollowed, canonical},
+    interface::InterfaceName,
     limit::{Limit, Unit},
     matching::{Inbound, or_all},
     outlets::{Alerts, Metrics},
     rule::{Action, Application, Limiting, Limits, PrefixLengths, Rule, Treatment},
-    values::{Attach, InterfaceName, Mode, PortRange, Protocol},
+    values::{Attach, Mode, PortRange, Protocol},
 };
 pub(crate) use self::{
     addresses::Located,
     auto::{Auto, AutoMode, ServiceName},
+    interface::{Ingress, Side, any_matches},
     location::{Geo, Location},
     matching::{Fit, Known, Shape},
     nat64::client_address,
@@ -90,6 +93,9 @@ impl Source {
 pub struct Policy {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<InterfaceName>,
+    /// The interfaces that face guests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) inside: Vec<InterfaceName>,
     pub mode: Mode,
     pub attach: Attach,
     /// Always false: `rules` already holds them, if they were asked for.
@@ -110,6 +116,8 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<Feed>,
+    #[serde(rename = "tunnel", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tunnels: Vec<Tunnel>,
     #[serde(skip_serializing_if = "rule::is_default")]
     pub(crate) auto: Auto,
     #[serde(skip_serializing_if = "rule::is_default")]
@@ -123,6 +131,12 @@ pub struct Policy {
     /// The addresses that no feed blocks. The agent fills these in.
     #[serde(skip)]
     pub spared: Vec<AddressRange>,
+}
+
+/// Its peers' packets are judged by the packets inside them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Tunnel {
+    pub from: Vec<AddressRange>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -203,7 +217,8 @@ impl Policy {
     /// The UDP ports that rules name as services. A wide range, such as "1024-65535", names none.
     pub fn named_udp_ports(&self) -> impl Iterator<Item = PortRange> {
         const WIDEST: u16 = 1024;
-        let udp_rules = self.rules.iter().filter(|rule| rule.matches_protocol(UDP));
+        let udp_rules =
+            self.rules.iter().filter(|rule| rule.matches_protocol(UDP) && !rule.is_only_inside);
         udp_rules.flat_map(|rule| &rule.ports).copied().filter(|it| it.last - it.first < WIDEST)
     }
 
@@ -280,7 +295,11 @@ impl Policy {
     }
 
     pub(crate) fn limits_open(&self) -> bool {
-        self.defences().any(|(_, it)| it.open() != [None; 3])
+        self.defences().any(|(_, it)| it.limits_open())
+    }
+
+    pub(crate) fn tunnel_peers(&self) -> impl Iterator<Item = &AddressRange> {
+        self.tunnels.iter().flat_map(|it| &it.from)
     }
 
     pub fn bans(&self) -> bool {

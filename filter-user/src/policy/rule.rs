@@ -6,8 +6,8 @@ use filter_common::address::{Address, Family};
 use serde::Serialize;
 
 use super::{
-    Addresses, HTTPS, Hostname, Ladder, Limit, Mode, PortRange, Protocol, Unfollowed, or_all,
-    payload::Payload, tcp_flags::TcpFlags, values::keywords,
+    Addresses, HTTPS, Hostname, InterfaceName, Ladder, Limit, Mode, PortRange, Protocol,
+    Unfollowed, or_all, payload::Payload, tcp_flags::TcpFlags, values::keywords,
 };
 use crate::range::{AddressRange, Span};
 
@@ -16,6 +16,11 @@ use crate::range::{AddressRange, Span};
 #[serde(rename_all = "kebab-case")]
 pub struct Rule {
     pub name: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) interfaces: Vec<InterfaceName>,
+    /// Whether all of those face guests.
+    #[serde(skip)]
+    pub(crate) is_only_inside: bool,
     pub protocol: Option<Protocol>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortRange>,
@@ -96,9 +101,13 @@ impl Limiting {
         self.total.meets_packets() || !self.per_destination.is_empty()
     }
 
-    /// For a source, a subnet and all.
-    pub(crate) fn open(&self) -> [Option<u32>; 3] {
-        [self.per_source, self.per_subnet, self.total].map(|it| it.open)
+    /// By [`Scope`](filter_common::limit::Scope).
+    pub(crate) fn open(&self) -> [Option<u32>; 4] {
+        [self.per_source, self.per_subnet, self.total, self.per_destination].map(|it| it.open)
+    }
+
+    pub(crate) fn limits_open(&self) -> bool {
+        self.open() != [None; 4]
     }
 
     pub fn reads_hellos(&self) -> bool {

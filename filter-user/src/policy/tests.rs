@@ -12,7 +12,8 @@ fn rule(keys: &str) -> String {
 }
 
 const EVERY_KEY: &str = r#"
-interfaces = ["eth0", "7"]
+interfaces = ["eth0", "7", "en*"]
+inside = "tap*"
 mode = "Observe"
 attach = "generic"
 invalid = "pass"
@@ -34,8 +35,12 @@ from = ["Country:nl", "as:AS64500", "192.0.2.0/23"]
 not-from = ["as:64501", "@cdn"]
 action = "drop"
 
+[[tunnel]]
+from = ["198.51.100.1", "2001:db8:7::/127"]
+
 [[rule]]
 name = "ping"
+interfaces = ["tap1*", "eth0"]
 icmp-types = [8, "128-129"]
 payload = { offset = 120, hex = "0000000000000010" }
 action = "drop"
@@ -59,7 +64,7 @@ per-source = { connections = "600/min burst 100", packets = "50000/s", bytes = "
 per-subnet = { connections = "200/s", open = 900 }
 application = "QUIC"
 subnet-prefix = { ipv4 = 22 }
-per-destination = { packets = "20k/s" }
+per-destination = { packets = "20k/s", open = 5000 }
 destination-prefix = { ipv6 = 64 }
 total = { connections = "20000/s", bytes = "1Gbit/s" }
 challenge = false
@@ -188,7 +193,6 @@ fn limits_and_bans_that_cannot_work_are_refused_with_a_remedy() {
             "per-subnet",
             "shorten",
         ),
-        ("per-destination.open = 5".to_owned(), "per-destination.open", "`total.open`"),
         (
             "total.packets = \"1/s\"\ndestination-prefix.ipv4 = 8".to_owned(),
             "destination-prefix",

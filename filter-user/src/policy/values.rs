@@ -264,34 +264,3 @@ numbers! {
     LengthRange: "a length in bytes", 65535, "0-40";
     IcmpTypeRange: "an ICMP type", 255, "13-18";
 }
-
-/// A name that Linux would accept for an interface.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct InterfaceName(String);
-
-impl InterfaceName {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl FromStr for InterfaceName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let forbidden =
-            |c: char| c.is_whitespace() || c.is_control() || matches!(c, '/' | ':' | '*');
-        if text.is_empty() || text.len() > 15 || text.contains(forbidden) {
-            return Err(format!("{} is not an interface name; `ip link` lists them", quoted(text)));
-        }
-        Ok(Self(text.to_owned()))
-    }
-}
-
-impl fmt::Display for InterfaceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-spelled!(InterfaceName, "an interface name");

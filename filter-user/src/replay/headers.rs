@@ -7,6 +7,7 @@ use etherparse::{
     TcpHeader, UdpHeader,
 };
 use filter_common::protocol::{ICMP, ICMPV6, TCP, UDP};
+use filter_engine::parse::{Framing, Packet};
 
 pub const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
@@ -53,6 +54,18 @@ impl Headers {
                 _ => return None,
             }
         };
+        if !headers.is_later_fragment() {
+            headers.read_transport(frame);
+        }
+        Some(headers)
+    }
+
+    /// Those of the packet inside a tunnel's, found as the filter finds them.
+    pub fn inner(frame: &[u8]) -> Option<Self> {
+        let mut outer = Packet::EMPTY;
+        outer.parse(&frame, Framing::Ethernet).ok()?;
+        let at = outer.inner_offset(&frame)? as usize;
+        let mut headers = Self::ipv4(frame, at).or_else(|| Self::ipv6(frame, at))?;
         if !headers.is_later_fragment() {
             headers.read_transport(frame);
         }

@@ -40,6 +40,9 @@ const MAX_SENT_BYTES: usize = 3000;
 
 pub struct Replay<'a> {
     hosts: &'a [AddressRange],
+    tunnel_peers: Vec<AddressRange>,
+    /// Whether some rule that was replayed has `interfaces`.
+    names_interfaces: bool,
     /// The policy, and the one that it is compared against if there is one.
     trials: Vec<(Trial<'a>, Counts)>,
     sources: Sources,
@@ -66,6 +69,8 @@ impl<'a> Replay<'a> {
         let policies = [policy].into_iter().chain(against);
         Ok(Self {
             hosts,
+            tunnel_peers: policies.clone().flat_map(Policy::tunnel_peers).copied().collect(),
+            names_interfaces: policies.clone().any(Policy::names_interfaces_in_rules),
             trials: policies
                 .map(|policy| Ok((Trial::new(policy)?, Counts::default())))
                 .collect::<Result<_>>()?,
@@ -86,7 +91,8 @@ impl<'a> Replay<'a> {
     }
 
     fn meet(&mut self, packet: &Packet) -> Result<()> {
-        let is_udp = packet.headers.is_some_and(|it| it.protocol == UDP);
+        let inner = self.inner(packet);
+        let is_udp = inner.or(packet.headers).is_some_and(|it| it.protocol == UDP);
         self.met += 1;
         for (trial, _) in &mut self.trials {
             if self.met.is_multiple_of(HELLO_SAMPLES as u64 / 2) {
@@ -98,9 +104,19 @@ impl<'a> Replay<'a> {
             }
         }
         match &packet.headers {
-            Some(headers) if is_own(self.hosts, headers) => self.send(packet.frame, headers),
-            _ => self.receive(packet),
+            Some(headers) if inner.iter().chain([headers]).any(|it| is_own(self.hosts, it)) => {
+                self.send(packet.frame, headers)
+            }
+            _ => self.receive(packet, inner.or(packet.headers)),
         }
+    }
+
+    /// For a packet from or to the peer of a tunnel.
+    fn inner(&self, packet: &Packet) -> Option<Headers> {
+        let Headers { source, destination, .. } = packet.headers?;
+        let is_peer =
+            self.tunnel_peers.iter().any(|it| it.contains(source) || it.contains(destination));
+        is_peer.then(|| Headers::inner(packet.frame))?
     }
 
     fn send(&mut self, frame: &[u8], headers: &Headers) -> Result<()> {
@@ -119,7 +135,7 @@ impl<'a> Replay<'a> {
         self.trials.iter().try_for_each(|(trial, _)| trial.send(frame))
     }
 
-    fn receive(&mut self, packet: &Packet) -> Result<()> {
+    fn receive(&mut self, packet: &Packet, judged: Option<Headers>) -> Result<()> {
         let mut verdicts = [Verdict::Passed; 2];
         let mut judge = |frame: &[u8]| {
             for ((trial, _), verdict) in self.trials.iter().zip(&mut verdicts) {
@@ -137,7 +153,7 @@ impl<'a> Replay<'a> {
         } else {
             judge(packet.frame)?;
         }
-        self.count(packet.headers.as_ref(), verdicts);
+        self.count(judged.as_ref(), verdicts);
         Ok(())
     }
 
@@ -172,7 +188,7 @@ impl<'a> Replay<'a> {
                 changed_sources: self.changed_sources.rank_by(|it| it.packets),
             }),
         };
-        report.add_notes(!self.hosts.is_empty());
+        report.add_notes(!self.hosts.is_empty(), self.names_interfaces);
         Ok(report)
     }
 }

@@ -50,7 +50,7 @@ pub struct Comparison {
 }
 
 impl Report {
-    pub(super) fn add_notes(&mut self, has_hosts: bool) {
+    pub(super) fn add_notes(&mut self, has_hosts: bool, names_interfaces: bool) {
         let against = self.comparison.as_ref().map(|it| &it.against);
         let most = |of: fn(&Outcome) -> u64| of(&self.outcome).max(against.map_or(0, of));
         let refused = most(|it| it.counts.dropped + it.counts.would_drop);
@@ -69,6 +69,11 @@ impl Report {
             has_hosts && self.sent == 0,
             "no packet comes from a --host address, so nothing passed as a reply; check the \
              address, and record both directions",
+        );
+        note(
+            names_interfaces,
+            "the capture is taken to be from outside: a rule's `interfaces` matches it unless they \
+             are all under `inside`",
         );
         note(
             challenged > 0,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     host::Framing,
     insight::Names,
-    kernel::{Clock, Cursor, Filter, ManualClock, Options},
+    kernel::{Clock, Cursor, Fate, Filter, ManualClock, Options},
     policy::{Mode, Policy},
     stats::Stats,
 };
@@ -95,7 +95,13 @@ impl<'a> Trial<'a> {
     pub fn receive(&self, frame: &[u8]) -> Result<Verdict> {
         let mut verdict = Verdict::Passed;
         for (filter, refusal) in self.filters.iter().zip([Verdict::Dropped, Verdict::WouldDrop]) {
-            if !filter.passes(Framing::Ethernet, frame)? {
+            // In a tunnel, a reset is as long as the hello that it replaces.
+            let passes = if self.policy.tunnels.is_empty() {
+                filter.passes(Framing::Ethernet, frame)?
+            } else {
+                filter.judge(Framing::Ethernet, frame)? == Fate::Passed
+            };
+            if !passes {
                 verdict = worse(verdict, refusal);
             }
         }

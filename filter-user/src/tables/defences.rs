@@ -53,11 +53,10 @@ pub fn compile(limiting: &Limiting, policy: &Policy, source: Identity) -> (Defen
         connection_totals: [Reason::DestinationConnections, Reason::TotalConnections].map(index),
         first_destination_limit: limits.iter().position(is_for_destinations).unwrap_or(0) as u16,
         destination_limits: limits.iter().filter(|it| is_for_destinations(it)).count() as u16,
-        padding: 0,
         bucket_sets: [false, true]
             .map(|is_syn| [Scope::Source, Scope::Subnet].map(|it| bucket_sets(it, is_syn))),
         open: limiting.open().map(Option::unwrap_or_default),
-        limits_open: (limiting.open() != [None; 3]).into(),
+        limits_open: limiting.limits_open().into(),
         source_salt: source.salt("sources"),
         subnet_salt: subnet.salt("subnets"),
         subnet_mask: masks(limiting.subnet_prefix),
@@ -97,7 +96,8 @@ pub fn proof_masks(policy: &Policy) -> [Address; 2] {
 
 pub fn fill_shared(generation: &mut Generation, policy: &Policy, secret: u64) {
     generation.keeps_proofs = policy.keeps_proofs().into();
-    generation.limits_open = policy.limits_open().into();
+    let for_destinations = policy.defences().any(|it| it.1.per_destination.open.is_some());
+    generation.open_records = u8::from(policy.limits_open()) + u8::from(for_destinations);
     generation.proof_mask = proof_masks(policy);
     generation.cookie_key = [0, 1].map(|half| text::digest(&format!("cookie {half} {secret}")));
 }

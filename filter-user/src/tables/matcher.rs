@@ -33,14 +33,19 @@ pub fn fill(matcher: &mut Matcher, policy: &Policy) -> Result<[Steps<Class>; 2]>
     matcher.inspects = narrow.iter().any(|rule| rule.inspects()).into();
     matcher.drops_invalid = (policy.invalid == Action::Drop).into();
 
-    // A narrow rule is a candidate only where it comes before the rule that would apply anyway.
+    matcher.uses_interfaces = policy.names_interfaces_in_rules().into();
+    let for_outside = row_of(narrow.iter().map(|rule| !rule.is_only_inside));
+    matcher.unknown_interface = [for_outside, Row::default()];
+
+    // A narrow rule is a candidate only where it comes before the rule that would apply anyway. No
+    // rule applies anyway on an inside interface.
+    let on_interfaces = row_of(narrow.iter().map(|rule| !rule.interfaces.is_empty()));
     let mut candidates = Rows::new(&mut matcher.candidate_rows, Row::default(), "ports");
-    let mut choose = |rule: u16, mut row: Row| -> Result<Choice> {
-        if rule != NO_RULE {
-            let earlier = row_of(slots.iter().map(|&slot| slot < rule));
-            row.iter_mut().zip(earlier).for_each(|(word, mask)| *word &= mask);
-        }
-        Ok(Choice { rule, candidates: candidates.index(&row)? })
+    let mut choose = |rule: u16, row: Row| -> Result<Choice> {
+        let earlier = row_of(slots.iter().map(|&slot| rule == NO_RULE || slot < rule));
+        let is_for_outside = and(&and(&row, &earlier), &for_outside) != Row::default();
+        let index = candidates.index(&and(&row, &or(&earlier, &on_interfaces)))?;
+        Ok(Choice { rule, candidates: index | (Choice::FOR_OUTSIDE * u16::from(is_for_outside)) })
     };
     let broad = |protocol| {
         slotted().filter(move |(rule, _)| !rule.is_narrow() && rule.matches_protocol(protocol))
@@ -107,32 +112,41 @@ fn address_rows(
     let any_to = row_of(narrow.iter().map(|rule| rule.to.is_empty()));
     let mut from_rows = Rows::new(&mut matcher.from_rows, any_from, "from");
     let mut to_rows = Rows::new(&mut matcher.to_rows, any_to, "to");
-    let or = |a: &Row, b: Row| std::array::from_fn(|word| a[word] | b[word]);
     let without = |a: Row, b: &Row| std::array::from_fn(|word| a[word] & !b[word]);
 
     let [v4, v6] = Family::ALL.map(|family| {
         let sets = |addresses: fn(&Rule) -> &Addresses| -> Vec<Union> {
             narrow.iter().map(|rule| addresses(rule).union(family, &policy.feeds)).collect()
         };
-        let proxies = [policy.proxies.union(family, &policy.feeds)];
+        let peers = policy.tunnel_peers().filter(|it| it.family() == family).map(|it| it.span());
+        let roles = [policy.proxies.union(family, &policy.feeds), peers.collect()];
         memberships(
             [
                 &sets(|rule| &rule.from),
                 &sets(|rule| &rule.not_from),
                 &sets(|rule| &rule.to),
-                &proxies,
+                &roles,
             ],
-            |[from, not_from, to, proxy]| {
+            |[from, not_from, to, roles]| {
                 anyhow::Ok(Class {
-                    from_row: from_rows.index(&without(or(from, any_from), not_from))?,
-                    to_row: to_rows.index(&or(to, any_to))?,
-                    is_proxy: proxy[0] as u16,
+                    from_row: from_rows.index(&without(or(from, &any_from), not_from))?,
+                    to_row: to_rows.index(&or(to, &any_to))?,
+                    is_proxy: roles[0] as u16 & 1,
+                    is_tunnel_peer: roles[0] as u16 >> 1,
                     ..Class::default()
                 })
             },
         )
     });
     Ok([v4?, v6?])
+}
+
+fn and(one: &Row, other: &Row) -> Row {
+    std::array::from_fn(|word| one[word] & other[word])
+}
+
+fn or(one: &Row, other: &Row) -> Row {
+    std::array::from_fn(|word| one[word] | other[word])
 }
 
 fn union(ports: &[PortRange]) -> Union {

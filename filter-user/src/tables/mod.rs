@@ -6,6 +6,7 @@ mod defences;
 mod feeds;
 mod flatten;
 mod hostnames;
+mod interfaces;
 mod limits;
 mod matcher;
 mod patch;
@@ -17,16 +18,15 @@ mod udp_ports;
 
 use std::net::IpAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use filter_common::{
     address::Family,
     generation::Generation,
     lists::{Cell, Class, Directory, FOREVER},
-    verdict::{COUNTERS, Outcome, Reason, Verdict},
+    verdict::{Outcome, Reason, Verdict},
 };
 
 use self::cells::NewCells;
-pub(crate) use self::rules::stages;
 pub use self::{
     cells::Cells,
     defences::{ladder_salt, proof_masks},
@@ -35,6 +35,7 @@ pub use self::{
     limits::limit_for,
     patch::{LinkPosition, Patch},
 };
+pub(crate) use self::{interfaces::InterfaceRows, rules::stages};
 use crate::{
     policy::Policy,
     range::{AddressRange, Span},
@@ -44,9 +45,6 @@ use crate::{
 pub type Ground = PolicyClasses;
 #[deprecated = "renamed to `LinkPosition`"]
 pub type Place = LinkPosition;
-
-/// The other half are for the previous policy, while a reload swaps the two.
-const MOST_COUNTERS: usize = COUNTERS / 2;
 
 /// Names a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,16 +113,7 @@ pub fn compile_policy(
 
 /// Fails if the policy does not fit the kernel's tables.
 pub fn check_fit(policy: &Policy) -> Result<()> {
-    let mut counters = 0;
-    compile_policy(&mut bytemuck::zeroed_box(), policy, 0, |name| {
-        counters += usize::from(name.owner != Owner::Nobody);
-        Ok(0)
-    })?;
-    ensure!(
-        counters <= MOST_COUNTERS,
-        "the rules need {counters} counters, and there are {MOST_COUNTERS}; merge some rules"
-    );
-    Ok(())
+    compile_policy(&mut bytemuck::zeroed_box(), policy, 0, |_| Ok(0)).map(drop)
 }
 
 /// Fills a generation's zeroed directories, and returns the cells that they point into.

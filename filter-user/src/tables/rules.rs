@@ -9,7 +9,7 @@ use filter_common::{
 };
 
 use super::{
-    CounterName, MOST_COUNTERS, Owner, autopilot, defences, feeds, hostnames,
+    CounterName, Owner, autopilot, defences, feeds, hostnames,
     limits::{Identity, SCOPES, limits_in, masks, met_by_packets},
     udp_ports,
 };
@@ -44,14 +44,8 @@ pub fn fill(
     orphans.source_mask = masks(identity.prefix);
     set_plain_limits(orphans, &[budget], identity);
 
-    let mut spare_counters = spare_counters(policy);
     for (rule, slot) in policy.rules.iter().zip(FIRST_RULE..) {
-        let mut reasons = reasons(rule);
-        let may_truncate = rule.limiting().is_some_and(|it| it.challenge == Some(true));
-        if may_truncate && !rule.matches_protocol(TCP) && spare_counters >= 2 {
-            spare_counters -= 2;
-            reasons.extend([Reason::Challenged, Reason::ChallengeBudget]);
-        }
+        let reasons = reasons(rule);
         for &reason in &reasons {
             let own = outcome(Owner::Rule(&rule.name), policy.enforces(Some(rule)), reason)?;
             generation.set_outcome(slot, reason, own);
@@ -83,17 +77,9 @@ pub fn fill(
     defences::fill_shared(generation, policy, secret);
     fill_budgets(generation, policy);
     (generation.stages, generation.nat64) = (stages(policy), policy.nat64());
+    generation.has_tunnels = (!policy.tunnels.is_empty()).into();
     udp_ports::fill(&mut generation.udp_ports, policy);
     Ok(())
-}
-
-/// Any total on UDP may turn out to guard DNS. Its challenge gets counters only while some are left,
-/// so that no policy is too large for want of them.
-fn spare_counters(policy: &Policy) -> usize {
-    let sections = policy.rules.iter().filter_map(Rule::limiting).flat_map(|it| &it.hostnames);
-    let of_sections: usize = sections.map(|it| 1 + hostnames::limits_of(it).count()).sum();
-    let of_rules: usize = policy.rules.iter().map(|it| reasons(it).len()).sum();
-    MOST_COUNTERS.saturating_sub(of_rules + of_sections + policy.feeds.len())
 }
 
 /// Every reason that a rule can give. The first is for a packet that no limit refuses.
@@ -108,8 +94,9 @@ fn reasons(rule: &Rule) -> Vec<Reason> {
     reasons.extend(limiting.ban.iter().map(|_| Reason::Banned));
     let open = Reason::OPEN.into_iter().zip(limiting.open());
     reasons.extend(open.filter_map(|(reason, limit)| limit.map(|_| reason)));
-    if limiting.challenge == Some(true) && rule.matches_protocol(TCP) {
-        reasons.extend([Reason::Challenged, Reason::ChallengeBudget, Reason::ChallengeAnswer]);
+    if limiting.challenge == Some(true) {
+        reasons.extend([Reason::Challenged, Reason::ChallengeBudget]);
+        reasons.extend(rule.matches_protocol(TCP).then_some(Reason::ChallengeAnswer));
     }
     reasons.extend(hostnames::reasons(limiting));
     reasons
@@ -142,6 +129,7 @@ fn fill_budgets(generation: &mut Generation, policy: &Policy) {
     let budgets = &policy.budgets;
     for (budget, rate) in [
         (Budget::NeighbourDiscovery, budgets.neighbour_discovery.rate()),
+        (Budget::InsideUpkeep, budgets.neighbour_discovery.rate()),
         (Budget::Multicast, budgets.multicast.rate()),
         (Budget::GroupReplies, budgets.multicast.rate()),
         (Budget::Dhcp, budgets.dhcp.rate()),

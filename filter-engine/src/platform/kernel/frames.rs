@@ -11,6 +11,7 @@ use aya_ebpf::{
     programs::{TcContext, XdpContext},
 };
 use bytemuck::Pod;
+use filter_common::generation::{Generation, Row, interface_key};
 
 use super::{Argument, Tables, unoptimised};
 use crate::parse::{Frame, InPlace};
@@ -37,6 +38,13 @@ impl<'a> Xdp<'a> {
 
     pub(crate) fn unoptimised(self) -> Self {
         Self { context: unoptimised(self.context as u64) as *mut xdp_md, ..self }
+    }
+
+    /// The narrow rules that accept the interface which the frame came in on.
+    pub(crate) fn interface_row(self, generation: &Generation) -> Option<&'a Row> {
+        // SAFETY: the pointer is the context that the kernel passed to this program.
+        let index = unsafe { (*self.context).ingress_ifindex };
+        self.tables().interface_row(interface_key(index, generation.parity))
     }
 
     /// Overwrites part of the frame.

@@ -3,17 +3,22 @@
 use core::{cell::Cell, marker::PhantomData, ptr};
 
 use aya_ebpf::{
-    bindings::bpf_map_type::BPF_MAP_TYPE_ARRAY,
+    bindings::{BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_ARRAY},
     btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray},
     helpers::bpf_map_lookup_elem,
     macros::btf_map,
 };
 use filter_common::{
-    BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES, generation::Generation, lists,
-    sample::Counter, table::Table, verdict::COUNTERS,
+    BPF_F_INNER_MAP, BPF_F_MMAPABLE, MAX_INTERFACES,
+    branchless::at,
+    generation::{Generation, Row},
+    lists,
+    sample::{Counter, extra_counter},
+    table::Table,
+    verdict::COUNTERS,
 };
 
-use super::{Word, settings};
+use super::{Argument, Word, cpu, settings};
 
 type Generations = Inner<{ size_of::<Generation>() }, BPF_F_MMAPABLE>;
 type CacheLines = Inner<64, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
@@ -34,6 +39,11 @@ static ON_DEMAND: ArrayOfMaps<CacheLines, { Table::ALL.len() }> = ArrayOfMaps::n
 /// The indexes of the interfaces whose incoming packets are filtered.
 #[btf_map]
 static FILTERED: HashMap<u32, u8, MAX_INTERFACES> = HashMap::new();
+
+/// See [`filter_common::generation::interface_key`].
+#[btf_map]
+static INTERFACES: HashMap<u64, Row, { 2 * MAX_INTERFACES }, { BPF_F_NO_PREALLOC as usize }> =
+    HashMap::new();
 
 #[btf_map]
 static COUNTS: PerCpuArray<Counter, COUNTERS> = PerCpuArray::new();
@@ -61,6 +71,10 @@ arrays! {
     OPENED_FLOWS: OpenedFlows,
     HEARD_FLOWS: HeardFlows,
     PORTS: Ports,
+    UDP_ENDPOINTS: UdpEndpoints,
+    HAS_GUESTS: HasGuests,
+    DESTINATION_COUNTS: DestinationCounts,
+    RECENT_DESTINATIONS: RecentDestinations,
     FRAGMENTS: Fragments,
     CONNECTIONS: ConnectionSamples,
     PENDING_HELLOS: PendingHellos,
@@ -71,6 +85,7 @@ arrays! {
     TIMINGS: Timings,
     SCORES: Scores,
     BUDGETS: Budgets,
+    NEWCOMERS: Newcomers,
     REFUSING_TOTALS: RefusingTotals,
     REFUSED_SUBNETS: RefusedSubnets,
     CUT_NAMES: CutNames,
@@ -128,8 +143,33 @@ impl<'a> Tables<'a> {
         COUNTS.get_ptr_mut(index.into()).map(|counter| unsafe { &*counter.cast() })
     }
 
+    /// The same for one past the first [`COUNTERS`].
+    pub(crate) fn extra_counter(self, index: u16) -> Option<&'a [Cell<u64>; 3]> {
+        let (line, half) = extra_counter(index, cpu());
+        // SAFETY: as for `counter`, and an element has eight words.
+        let halves: &[[Cell<u64>; 4]; 2] = unsafe { &*element(Table::ExtraCounts, line)?.cast() };
+        at(halves, half).first_chunk()
+    }
+
+    pub(super) fn interface_row(self, key: u64) -> Option<&'a Row> {
+        // SAFETY: any bits are valid, and the agent replaces a value without writing to the old one.
+        INTERFACES.get_ptr(key).map(|row| unsafe { &*row })
+    }
+
     pub(crate) fn is_filtered(self, interface: u32) -> bool {
         FILTERED.get_ptr(interface).is_some()
+    }
+}
+
+impl Argument for Tables<'_> {
+    type Raw = u32;
+
+    fn into_raw(self) -> u32 {
+        0
+    }
+
+    unsafe fn from_raw(_: u32) -> Option<Self> {
+        Some(Self::default())
     }
 }
 

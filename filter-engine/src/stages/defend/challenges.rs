@@ -5,7 +5,7 @@ use filter_common::{
     branchless::at,
     challenge::{Cookie, digest},
     flow::Flow,
-    generation::{Budget, Stage},
+    generation::{Budget, Choice, Stage},
     verdict::{Decision, Reason},
 };
 
@@ -39,8 +39,8 @@ subprogram!(
     /// As far as the policy and the host's resets show.
     fn answers_over_tcp(cx: &Context) -> bool {
         let rules = *at(&cx.generation.matcher.by_port[0], cx.packet.destination_port.into());
-        let is_dropped =
-            rules.candidates == 0 && cx.generation.rule(rules.rule).decision.is(Reason::RuleDrop);
+        let is_dropped = rules.candidates & Choice::FOR_OUTSIDE == 0
+            && cx.generation.rule(rules.rule).decision.is(Reason::RuleDrop);
         !is_dropped && !datagrams::endpoint(cx).is_closed_to_tcp(cx.tables(), cx.flow_time())
     }
 );

@@ -4,8 +4,8 @@ use super::{bans, state::State, totals};
 use crate::{
     parse::Role,
     platform::subprogram,
-    steps::context::Context,
-    tables::proofs::{self, Connection},
+    steps::{context::Context, proofs},
+    tables::proofs::Connection,
 };
 
 pub fn of<'a>(cx: &Context<'a>, state: &State) -> Connection<'a> {
@@ -58,8 +58,7 @@ subprogram!(
             Some(found) => connection.renew(&found, segment.acknowledgement, false),
             None => connection.accept(segment.acknowledgement),
         }
-        let (family, source) = cx.packet.sender();
-        proofs::prove(cx.tables(), &cx.generation.proof_mask, family, source, cx.flow_time())
+        proofs::prove(cx)
     }
 );
 

@@ -11,11 +11,11 @@ use super::{connections, state::State};
 use crate::{
     parse::Payload,
     platform::subprogram,
-    steps::context::Context,
+    steps::{context::Context, proofs},
     tables::{
-        applications::Endpoint,
+        endpoints::Endpoint,
         flows::Port,
-        proofs, services,
+        services,
         sessions::{self, SessionSet},
     },
 };
@@ -182,8 +182,7 @@ fn record_echo(cx: &Context, state: &State) {
 
 subprogram!(
     fn prove_echoing_source(cx: &Context) -> bool {
-        let (family, source) = cx.packet.sender();
-        proofs::prove(cx.tables(), &cx.generation.proof_mask, family, source, cx.flow_time())
+        proofs::prove(cx)
     }
 );
 

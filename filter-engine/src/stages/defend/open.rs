@@ -16,7 +16,7 @@ use crate::{
     tables::open::{self, Counter, Record},
 };
 
-const SCOPES: [Scope; 3] = [Scope::Source, Scope::Subnet, Scope::Total];
+const SCOPES: [Scope; 4] = [Scope::Source, Scope::Subnet, Scope::Destination, Scope::Total];
 
 /// Refuses a SYN, or the ACK that ends a handshake, if a count is at its limit. The ACK is judged too
 /// because many SYNs can come before the first handshake ends. TCP repeats either.
@@ -39,14 +39,15 @@ pub fn meet(cx: &Context, state: &State) -> Option<Decision> {
     None
 }
 
-fn record_hash(cx: &Context, state: &State) -> u64 {
-    open::record_hash(state.flow_hash, cx.packet.source_port)
+fn record_hash(cx: &Context, state: &State, scope: u16) -> u64 {
+    open::record_hash((state.flow_hash, cx.packet.source_port), scope.into())
 }
 
 /// A count that the packet meets, and its limit.
 pub fn counter<'a>(cx: &Context<'a>, state: &State, scope: u16) -> Option<(Counter<'a>, u32)> {
     let rule = (state.slot, state.sender.rank == Rank::PROXY);
-    Counter::of(cx.tables(), cx.generation, rule, scope.into(), cx.packet.sender(), cx.flow_time())
+    let ends = [cx.packet.sender(), (cx.packet.family, cx.packet.destination)];
+    Counter::of(cx.tables(), cx.generation, rule, scope.into(), ends, cx.flow_time())
 }
 
 subprogram!(
@@ -54,13 +55,15 @@ subprogram!(
     fn follow_segment(cx: &Context, state: &State) -> bool {
         let Some(segment) = cx.segment() else { return false };
         if segment.resets() {
-            open::release(cx.tables(), record_hash(cx, state), cx.flow_time());
+            let (flow, records) =
+                ((state.flow_hash, cx.packet.source_port), cx.generation.open_records);
+            open::release_all(cx.tables(), flow, records, cx.flow_time());
             return false;
         }
         segment.acknowledges()
             && cx.packet.role != Role::SynAck
             && connections::of(cx, state).awaits(segment.acknowledgement)
-            && Record::find(cx.tables(), record_hash(cx, state), cx.flow_time()).is_none()
+            && Record::find(cx.tables(), record_hash(cx, state, 0), cx.flow_time()).is_none()
     }
 );
 
@@ -70,21 +73,30 @@ subprogram!(
     }
 );
 
-subprogram!(
-    fn count_connection(cx: &Context, state: &State) {
-        let now = cx.flow_time();
-        if Record::claim(cx.tables(), record_hash(cx, state), now + UNCONFIRMED_IDLE, now).is_some()
-        {
-            for scope in SCOPES {
-                raise_count(cx, state, scope as u16);
-            }
+fn count_connection(cx: &Context, state: &State) {
+    const SECOND: u16 = Scope::Destination as u16;
+    if claim_record(cx, state, 0) {
+        for scope in 0..SECOND {
+            raise_count(cx, state, scope);
         }
+        if state.defence(cx).open[usize::from(SECOND)] != 0 && claim_record(cx, state, SECOND) {
+            raise_count(cx, state, SECOND);
+        }
+    }
+}
+
+subprogram!(
+    fn claim_record(cx: &Context, state: &State, scope: u16) -> bool {
+        let (hash, now) = (record_hash(cx, state, scope), cx.flow_time());
+        Record::claim(cx.tables(), hash, now + UNCONFIRMED_IDLE, now).is_some()
     }
 );
 
 subprogram!(
     fn raise_count(cx: &Context, state: &State, scope: u16) {
-        if let Some(record) = Record::find(cx.tables(), record_hash(cx, state), cx.flow_time()) {
+        if let Some(record) =
+            Record::find(cx.tables(), record_hash(cx, state, scope), cx.flow_time())
+        {
             let position = counter(cx, state, scope).map_or(Position::NONE, |it| it.0.raise());
             record.positions.add(position.packed(usize::from(scope % 4)));
         }

@@ -3,7 +3,7 @@
 //! A forged source misses the cache in every one, and a miss costs more than a whole step. Begun
 //! together, the misses overlap.
 
-use filter_common::rank::Rank;
+use filter_common::{branchless::min, rank::Rank};
 
 use super::{
     bans, challenges, connections, datagrams, hints,
@@ -13,9 +13,9 @@ use crate::{
     parse::{Fragment, Role},
     platform::subprogram,
     stages::handover::Match,
-    steps::{context::Context, fragments},
+    steps::{context::Context, fragments, proofs},
     tables::{
-        bans::BanSet, buckets::PrefixBuckets, challenges::ChallengeSet, flows::FlowSet, proofs,
+        bans::BanSet, buckets::PrefixBuckets, challenges::ChallengeSet, flows::FlowSet,
         sessions::SessionSet,
     },
 };
@@ -45,6 +45,8 @@ pub fn look_up(cx: &Context, rule: Match, state: &mut State) -> bool {
         return false;
     }
     (state.order, state.opens) = (hints::order(cx, state), packet.is_syn());
+    state.proven_here_since =
+        if ranks(cx, state) { proofs::proven_here_since(cx) } else { u32::MAX };
     let ban = rank_source(cx, state);
     if packet.role == Role::Datagram {
         datagrams::rank(cx, state);
@@ -56,14 +58,18 @@ pub fn is_banned(cx: &Context, state: &State) -> bool {
     state.defence(cx).bans() && bans::refuses(cx, state, bans::find_ban(cx, state))
 }
 
-fn proof<'a>(cx: &Context<'a>) -> Option<FlowSet<'a>> {
-    let (family, address) = cx.packet.sender();
-    proofs::proof_set(cx.tables(), &cx.generation.proof_mask, family, address)
+fn is_segment(cx: &Context) -> bool {
+    matches!(cx.packet.role, Role::Segment | Role::Close | Role::SynAck)
+}
+
+/// Whether a proof would make a difference to the packet.
+fn ranks(cx: &Context, state: &State) -> bool {
+    cx.generation.keeps_proofs != 0 && (!is_segment(cx) || state.defence(cx).limits_segments())
 }
 
 subprogram!(
     fn is_proven(cx: &Context) -> bool {
-        proof(cx).is_some_and(|it| it.find(cx.flow_time()).is_some())
+        proofs::proven_since(cx) != u32::MAX
     }
 );
 
@@ -71,15 +77,15 @@ subprogram!(
     /// Returns what [`bans::covered`] does.
     fn rank_source(cx: &Context, state: &mut State) -> u16 {
         let (packet, defence) = (cx.packet, state.defence(cx));
-        let is_segment = || matches!(packet.role, Role::Segment | Role::Close | Role::SynAck);
+        let is_segment = || is_segment(cx);
         let looks_up_all = state.order != Order::TotalsFirst;
 
         // These take a call each to find, so none is read until the last is found.
         let ban = (looks_up_all && defence.bans()).then(|| bans::set(cx, state)).flatten();
-        let ranks = cx.generation.keeps_proofs != 0 && (!is_segment() || defence.limits_segments());
+        let ranks = ranks(cx, state);
         let is_challenged = packet.is_syn() && defence.challenges != 0;
         let challenge = is_challenged.then(|| challenges::set_of_syn(cx));
-        let (proof, challenge) = (ranks.then(|| proof(cx)).flatten(), challenge.flatten());
+        let (proof, challenge) = (ranks.then(|| proofs::set(cx)).flatten(), challenge.flatten());
         if ranks && is_segment() {
             connections::of(cx, state).set().inspect(FlowSet::prefetch);
         }
@@ -98,6 +104,7 @@ subprogram!(
 
         state.datagram.set_entry(session);
         let since = proof.map_or(u32::MAX, |it| it.proven_since(cx.flow_time()));
+        let since = min(since.into(), state.proven_here_since.into()) as u32;
         let rank = match (since != u32::MAX, is_segment()) {
             (true, true) => Rank::FAMILIAR,
             (true, false) => Rank::JUNIOR,

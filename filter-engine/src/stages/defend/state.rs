@@ -21,6 +21,8 @@ pub struct State {
     /// The rule's.
     pub slot: u16,
     pub sender: Sender,
+    /// By a proof that holds only at the packet's destination.
+    pub proven_here_since: u32,
     /// Set only for a datagram.
     pub datagram: Datagram,
     /// Whether it counts as a connection.

@@ -6,7 +6,7 @@ use filter_common::{
 };
 
 use crate::{
-    parse::{Fragment, Frame, Framing, Packet},
+    parse::{Fragment, Frame, LinkFlags, Packet},
     platform::{Xdp, subprogram},
     steps::context::Context,
 };
@@ -18,7 +18,7 @@ subprogram!(
     pub fn turn_round(cx: &Context) -> bool {
         let packet = cx.packet;
         if packet.fragment != Fragment::Whole
-            || packet.framing != Framing::Ethernet
+            || packet.link.has(LinkFlags::BARE_IP)
             || packet.source.is_group(packet.family)
             || packet.destination.is_group(packet.family)
         {

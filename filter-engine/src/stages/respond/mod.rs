@@ -11,7 +11,7 @@ use filter_common::{
 };
 
 use super::handover::{Response, ResponseKind, Step};
-use crate::{platform::subprogram, steps::context::Context};
+use crate::{parse::LinkFlags, platform::subprogram, steps::context::Context};
 
 const TCP_LENGTH: u32 = 20;
 
@@ -65,5 +65,6 @@ fn rewrite(cx: &Context, response: &Response) -> Option<()> {
     let (check, spare) = headers::offload_proof_checksum(pseudo_header, header);
     *(if is_reset { &mut acknowledgement } else { &mut sequence }) |= spare;
     headers::write(cx.xdp, &mut offset, [ports, sequence, acknowledgement, flags, check << 16])?;
-    cx.xdp.truncate(offset)
+    // The tunnel's header gives the length of the whole, and the host cuts the inner packet itself.
+    if packet.link.has(LinkFlags::TUNNELLED) { Some(()) } else { cx.xdp.truncate(offset) }
 }

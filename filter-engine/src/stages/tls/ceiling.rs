@@ -13,8 +13,8 @@ use filter_common::{
 use super::state::State;
 use crate::{
     platform::subprogram,
-    steps::{context::Context, services, totals},
-    tables::{proofs, services::Service, token_bucket::Pass, usage::Usage},
+    steps::{context::Context, proofs, services, totals},
+    tables::{services::Service, token_bucket::Pass, usage::Usage},
 };
 
 /// A name loses no turn while its usage is this far under that of all names, which is one part in 16.
@@ -58,9 +58,7 @@ subprogram!(
             cx.prefix_buckets(defence.source_salt, &rule.source_mask).0,
             cx.prefix_buckets(defence.subnet_salt, &defence.subnet_mask).0,
         ];
-        let (family, source) = cx.packet.sender();
-        let proof = proofs::proof_set(cx.tables(), &cx.generation.proof_mask, family, source);
-        state.sender.set_proof(proof.map_or(u32::MAX, |it| it.proven_since(cx.flow_time())));
+        state.sender.set_proof(proofs::proven_since(cx));
         rank_name_by_usage(cx, state);
     }
 );

@@ -1,14 +1,18 @@
-//! The pages of the metrics endpoint. No label is ever an address that traffic or a list chose.
+//! The pages of the metrics endpoint. No label is ever a source, and the addresses of destinations
+//! and services are bounded in number.
 
-use std::time::SystemTime;
+use std::{net::IpAddr, time::SystemTime};
 
 use anyhow::Result;
-use filter_common::{protocol::TCP, verdict::Reason};
+use filter_common::{
+    protocol::TCP,
+    verdict::{Reason, Verdict},
+};
 use log::{error, info};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tokio::sync::mpsc;
 
-use super::Monitor;
+use super::{Monitor, destinations::ShownDestinations};
 use crate::{
     agent::{Agent, policies::Active},
     autopilot::{ServiceReport, Services, State},
@@ -17,6 +21,7 @@ use crate::{
     outlets::{Endpoint, Page, Visit},
     policy::Policy,
     samples::Decider,
+    stats::Verdicts,
 };
 
 const MOST_SERVICES_SHOWN: usize = 100;
@@ -26,14 +31,16 @@ pub struct Exporter {
     endpoint: Option<Endpoint>,
     /// Why the policy's port is not open, if it is not.
     pub failure: Option<String>,
+    destinations: ShownDestinations,
     reload_failures: u64,
     last_reload_failed: bool,
 }
 
 impl Exporter {
     pub fn new(visits: mpsc::Sender<Visit>) -> Self {
-        let (endpoint, failure, reload_failures, last_reload_failed) = Default::default();
-        Self { visits, endpoint, failure, reload_failures, last_reload_failed }
+        let (endpoint, failure, destinations, reload_failures, last_reload_failed) =
+            Default::default();
+        Self { visits, endpoint, failure, destinations, reload_failures, last_reload_failed }
     }
 }
 
@@ -124,12 +131,14 @@ impl Monitor {
         exporter.failure.clone()
     }
 
-    fn metrics(&self, status: &Status) -> Result<String> {
+    fn metrics(&mut self, status: &Status) -> Result<String> {
         let sheet = Sheet::default();
         let (filter, active) = self.publisher.lock();
         sheet.add_traffic(&filter, &active.policy)?;
         sheet.add_tables(&filter, &active.policy)?;
+        let destinations = filter.destinations()?;
         drop(filter);
+        sheet.add_destinations(&self.exporter.destinations.choose(destinations))?;
         sheet.add_feeds(&active)?;
         self.add_connections(&sheet, &active.policy)?;
         sheet.add_services(&self.services()?)?;
@@ -251,6 +260,24 @@ impl Sheet {
         self.add(("packets_total", "Incoming packets."), labels, packets)?;
         let bytes = series.map(|(labels, count)| (labels, count.bytes as f64));
         self.add(("bytes_total", "Incoming bytes, from the IP header on."), labels, bytes)
+    }
+
+    fn add_destinations(&self, shown: &[(IpAddr, Verdicts)]) -> Result<()> {
+        let series = shown.iter().flat_map(|(address, verdicts)| {
+            let counts = Verdict::ALL.into_iter().zip(verdicts.named());
+            counts.map(|(verdict, (_, count))| {
+                ([address.to_string(), verdict.name().to_owned()], count)
+            })
+        });
+        let labels = ["destination", "verdict"];
+        let packets = series.clone().map(|(labels, count)| (labels, count.packets as f64));
+        self.add(
+            ("destination_packets_total", "Incoming packets for the busiest addresses."),
+            labels,
+            packets,
+        )?;
+        let bytes = series.map(|(labels, count)| (labels, count.bytes as f64));
+        self.add(("destination_bytes_total", "Their bytes, from the IP header on."), labels, bytes)
     }
 
     fn add_tables(&self, filter: &Filter, policy: &Policy) -> Result<()> {

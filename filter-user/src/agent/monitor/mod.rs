@@ -1,6 +1,7 @@
 //! Follows the traffic second by second, and answers `top` and `why`.
 
 mod alerts;
+mod destinations;
 mod metrics;
 
 use std::{
@@ -133,6 +134,11 @@ impl Monitor {
         let (filter, active) = self.publisher.lock();
         self.names.record(filter.sampled_hellos(&mut self.hellos_read)?);
         Ok(Stats { hostnames: self.names.heaviest(SHOWN), ..filter.stats(&active.policy)? })
+    }
+
+    pub fn stats_to(&self, range: AddressRange) -> Result<Stats> {
+        let (filter, active) = self.publisher.lock();
+        filter.stats_to(&active.policy, range)
     }
 
     /// The caller must not hold the filter, which the autopilot may be waiting for.

@@ -8,16 +8,16 @@ use super::{own_link, unpin_xdp};
 pub use crate::host::XdpMode;
 use crate::{
     host::{Framing, Interface, SINGLE_BUFFER_MTU},
-    kernel::{Filter, pins::Hook, programs::ingress_name},
+    kernel::{Filter, pins::Hook},
     policy::Attach,
 };
 
 impl Filter {
-    /// Returns the mode, and why it is generic if that was not asked for.
+    /// `name` is the program's. Returns the mode, and why it is generic if that was not asked for.
     pub(super) fn attach_ingress(
         &mut self,
         interface: &Interface,
-        framing: Framing,
+        (framing, name): (Framing, &str),
         wanted: Attach,
     ) -> Result<(XdpMode, Option<String>)> {
         let own = own_link(interface, self.pins.as_ref());
@@ -25,7 +25,7 @@ impl Filter {
         if let (Some(link), Some(xdp), Some(pins)) = (own, interface.xdp, self.pins.clone()) {
             if wanted == Attach::Auto || (wanted == Attach::Native) == (xdp.mode == XdpMode::Native)
             {
-                let program = self.xdp(ingress_name(framing))?;
+                let program = self.xdp(name)?;
                 let id = program.attach_to_link(XdpLink::try_from(link)?)?;
                 // The pin keeps the link.
                 program.take_link(id)?;
@@ -40,7 +40,7 @@ impl Filter {
         let refusal = match wanted {
             Attach::Generic => None,
             Attach::Auto | Attach::Native => {
-                match self.link(interface, framing, programs::XdpMode::Driver) {
+                match self.link(interface, (framing, name), programs::XdpMode::Driver) {
                     Ok(()) => return Ok((XdpMode::Native, None)),
                     Err(error) => Some(explain(interface, framing, &error)),
                 }
@@ -52,7 +52,7 @@ impl Filter {
                 Err(anyhow!("{why}; or set attach = \"auto\""))
             }
             fallback => {
-                self.link(interface, framing, programs::XdpMode::Skb)?;
+                self.link(interface, (framing, name), programs::XdpMode::Skb)?;
                 Ok((XdpMode::Generic, fallback))
             }
         }
@@ -61,10 +61,10 @@ impl Filter {
     fn link(
         &mut self,
         interface: &Interface,
-        framing: Framing,
+        (framing, name): (Framing, &str),
         mode: programs::XdpMode,
     ) -> Result<()> {
-        let program = self.xdp(ingress_name(framing))?;
+        let program = self.xdp(name)?;
         // A tun device has a native hook, but runs it only for Ethernet frames.
         if framing == Framing::Ip && mode == programs::XdpMode::Driver {
             return Err(Errno::EOPNOTSUPP.into());

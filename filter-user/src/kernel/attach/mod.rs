@@ -21,6 +21,7 @@ pub(crate) use self::tc_neighbours::{egress_trouble, has_egress_program};
 use super::{
     Filter, Pins,
     pins::{self, Hook},
+    programs::{ingress_name, inside_name},
 };
 use crate::{
     host::{self, Framing, Interface, Xdp},
@@ -54,15 +55,43 @@ impl Filter {
     ) -> Result<Attachment> {
         let framing = check_vacant(interface, self.pins.as_ref())?;
         self.load(framing)?;
-        let is_first = own_link(interface, self.pins.as_ref()).is_none();
         let has_missed_flows = !has_egress_program(interface.index).unwrap_or(false);
-        let attached = (|| {
-            self.attach_egress(interface, framing)?;
-            if is_first || has_missed_flows || self.flows_are_new {
-                catch_up(self)?;
+        self.attach_after(interface, (framing, ingress_name(framing)), wanted, |it, is_first| {
+            it.attach_egress(interface, framing)?;
+            if is_first || has_missed_flows || it.flows_are_new { catch_up(it) } else { Ok(()) }
+        })
+    }
+
+    /// For an interface that faces guests. It has no egress program, since what leaves there has
+    /// come from outside.
+    pub(crate) fn attach_inside(
+        &mut self,
+        interface: &Interface,
+        wanted: Attach,
+    ) -> Result<Attachment> {
+        let framing = check_vacant(interface, self.pins.as_ref())?;
+        self.attach_after(interface, (framing, inside_name(framing)), wanted, |it, is_first| {
+            it.attachments.remove(&(interface.index, Hook::Tcx));
+            if is_first {
+                Ok(())
+            } else {
+                detach_egress(interface.index, Some(interface), it.pins.as_ref())
             }
-            self.pinning_stages(interface.index, |it| it.attach_ingress(interface, framing, wanted))
-        })();
+        })
+    }
+
+    /// `prepare` is told whether the interface has no filter yet.
+    fn attach_after(
+        &mut self,
+        interface: &Interface,
+        program: (Framing, &str),
+        wanted: Attach,
+        prepare: impl FnOnce(&mut Self, bool) -> Result<()>,
+    ) -> Result<Attachment> {
+        let is_first = own_link(interface, self.pins.as_ref()).is_none();
+        let attached = prepare(self, is_first).and_then(|()| {
+            self.pinning_stages(interface.index, |it| it.attach_ingress(interface, program, wanted))
+        });
         if attached.is_err() && is_first {
             self.detach(interface.index)?;
         }
@@ -102,12 +131,16 @@ fn detach(index: u32, pins: Option<&Pins>) -> Result<()> {
     let interface = host::interface(index)?;
     if let Some(pins) = pins {
         unpin_xdp(index, interface.as_ref(), pins)?;
-        if let Ok(link) = PinnedLink::from_pin(pins.link(index, Hook::Tcx)) {
-            link.unpin()?;
-        }
         pins::remove_dir(&pins.stages(index))?;
     }
-    interface.as_ref().map_or(Ok(()), egress::detach_classic)?;
+    detach_egress(index, interface.as_ref(), pins)
+}
+
+fn detach_egress(index: u32, interface: Option<&Interface>, pins: Option<&Pins>) -> Result<()> {
+    if let Some(link) = pins.and_then(|it| PinnedLink::from_pin(it.link(index, Hook::Tcx)).ok()) {
+        link.unpin()?;
+    }
+    interface.map_or(Ok(()), egress::detach_classic)?;
     if let Some(pins) = pins {
         egress::remove_own_qdisc(index, pins);
     }

@@ -28,6 +28,8 @@ impl Reader<'_> {
         let treatment = self.treatment(name, &keys, place)?;
         Ok(Rule {
             name: name.to_owned(),
+            interfaces: sorted(items(self.condition("rule.interfaces", keys.interfaces)?)),
+            is_only_inside: false,
             protocol: keys.protocol,
             ports: self.numbers("rule.ports", keys.ports)?,
             source_ports: self.numbers("rule.source-ports", keys.source_ports)?,

@@ -26,6 +26,7 @@ pub type Key<T> = Option<Spanned<T>>;
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct PolicyKeys {
     pub interfaces: OneOrMany<InterfaceName>,
+    pub inside: OneOrMany<InterfaceName>,
     pub mode: Mode,
     pub attach: Attach,
     pub builtin_rules: Option<bool>,
@@ -36,6 +37,7 @@ pub struct PolicyKeys {
     pub nat64_prefixes: Key<OneOrMany<AddressRange>>,
     pub rule: Vec<Spanned<RuleKeys>>,
     pub feed: Vec<Spanned<FeedKeys>>,
+    pub tunnel: Vec<Spanned<TunnelKeys>>,
     pub auto: AutoKeys,
     pub geo: GeoKeys,
     pub metrics: MetricsKeys,
@@ -59,9 +61,16 @@ pub struct GeoKeys {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[tunnel]] section")]
+pub struct TunnelKeys {
+    pub from: Key<OneOrMany<Member>>,
+}
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a [[rule]] section")]
 pub struct RuleKeys {
     pub name: Key<Label<64>>,
+    pub interfaces: Key<OneOrMany<InterfaceName>>,
     pub protocol: Option<Protocol>,
     pub ports: Key<OneOrMany<PortRange>>,
     pub source_ports: Key<OneOrMany<PortRange>>,

@@ -192,11 +192,6 @@ impl Reader<'_> {
             let message = "a rule has only a `total` of these; put `per-source` in a [[rule.hostname]] with match = \"*\"";
             return Err(self.error(&limit.span(), &handshakes, message));
         }
-        if let Some(count) = keys.open.as_ref().filter(|_| key == "rule.per-destination") {
-            let message = "open connections are counted for sources, subnets and a rule's total; \
-                           give that destination a rule of its own, with `to` and `total.open`";
-            return Err(self.error(&count.span(), &format!("{key}.open"), message));
-        }
         let limits = Limits {
             open: self.open(&format!("{key}.open"), &keys.open, rule)?,
             handshakes: self.limit(&handshakes, &keys.handshakes, Unit::Packets)?,

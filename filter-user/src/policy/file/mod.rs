@@ -5,6 +5,7 @@ mod feeds;
 mod fleet;
 mod geo;
 mod hostnames;
+mod interfaces;
 mod keys;
 mod limiting;
 mod outlets;
@@ -78,11 +79,16 @@ impl Reader<'_> {
         let appended = included.map_or(&[][..], |it| &it.rules);
         let places: Vec<_> = keys.rule.iter().map(Spanned::span).collect();
         let mut rules = self.rules(keys.rule, appended, keys.mode)?;
+        let (interfaces, inside) = (sorted(keys.interfaces.0), sorted(keys.inside.0));
+        for (rule, place) in rules.iter_mut().zip(&places) {
+            rule.note_inside(&inside);
+            self.warn_of_interfaces(rule, place, &interfaces, &inside);
+        }
         let proxies = self.addresses("proxies", keys.proxies)?;
         let listed_proxies = AddressSet::new(&proxies.ranges);
         let may_be_proxy = |range| !proxies.feeds.is_empty() || listed_proxies.overlaps(range);
         let decided = allow.iter().chain(block.iter().filter(|&&it| !may_be_proxy(it)));
-        for (index, cause) in lint::unreachable_rules(&rules, &AddressSet::new(decided)) {
+        for (index, cause) in lint::unreachable_rules(&rules, &AddressSet::new(decided), &inside) {
             let key = format!("rule {}", quoted(&rules[index].name));
             self.warn(&places[index], &key, format!("it can never match: {cause}"));
         }
@@ -113,7 +119,8 @@ impl Reader<'_> {
         }
 
         Ok(Policy {
-            interfaces: sorted(keys.interfaces.0),
+            interfaces,
+            inside,
             mode: keys.mode,
             attach: keys.attach,
             builtin_rules: false,
@@ -124,6 +131,7 @@ impl Reader<'_> {
             nat64_prefixes: self.nat64_prefixes(keys.nat64_prefixes)?,
             rules,
             feeds,
+            tunnels: self.tunnels(keys.tunnel)?,
             fleet,
             geo,
             auto: self.auto(keys.auto, keys.mode, !appended.is_empty()),
@@ -166,7 +174,7 @@ impl Reader<'_> {
             let key = keys.collect::<Vec<_>>().join(".");
             let message = match error.inner().message() {
                 "invalid type: map, expected a sequence"
-                    if ["rule", "feed", "rule.hostname"].contains(&&*key) =>
+                    if ["rule", "feed", "tunnel", "rule.hostname"].contains(&&*key) =>
                 {
                     format!("write [[{key}]], with two brackets")
                 }

@@ -29,7 +29,10 @@ impl Reader<'_> {
         let can_refuse = |rule: &Rule| {
             let has_total =
                 rule.limiting().is_some_and(|it| it.ranks_senders() || !it.total.is_empty());
-            has_total && rule.mode != Mode::Observe && (rule.from.is_empty() || names_a_proxy(rule))
+            has_total
+                && !rule.is_only_inside
+                && rule.mode != Mode::Observe
+                && (rule.from.is_empty() || names_a_proxy(rule))
         };
         if let Some((rule, place)) = rules.iter().zip(places).find(|it| can_refuse(it.0)) {
             self.warn(
