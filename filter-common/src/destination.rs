@@ -12,8 +12,8 @@ use crate::{
     verdict::Count,
 };
 
-/// The entries of the shared table: eight counters for each of 2,000 addresses.
-pub const COUNTS: usize = 16_384;
+/// The entries of the shared table. Eight counters for each of 1,000 addresses fill a quarter.
+pub const COUNTS: usize = 32_768;
 /// The entries of each CPU's own.
 pub const RECENT: usize = 512;
 

@@ -51,8 +51,8 @@ fn a_datagram_or_a_flood_at_one_guests_port_leaves_the_others_their_replies() {
 fn a_guest_proves_a_source_only_for_its_own_address() {
     // With a proxy, a total keeps room for higher ranks from the start.
     let total = rule("dns", "protocol = \"udp\"\nports = 53\ntotal.packets = \"100/s\"");
-    let mut filter = Offline::new(&format!("proxies = \"192.0.2.1\"\n{total}"));
     for family in Family::ALL {
+        let mut filter = Offline::new(&format!("proxies = \"192.0.2.1\"\n{total}"));
         let [guest, neighbour] = guests(family);
         let (greeted, connected) = (address(family, 2), address(family, 3));
         let segment = Packet::tcp(greeted, 1, 22, Packet::ACK).to(guest);
@@ -68,7 +68,7 @@ fn a_guest_proves_a_source_only_for_its_own_address() {
         let stranger = Packet::udp(address(family, 99_999), 1, 53).frame();
         while filter.passes(&stranger) {}
         let outranks = |source, to| filter.passes(&Packet::udp(source, 1, 53).to(to).frame());
-        assert!(outranks(greeted, guest));
+        assert!(outranks(greeted, guest), "{greeted}");
         for (source, to) in [greeted, connected]
             .into_iter()
             .flat_map(|it| [(it, neighbour), (it, address(family, 1))])

@@ -55,7 +55,7 @@ fn removed_rules_stay_in_the_totals_and_free_their_counters() {
 }
 
 #[test]
-fn two_thousand_rules_with_every_limit_load_and_are_replaced() {
+fn two_thousand_rules_with_every_limit_load_and_reload() {
     let limits = "{ packets = \"2/s\", bytes = \"9MB/s\", connections = \"9/s\", open = 9 }";
     let scopes = ["per-source", "per-subnet", "per-destination", "total"];
     let keys = scopes.map(|scope| format!("{scope} = {limits}\n")).concat()
@@ -63,12 +63,13 @@ fn two_thousand_rules_with_every_limit_load_and_are_replaced() {
     let mut filter = Offline::new("");
     for round in 0..2 {
         let rules = (1..=2000)
-            .map(|port| rule(&format!("{round}-{port}"), &format!("ports = {port}\n{keys}")));
+            .map(|port| rule(&port.to_string(), &format!("ports = {}\n{keys}", port + round)));
         filter.reload(&rules.collect::<String>());
+        filter.advance(crate::seconds(5));
         for port in [1, 1000, 2000] {
-            assert_eq!(filter.admitted(&frame(port), 2), 2);
-            let verdict = format!("dropped: per-source-packets of {round}-{port}");
-            assert_eq!(filter.verdict(&frame(port)), verdict);
+            assert_eq!(filter.admitted(&frame(port + round), 2), 2);
+            let verdict = format!("dropped: per-source-packets of {port}");
+            assert_eq!(filter.verdict(&frame(port + round)), verdict);
         }
     }
 }

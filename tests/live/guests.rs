@@ -113,7 +113,9 @@ fn a_rule_follows_its_interface_through_reloads_renames_and_restarts() {
     let _agent = home.start();
     assert_only_stopped(2);
     network.server.sh("ip link set tap2 name tap9; ip link set tap1 name tap2");
-    eventually("the names are followed", || network.server.xdp_program("tap9").is_none());
+    eventually("the names are followed", || {
+        ["tap9", "tap2"].map(|it| network.server.xdp_program(it).is_some()) == [false, true]
+    });
     assert_only_stopped(1);
 }
 
@@ -200,7 +202,10 @@ fn replay_opens_tunnels_and_says_that_it_knows_no_interfaces() {
     let capture = pcap(&paced(100, 100, |n| tunnel.carrying(&inner(n)).frame()));
     let block = format!("block = \"{}\"\n", address(Family::V6, 2));
     assert_eq!(counts(&report(&capture, &block, "")), [100, 100, 0]);
-    let policy = format!("{block}tunnel = [{{ from = \"198.18.0.50\" }}]\n{}", no_mail("eth1"));
+    let policy = format!(
+        "{block}inside = \"tap*\"\ntunnel = [{{ from = \"198.18.0.50\" }}]\n{}",
+        no_mail("tap1")
+    );
     let report = report(&capture, &policy, "");
     assert_eq!(counts(&report), [100, 50, 50]);
     crate::replay_files::assert_notes(&report, "`interfaces`");

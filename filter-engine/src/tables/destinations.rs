@@ -9,7 +9,7 @@ use filter_common::{
 
 use crate::platform::{self, Tables, Word, read_words, write_words};
 
-const WAYS: u64 = 4;
+const WAYS: u64 = 8;
 
 /// An entry of a CPU's own table. Only that CPU adds to it.
 #[derive(Clone, Copy)]
