@@ -9,6 +9,7 @@ mod fleet;
 mod footprint;
 mod geo;
 mod hostnames;
+mod incidents;
 mod ingress;
 mod latency;
 mod lists;
@@ -88,6 +89,8 @@ enum Part {
     Harmless,
     /// What the autopilot adds to a packet and to the agent
     AutopilotCost,
+    /// How well incidents describe five kinds of flood
+    Incidents,
     /// Two CPUs beside one
     Scaling,
     /// Twenty minutes of floods and changes
@@ -135,6 +138,7 @@ fn main() -> Result<ExitCode> {
             Part::Autopilot => autopilot::run(&drill, seed, quick, &mut targets),
             Part::Harmless => autopilot::harmless(&drill, seed, minutes, &mut targets),
             Part::AutopilotCost => autopilot::cost(&object, rounds, &mut targets),
+            Part::Incidents => incidents::run(seed, &mut targets),
             Part::Egress => on_one_cpu(|| egress::run(&object, rounds, &mut targets)),
             Part::Throughput => throughput::run(&object, rounds, &mut targets),
             Part::Fleet => fleet::run(&mut targets),

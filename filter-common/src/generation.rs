@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Part of the pins' names. Raise it when the layout or meaning of a generation or a cell changes.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// Room for rules, the two below included.
 pub const RULE_SLOTS: usize = 2048;
@@ -29,6 +29,9 @@ pub const RULE_SLOTS: usize = 2048;
 pub const NO_RULE: u16 = 0;
 /// Holds the per-source budget for orphan fragments.
 pub const ORPHAN_RULE: u16 = 1;
+/// The section of the server names on the block list, which goes before all others. No orphan has
+/// a hello, so their slot is free for it.
+pub const BLOCKED_NAMES: u16 = ORPHAN_RULE;
 /// The slot of the policy's first rule.
 pub const FIRST_RULE: u16 = 2;
 
@@ -96,7 +99,9 @@ pub struct Rule {
     /// 1 if the packets that it admits go on to the autopilot.
     pub is_watched: u16,
     /// 1 if it has a [`Section`] for the hellos that none of its hostname sections takes.
-    pub reads_hellos: u16,
+    pub reads_hellos: u8,
+    /// 1 if its hellos are read at least for the names on the block list.
+    pub meets_blocked_names: u8,
     /// 1 if its plain limits spare the proxies that the autopilot has found.
     pub spares_found_proxies: u16,
     /// What makes a source, by family.
@@ -283,6 +288,6 @@ mod tests {
     #[test]
     fn the_version_goes_with_these_sizes() {
         let sizes = [size_of::<Generation>(), size_of::<Rule>(), size_of::<crate::lists::Class>()];
-        assert_eq!((VERSION, sizes), (4, [14_868_480, 720, 32]));
+        assert_eq!((VERSION, sizes), (5, [14_868_480, 720, 32]));
     }
 }

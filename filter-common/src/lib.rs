@@ -11,6 +11,7 @@ pub mod application;
 pub mod ban;
 pub mod branchless;
 pub mod bucket;
+pub mod capture;
 pub mod challenge;
 pub mod defence;
 pub mod destination;

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A pace is set anew every 134 ms.
-const WINDOW_BITS: u32 = 27;
+pub const WINDOW_BITS: u32 = 27;
 /// The samples of one counter in a window: 7,600 a second. A source with 2% of the counter's packets
 /// is then known to within 7% after a second and a half.
 pub const QUOTA: u32 = 1024;
@@ -31,19 +31,20 @@ pub struct PacketSample {
     pub weight: u32,
     pub length: u16,
     pub ttl: u8,
-    /// 0 unless it is TCP.
-    pub tcp_flags: u8,
+    /// TCP's flags, or ICMP's type.
+    pub kind: u8,
     pub source_port: u16,
     pub destination_port: u16,
     pub counter: u16,
     pub protocol: u8,
-    /// The number of the family, and [`Self::OPENS`].
+    /// The number of the family, and the bits below.
     pub flags: u8,
 }
 
 impl PacketSample {
     /// The packet opens a connection.
     pub const OPENS: u8 = 2;
+    pub const LATER_FRAGMENT: u8 = 4;
 }
 
 /// The server name follows it in the ring.
@@ -143,4 +144,10 @@ pub enum Sampling {
     PaceOfPassedHellos,
     PaceOfRefusedHellos,
     Services,
+    CapturedFrames,
+    EvidenceFrames,
+    HelloFrames,
+    /// Until when the first two of those are wanted. An agent that dies stops renewing them.
+    CaptureUntil,
+    EvidenceUntil,
 }

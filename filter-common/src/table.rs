@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    destination, flow, fragment, generation, hello, resemblance, sample, service, verdict,
+    capture, destination, flow, fragment, generation, hello, resemblance, sample, service, verdict,
 };
 
 /// What becomes of a table when its agent ends.
@@ -120,6 +120,8 @@ tables! {
     DestinationTotals = "DESTINATIONS", 8, None, OnDemand { version: 1 };
     /// See [`sample::extra_counter`]. It waits for a policy that needs it.
     ExtraCounts = "EXTRA_COUNTS", 8, None, OnDemand { version: sample::COUNTER_VERSION };
+    /// See [`capture`]. It exists while a capture runs, and is never pinned.
+    CapturedFrames = "CAPTURED_FRAMES", capture::ELEMENT_WORDS, Some(capture::CAPTURED_FRAMES), OnDemand { version: 1 };
 
     /// A token bucket for each budget, alone on its cache line.
     Budgets = "BUDGETS", 8, Some(generation::BUDGET_SLOTS), Transient;
@@ -137,8 +139,14 @@ tables! {
     HelloSamples = "HELLO_SAMPLES", 5 + hello::NAME_WORDS, Some(sample::HELLO_SAMPLES), Transient;
     ServiceSamples = "SERVICE_SAMPLES", 8, Some(4096), Transient;
     DropLog = "DROP_LOG", 4, Some(64), Transient;
+    /// The frames of samples: all of them during an incident, and those that may begin a TLS hello.
+    EvidenceFrames = "EVIDENCE_FRAMES", capture::ELEMENT_WORDS, Some(64), Transient;
+    HelloFrames = "HELLO_FRAMES", capture::ELEMENT_WORDS, Some(128), Transient;
+    /// What a capture wants: its addresses, and a bit for each counter.
+    CaptureSelection = "CAPTURE_WANTS", capture::Selection::WORDS, Some(1), Transient;
+    CapturedCounters = "CAPTURE_COUNTS", 1, Some((1 << 16) / 64), Transient;
     /// By [`sample::Sampling`].
-    Sampling = "SAMPLING", 1, Some(8), Transient;
+    Sampling = "SAMPLING", 1, Some(16), Transient;
     /// By table: the entries that it has forgotten before their time.
     Evictions = "EVICTIONS", 1, Some(64), Transient;
 }

@@ -152,7 +152,7 @@ pub struct Outcome {
 
 impl Outcome {
     // XDP's own numbers for what to do.
-    const DROP: u16 = 1;
+    pub const DROP: u16 = 1;
     pub const PASS: u16 = 2;
     pub const SEND_BACK: u16 = 3;
 

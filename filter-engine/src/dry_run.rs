@@ -184,6 +184,7 @@ fn hello_with(cx: &Context, rule: Match, name: &[u8]) -> (tls::State, u32) {
         rule: tls::slot_for(cx, rule),
         is_proven: true,
         is_proxy: rule.is_proxy,
+        is_watched: cx.generation.rule(rule.slot).is_watched != 0,
         ..tls::State::default()
     };
     let name = &name[..name.len().min(u8::MAX.into())];

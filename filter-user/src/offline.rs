@@ -6,14 +6,18 @@ use anyhow::{Context, Result};
 
 use crate::{
     feeds, geo, kernel,
-    policy::{Checked, Policy, Source},
+    policy::{Checked, Policy, Source, Sources},
     tables,
 };
 
 /// It comes with its local feeds, its files of names and its locations.
 pub fn load_policy(file: Option<&Path>) -> Result<(Source, Checked)> {
-    let source = Source::find(file)?;
-    let mut checked = Policy::parse(&source, kernel::tick()?)?;
+    load(Sources::find(file, None)?)
+}
+
+pub(crate) fn load(sources: Sources) -> Result<(Source, Checked)> {
+    let mut checked = Policy::parse_all(&sources, kernel::tick()?)?;
+    let source = sources.main;
     checked.warnings.extend(feeds::load_files(&mut checked.policy));
     checked.warnings.extend(feeds::load_names(&mut checked.policy)?);
     checked

@@ -52,6 +52,10 @@ pub struct SampledPacket {
     pub ttl: u8,
     /// `None` unless it is TCP.
     pub tcp_flags: Option<u8>,
+    /// `None` unless it is ICMP.
+    pub icmp_type: Option<u8>,
+    /// Such a fragment has no ports, flags or type.
+    pub is_later_fragment: bool,
     /// A SYN, a QUIC Initial or a WireGuard initiation.
     pub opens_connection: bool,
 }

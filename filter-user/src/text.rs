@@ -161,6 +161,10 @@ pub fn spelling<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
             self.visit_str(&number.to_string())
         }
 
+        fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+            self.visit_str(&number.to_string())
+        }
+
         fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
             self.visit_str(&value.to_string())
         }

@@ -182,3 +182,23 @@ fn a_source_that_earns_a_ban_is_not_suggested_as_a_proxy() {
         home.cli("status").stdout.contains("list it under `proxies`")
     });
 }
+
+#[test]
+fn the_history_has_bans_that_have_ended_or_were_lifted() {
+    let network = Network::default();
+    let _server = traffic::file_server(&network.server, 80);
+    let home = Home::new(&network.server, &policy("\"1h\""));
+    let _agent = home.start();
+    offend(&network, 2);
+    assert_eq!(bans(&home).len(), 2);
+    home.cli("ban remove 198.18.0.2");
+    assert_eq!(bans(&home).len(), 1);
+    let history = home.cli("ban list --since 1h").stdout;
+    let ended: Vec<_> = history
+        .lines()
+        .skip(1)
+        .map(|it| (it.starts_with("198.18.0.2"), it.contains("(ended)")))
+        .collect();
+    assert!(ended.len() == 2 && ended.iter().all(|it| it.0 == it.1), "{history}");
+    assert_eq!(home.json("ban list --since 2999-01-01")["entries"].as_array().unwrap().len(), 1);
+}

@@ -137,6 +137,27 @@ fn a_full_disk_refuses_changes_and_loses_none() {
 }
 
 #[test]
+fn a_full_disk_loses_history_and_no_block() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let disk = Disk::under(&network, &home);
+    let _agent = home.start();
+    disk.sh("mkdir incidents; head -c 300000 /dev/zero > incidents/1.packets.json
+             head -c 2000000 /dev/zero > filler 2>/dev/null || true");
+    home.cli("block add 198.18.0.2");
+    assert!(!home.path().join("incidents/1.packets.json").exists());
+
+    disk.sh("head -c 2000000 /dev/zero >> filler 2>/dev/null || true");
+    let frame = |_| rig::Packet::udp(address(Family::V4, 2), 1, 9).frame();
+    let _flood = rig::traffic::Wire::new(&network.clients).flood(frame);
+    rig::eventually("status warns", || {
+        home.cli("status").stdout.contains("is not stored") || crate::fleet::pause()
+    });
+    assert_eq!(home.json("incident list")["incidents"][0]["sources"][0]["address"], "198.18.0.2");
+    assert_eq!(home.listed("block"), ["198.18.0.2"]);
+}
+
+#[test]
 fn a_read_only_database_still_applies() {
     let network = Network::default();
     let home = Home::new(&network.server, "");

@@ -322,3 +322,21 @@ fn a_session_through_a_nat64_is_guarded_under_both_addresses() {
         home.try_cli(&format!("block add {range}")).fails_with("the peer of a live SSH session");
     }
 }
+
+#[test]
+fn a_stored_rule_cannot_cut_off_a_session_by_its_coming_or_its_going() {
+    let network = Network::default();
+    let home = Home::new(&network.server, "");
+    let (_session, _agent) = (log_in(&network, &home), home.start());
+    home.write("closed", &rule("closed", "protocol = \"tcp\"\naction = \"drop\""));
+    home.try_cli("rule add closed")
+        .fails_with("would cut off the live SSH session from 198.18.0.2");
+    home.write("ssh", &rule("ssh", "ports = 2222\naction = \"pass\""));
+    home.cli("rule add ssh");
+    home.cli("rule add closed");
+    home.try_cli("rule remove ssh").fails_with("by rule `closed`");
+    home.cli("rule remove ssh --force");
+    // What was forced is not held against the file.
+    home.write_policy("block = \"192.0.2.1\"");
+    home.cli("reload");
+}

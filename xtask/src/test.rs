@@ -24,11 +24,14 @@ pub enum Stage {
 }
 
 /// The programs that the tests run, and Debian's packages of them.
-const TOOLS: [(&str, &str); 15] = [
+const TOOLS: [(&str, &str); 19] = [
     ("ip", "iproute2"),
+    ("bird", "bird2"),
     ("curl", "curl"),
     ("ethtool", "ethtool"),
     ("fail2ban-server", "fail2ban"),
+    ("gobgpd", "gobgpd"),
+    ("haproxy", "haproxy"),
     ("mosh-server", "mosh"),
     ("nats-server", "nats-server"),
     ("nft", "nftables"),
@@ -39,6 +42,7 @@ const TOOLS: [(&str, &str); 15] = [
     ("ssh", "openssh-client"),
     ("sshd", "openssh-server"),
     ("tmux", "tmux"),
+    ("tshark", "tshark"),
     ("xdp-filter", "xdp-tools"),
 ];
 

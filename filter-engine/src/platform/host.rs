@@ -107,6 +107,14 @@ impl<'a> Xdp<'a> {
         self
     }
 
+    pub(crate) fn interface(self) -> u32 {
+        0
+    }
+
+    pub(crate) fn copy_to(self, _: &[Word]) -> u32 {
+        0
+    }
+
     pub(crate) fn interface_row(self, _: &Generation) -> Option<&'a Row> {
         self.tables.memory.interface_row()
     }
@@ -141,6 +149,10 @@ pub(crate) fn takes_samples() -> bool {
 }
 
 pub(crate) fn cpu() -> u32 {
+    0
+}
+
+pub(crate) fn monotonic_ns() -> u64 {
     0
 }
 

@@ -78,7 +78,10 @@ impl Step {
     }
 
     pub fn past_autopilot(cx: &Context, rule: &Rule, shares_by_name: bool) -> Self {
-        if (rule.reads_hellos != 0 || shares_by_name) && hellos::may_be_part_of_hello(cx) {
+        let is_blocking = rule.meets_blocked_names > cx.packet.is_from_inside().into();
+        if (rule.reads_hellos != 0 || is_blocking || shares_by_name)
+            && hellos::may_be_part_of_hello(cx)
+        {
             Self::Stage(Stage::Tls)
         } else {
             Self::Decided(rule.decision)

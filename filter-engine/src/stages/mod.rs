@@ -39,7 +39,7 @@ pub fn run(stage: Stage, xdp: Xdp, generation: &Generation, scratch: &mut Scratc
             protect::run(cx, *rule, (&mut scratch.service, &mut scratch.defence), response)
         }
         Stage::Tls => tls::run(cx, *rule, &mut scratch.hello, response),
-        Stage::Respond => respond::run(cx, response, &mut scratch.dns),
+        Stage::Respond => return respond::run(cx, response, &mut scratch.dns),
     };
     step.finish(cx)
 }

@@ -11,28 +11,32 @@ use filter_common::{
     verdict::{Decision, Outcome},
 };
 
-use super::context::Context;
+use super::{capture, context::Context};
 use crate::{
-    parse::{Packet, Role},
-    platform::{self, subprogram, write_words},
+    parse::{Fragment, Packet, Role},
+    platform::{self, Tables, subprogram, write_words},
     tables::{destinations::Recent, samples, token_bucket::Pass},
 };
 
 pub fn count(cx: &Context, outcome: Outcome) {
+    let (length, now_ns) = (cx.packet.length, cx.now_ns());
     let is_due = match cx.tables().counter(outcome.counter) {
-        Some(counter) => is_sample_due(cx, counter),
-        None => count_extra(cx, outcome.counter),
+        Some(counter) => is_sample_due(counter, length, now_ns),
+        None => count_extra(cx.tables(), outcome.counter, length, &{ now_ns }),
     };
-    count_destination(cx, outcome.counter);
+    // Guests send to anywhere, and that is not this host's to count.
+    if !cx.packet.is_from_inside() {
+        count_destination(cx, outcome.counter);
+    }
     if is_due {
         sample_packet(cx, outcome.counter);
     }
 }
 
 /// Counts the packet first.
-fn is_sample_due(cx: &Context, counter @ [packets, _, due]: &[Cell<u64>; 3]) -> bool {
-    add(counter, cx.packet.length);
-    platform::takes_samples() && position(cx.now_ns(), packets.get()) >= due.get()
+fn is_sample_due(counter @ [packets, _, due]: &[Cell<u64>; 3], length: u32, now_ns: u64) -> bool {
+    add(counter, length);
+    platform::takes_samples() && position(now_ns, packets.get()) >= due.get()
 }
 
 pub fn add([packets, bytes, _]: &[Cell<u64>; 3], length: u32) {
@@ -41,30 +45,24 @@ pub fn add([packets, bytes, _]: &[Cell<u64>; 3], length: u32) {
 }
 
 subprogram!(
-    fn count_extra(cx: &Context, counter: u16) -> bool {
-        cx.tables().extra_counter(counter).is_some_and(|it| is_sample_due(cx, it))
+    fn count_extra(tables: Tables, counter: u16, length: u32, now_ns: &u64) -> bool {
+        tables.extra_counter(counter).is_some_and(|it| is_sample_due(it, length, *now_ns))
     }
 );
 
-fn recent_destination<'a>(cx: &Context<'a>, counter: u16) -> Option<(Recent<'a>, Key)> {
-    let key = Key::new(cx.packet.family, cx.packet.destination, counter);
-    Some((Recent::of(cx.tables(), key)?, key))
-}
-
 fn count_destination(cx: &Context, counter: u16) {
-    // Guests send to anywhere, and that is not this host's to count.
-    match recent_destination(cx, counter).filter(|_| !cx.packet.is_from_inside()) {
-        Some((recent, key)) if recent.is_for(key) => recent.add(cx.packet.length),
-        Some(_) => count_new_destination(cx, counter),
-        None => {}
+    let key = Key::new(cx.packet.family, cx.packet.destination, counter);
+    match Recent::of(cx.tables(), key) {
+        Some(recent) if recent.is_for(key) => recent.add(cx.packet.length),
+        _ => count_new_destination(cx.tables(), &{ key }, cx.packet.length),
     }
 }
 
 subprogram!(
-    fn count_new_destination(cx: &Context, counter: u16) {
-        if let Some((recent, key)) = recent_destination(cx, counter) {
-            recent.hand_over(cx.tables(), key);
-            recent.add(cx.packet.length);
+    fn count_new_destination(tables: Tables, key: &Key, length: u32) {
+        if let Some(recent) = Recent::of(tables, *key) {
+            recent.hand_over(tables, *key);
+            recent.add(length);
         }
     }
 );
@@ -76,38 +74,55 @@ pub fn random(bound: u32) -> u32 {
 
 subprogram!(
     fn sample_packet(cx: &Context, counter: u16) {
-        let Some(weight) = weigh(cx, counter) else { return };
-        let is_datagram = cx.packet.role == Role::Datagram;
-        let opens = cx.packet.is_syn() || (is_datagram && cx.payload_opens_connection());
-        let has_flags = cx.packet.protocol == TCP && cx.packet.role != Role::Other;
-        let tcp_flags = if has_flags { cx.packet.tcp_flags(&cx.xdp.frame()) } else { 0 };
-        samples::PACKETS.write(cx.tables(), |[_, sample @ ..]| {
-            let packet = cx.packet;
-            write_words(
-                sample,
-                PacketSample {
-                    time_ns: packet.time_ns,
-                    source: packet.source,
-                    destination: packet.destination,
-                    weight,
-                    length: packet.length.min(u16::MAX.into()) as u16,
-                    ttl: packet.hop_limit,
-                    tcp_flags,
-                    source_port: packet.source_port,
-                    destination_port: packet.destination_port,
-                    counter,
-                    protocol: packet.protocol,
-                    flags: packet.family as u8 | (PacketSample::OPENS * u8::from(opens)),
-                },
-            );
-        });
+        let weight = weigh(cx, counter).unwrap_or(0);
+        if weight != 0 {
+            write_sample(cx, counter, weight);
+        }
+        if capture::offer(cx, counter, weight)
+            && let Some([.., due]) = any_counter(cx, counter)
+        {
+            // Each packet is then taken for a window's first, which is sampled by chance.
+            due.set(0);
+        }
     }
 );
 
+fn any_counter<'a>(cx: &Context<'a>, counter: u16) -> Option<&'a [Cell<u64>; 3]> {
+    cx.tables().counter(counter).or_else(|| cx.tables().extra_counter(counter))
+}
+
+fn write_sample(cx: &Context, counter: u16, weight: u32) {
+    let packet = cx.packet;
+    let opens = packet.is_syn() || (packet.role == Role::Datagram && cx.payload_opens_connection());
+    let flags = packet.family as u8
+        | (PacketSample::OPENS * u8::from(opens))
+        | (PacketSample::LATER_FRAGMENT * u8::from(packet.fragment == Fragment::Later));
+    let at = if packet.protocol == TCP { 13 } else { 0 };
+    let kind = packet.transport_byte(&cx.xdp.frame(), at).unwrap_or(0);
+    samples::PACKETS.write(cx.tables(), |[_, sample @ ..]| {
+        write_words(
+            sample,
+            PacketSample {
+                time_ns: packet.time_ns,
+                source: packet.source,
+                destination: packet.destination,
+                weight,
+                length: packet.length.min(u16::MAX.into()) as u16,
+                ttl: packet.hop_limit,
+                kind,
+                source_port: packet.source_port,
+                destination_port: packet.destination_port,
+                counter,
+                protocol: packet.protocol,
+                flags,
+            },
+        );
+    });
+}
+
 /// Sets when the next sample is due. Returns how many packets this one stands for, if it is taken.
 fn weigh(cx: &Context, counter: u16) -> Option<u32> {
-    let [packets, _, due] =
-        cx.tables().counter(counter).or_else(|| cx.tables().extra_counter(counter))?;
+    let [packets, _, due] = any_counter(cx, counter)?;
     let own_pace = cx.tables().word(Table::Paces, counter.into())?;
     let pace_of_all = cx.tables().word(Table::Sampling, Sampling::PaceOfAll as u64)?;
     let pace = Pace(own_pace.load()).at(cx.now_ns(), QUOTA);

@@ -1,5 +1,6 @@
 //! The parts that stages are made of. [`crate::stages`] puts them in order.
 
+pub mod capture;
 pub mod context;
 pub mod counting;
 pub mod fragments;

@@ -2,6 +2,7 @@
 
 use filter_common::{
     address::{Address, Family},
+    capture::ELEMENT_WORDS,
     flow::Flow,
     protocol::TCP,
     sample::Sampling,
@@ -27,6 +28,12 @@ pub const SERVICES: Ring<{ Table::ServiceSamples.words() }> =
     Ring { table: Table::ServiceSamples, written: Sampling::Services };
 pub const DROP_LOG: Ring<{ Table::DropLog.words() }> =
     Ring { table: Table::DropLog, written: Sampling::LoggedDrops };
+pub const CAPTURED_FRAMES: Ring<ELEMENT_WORDS> =
+    Ring { table: Table::CapturedFrames, written: Sampling::CapturedFrames };
+pub const EVIDENCE_FRAMES: Ring<ELEMENT_WORDS> =
+    Ring { table: Table::EvidenceFrames, written: Sampling::EvidenceFrames };
+pub const HELLO_FRAMES: Ring<ELEMENT_WORDS> =
+    Ring { table: Table::HelloFrames, written: Sampling::HelloFrames };
 
 impl<const N: usize> Ring<N> {
     pub fn written(self, tables: Tables<'_>) -> Option<&Word> {

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::SystemTime};
 
 use anyhow::Result;
-use log::{info, warn};
+use log::{debug, info, warn};
 
 use super::{
     fleet::{Fleet, Member},
@@ -12,6 +12,7 @@ use super::{
 use crate::{
     bans::Ban,
     control::{Bans, Change, ShownBan},
+    incidents::{Archive, LoggedBan},
     range::{AddressRange, AddressSet},
     text::counted,
 };
@@ -42,6 +43,7 @@ impl SavedBans {
             rule: ban.rule,
             offence: ban.offences,
             new_connections_only: ban.syns_only,
+            started_at: None,
         });
         Ok(Bans { entries: shown.collect() })
     }
@@ -122,7 +124,8 @@ impl SavedBans {
         drop(filter);
         let store = lists.database.get_mut()?;
         let stored = self.stored.take().map_or_else(|| store.bans(), Ok)?;
-        let new = store.replace_bans(&stored, &bans)?;
+        let (gone, new) = store.replace_bans(&stored, &bans)?;
+        log_history(&gone, &new, lists);
         if let Some(member) = fleet {
             self.share(new, &bans, lists, member);
         }
@@ -179,5 +182,24 @@ impl SavedBans {
             warn!("the stored bans are not in force: {error:#}");
         }
         self.imposed = None;
+    }
+}
+
+fn log_history(gone: &[&Ban], new: &[&Ban], lists: &Lists) {
+    let now = SystemTime::now();
+    let line = |ban: &Ban, start, end| LoggedBan {
+        address: ban.source,
+        rule: ban.rule.clone(),
+        offence: ban.offences,
+        new_connections_only: ban.syns_only,
+        start,
+        end,
+    };
+    let lifted = gone.iter().filter(|it| it.until > now).map(|it| line(it, None, now));
+    let lines: Vec<_> =
+        lifted.chain(new.iter().map(|it| line(it, Some(now.min(it.until)), it.until))).collect();
+    let archive = Archive::of(&lists.publisher.settings.home);
+    if let Err(error) = archive.log_bans(&lines, &lists.active().policy.incidents, now) {
+        debug!("some bans are missing from the history: {error:#}");
     }
 }

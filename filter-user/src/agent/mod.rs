@@ -6,6 +6,7 @@
 
 mod autopilot;
 mod bans;
+mod capture;
 mod choice;
 mod connections;
 mod database;
@@ -14,6 +15,7 @@ mod fleet;
 mod geo;
 mod guard;
 mod interfaces;
+mod items;
 mod listing;
 mod lists;
 mod monitor;
@@ -54,7 +56,7 @@ use crate::{
     home::Home,
     host::{self, Watcher},
     kernel::{self, Filter, Pins},
-    outlets::{Visit, Webhook},
+    outlets::{Outlets, Visit},
     policy::InterfaceName,
 };
 
@@ -85,7 +87,7 @@ struct Agent {
 
 impl Agent {
     /// Everything that can be refused is checked before the kernel's state is touched.
-    fn start(settings: Settings, webhook: Webhook, visits: mpsc::Sender<Visit>) -> Result<Self> {
+    fn start(settings: Settings, outlets: Outlets, visits: mpsc::Sender<Visit>) -> Result<Self> {
         // It comes first, so that no change is missed while the filter loads.
         let watcher = Watcher::new()?;
         let pins = Pins::new(&settings.home);
@@ -123,7 +125,7 @@ impl Agent {
         warnings.iter().chain(&unsaved).for_each(|warning| warn!("{warning}"));
 
         let publisher = Arc::new(Publisher::new(settings, pins, filter, active));
-        let alerts = Alerts::new(publisher.clone(), webhook);
+        let alerts = Alerts::new(publisher.clone(), outlets);
         let connections = Worker::start("connections", Connections::new(publisher.clone()))?;
         let pilot = Worker::start("autopilot", Pilot::new(publisher.clone(), alerts.clone()))?;
         let parts = (connections, pilot.clone());
@@ -142,6 +144,7 @@ impl Agent {
         publisher.pins.remove_outdated(table_sizes)?;
         info!("{}", publisher.active());
         monitor.open_endpoint();
+        monitor.resume_incident();
         let interfaces = Worker::start("interfaces", interfaces)?;
         let monitor = Worker::start("monitor", monitor)?;
         let writer = Writer::new(lists, bans, unsaved, interfaces.clone(), monitor.clone());

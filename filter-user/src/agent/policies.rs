@@ -1,14 +1,21 @@
 //! Reads a policy, and decides which one to start with.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use log::{error, warn};
 
-use super::{Database, Settings, feeds::FeedState, geo::GeoState, guard, names::NameFile};
+use super::{
+    Database, Settings,
+    feeds::FeedState,
+    geo::GeoState,
+    guard,
+    items::{Applied, Written},
+    names::NameFile,
+};
 use crate::{
     geo, kernel,
-    policy::{Checked, Feed, Mode, Policy, Source},
+    policy::{Checked, Feed, Mode, Policy, Source, Sources},
     store::Role,
     tables,
     text::counted,
@@ -24,14 +31,18 @@ pub struct Active {
     pub feed_states: Vec<FeedState>,
     pub name_files: Vec<NameFile>,
     pub geo: GeoState,
+    /// `policy` has these too. `source` and `digest` do not.
+    pub items: Vec<Applied>,
+    pub written: Arc<Written>,
     warnings: Vec<String>,
     /// Why this is not what the policy file says.
     pub instead_of_file: Option<String>,
 }
 
 impl Active {
-    fn new(source: Source, settings: &Settings) -> Result<Self> {
-        let Checked { mut policy, warnings } = Policy::parse(&source, kernel::tick()?)?;
+    fn new(sources: Sources, settings: &Settings) -> Result<Self> {
+        let Checked { mut policy, warnings } = Policy::parse_all(&sources, kernel::tick()?)?;
+        let source = sources.main;
         tables::check_fit(&policy).with_context(|| source.name.clone())?;
         if settings.observe {
             policy.mode = Mode::Observe;
@@ -42,6 +53,8 @@ impl Active {
         Ok(Self {
             digest: Policy::digest_of(&source.text),
             source,
+            items: Vec::new(),
+            written: Arc::new(Written::of(&policy)),
             policy,
             feed_states: Vec::new(),
             name_files: Vec::new(),
@@ -52,7 +65,7 @@ impl Active {
     }
 
     pub fn from_file(settings: &Settings) -> Result<Self> {
-        Self::new(Source::find(settings.policy.as_deref())?, settings)
+        Self::new(Sources::find(settings.policy.as_deref(), None)?, settings)
     }
 
     /// The file's policy, or else the last good one.
@@ -72,7 +85,7 @@ impl Active {
         database: &Database,
     ) -> Result<Self> {
         let stored = |role| database.get().ok().and_then(|store| store.policy(role).ok().flatten());
-        let stored = |role| stored(role).and_then(|source| Self::new(source, settings).ok());
+        let stored = |role| stored(role).and_then(|source| Self::new(source.into(), settings).ok());
         let last_good = stored(Role::LastGood);
 
         let from_file = from_file.and_then(|new| {
@@ -87,9 +100,12 @@ impl Active {
                     settings.home.command("reload")
                 );
             }
+            // A stored rule that was forced must not be held against the file.
+            let items = || new.stored_items().cloned().collect();
+            let good_with_items = last_good.clone().map(|it| it.with_items(items(), database));
             guard::check_policy(
                 &new.policy,
-                last_good.as_ref().map(|good| &good.policy),
+                good_with_items.as_ref().map(|good| &good.policy),
                 database,
                 "start with --observe to try it, or with --force",
             )?;
@@ -113,7 +129,7 @@ impl Active {
         let (problems, warnings) = self.feed_troubles();
         [
             self.warnings.clone(),
-            self.file_warnings().collect(),
+            self.file_warnings().chain(self.item_warnings()).collect(),
             geo::warning(&self.policy).into_iter().collect(),
             problems,
             warnings,
@@ -155,7 +171,7 @@ impl Active {
 
 impl fmt::Display for Active {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rules = counted(self.policy.rules.len(), "rule", "rules");
+        let rules = counted(self.written.rules.len(), "rule", "rules");
         write!(
             f,
             "policy {} is in force: {rules}, {} mode, digest {}",

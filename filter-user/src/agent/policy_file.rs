@@ -9,12 +9,16 @@ use anyhow::Error;
 use log::{error, warn};
 
 use super::{Settings, policies::Active, publisher::Publisher};
-use crate::{feeds, policy::DEFAULT_PATH, text::timestamp};
+use crate::{
+    feeds,
+    policy::{DEFAULT_PATH, Sources},
+    text::timestamp,
+};
 
 pub struct PolicyFile {
     path: PathBuf,
-    /// The file's signature when it was last read.
-    signature: Option<String>,
+    /// Its own and those of `policy.d`, with their signatures when they were last read.
+    signatures: Vec<(Option<String>, PathBuf)>,
     /// Its digest then, or why it has none. `None` while that is not known.
     digest: Option<Result<String, String>>,
     /// Why the latest reload was refused, if it was.
@@ -27,18 +31,26 @@ pub struct PolicyFile {
 impl PolicyFile {
     pub fn new(settings: &Settings) -> Self {
         let path = settings.policy.as_deref().unwrap_or(Path::new(DEFAULT_PATH)).to_owned();
-        Self { path, signature: None, digest: None, refusal: None, polled: None, logged: None }
+        Self {
+            path,
+            signatures: Vec::new(),
+            digest: None,
+            refusal: None,
+            polled: None,
+            logged: None,
+        }
     }
 
     /// Reads the file if it has changed.
     pub fn look(&mut self, settings: &Settings) {
-        let signature = feeds::signature(&self.path);
-        if signature == self.signature && self.digest.is_some() {
+        let paths = Sources::paths(settings.policy.as_deref()).into_iter();
+        let signatures: Vec<_> = paths.map(|it| (feeds::signature(&it), it)).collect();
+        if signatures == self.signatures && self.digest.is_some() {
             return;
         }
         // Reading a pipe would wait for its writer, and take what a reload should get.
-        let is_pipe = signature.is_some() && !self.path.is_file();
-        self.signature = signature;
+        let is_pipe = self.path.exists() && !self.path.is_file();
+        self.signatures = signatures;
         self.digest = (!is_pipe).then(|| {
             Active::from_file(settings).map(|it| it.digest).map_err(|error| format!("{error:#}"))
         });
@@ -80,6 +92,7 @@ impl PolicyFile {
             Ok(_) => format!("; {} applies it", publisher.settings.home.command("reload")),
             Err(why) => format!(", and a reload would be refused: {why}"),
         };
-        Some(format!("{} differs from the policy in force{rest}", self.path.display()))
+        let others = if self.signatures.len() > 1 { ", with policy.d," } else { "" };
+        Some(format!("{}{others} differs from the policy in force{rest}", self.path.display()))
     }
 }

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Agent, Settings,
+    Agent, Settings, capture,
     feeds::{self, Downloads},
     fleet::Member,
     interfaces::Interfaces,
@@ -32,7 +32,7 @@ use crate::{
     host::heap,
     kernel,
     lists::Lifetime,
-    outlets::Webhook,
+    outlets::Outlets,
 };
 
 const LAST_ALERTS: Duration = Duration::from_secs(3);
@@ -45,8 +45,8 @@ pub fn run(settings: Settings) -> Result<()> {
     let lock = Lock::take(&settings.home)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
-        let (webhook, posted) = Webhook::start();
-        let served = serve(settings, lock, webhook).await;
+        let (outlets, posted) = Outlets::start();
+        let served = serve(settings, lock, outlets).await;
         // The last alert may be that the filter is off.
         let _ = timeout(LAST_ALERTS, posted).await;
         served
@@ -56,7 +56,7 @@ pub fn run(settings: Settings) -> Result<()> {
     served
 }
 
-async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
+async fn serve(settings: Settings, lock: Lock, outlets: Outlets) -> Result<()> {
     // All of these are set up first, so that nothing is missed while the filter loads.
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -67,7 +67,7 @@ async fn serve(settings: Settings, lock: Lock, webhook: Webhook) -> Result<()> {
     let had_terminal = has_terminal();
 
     let (visitors, mut visits) = mpsc::channel(1);
-    let mut agent = Agent::start(settings, webhook, visitors)?;
+    let mut agent = Agent::start(settings, outlets, visitors)?;
     tokio::spawn(agent.clone().revert_when_due());
     loop {
         supervisor.report(&agent);
@@ -145,6 +145,22 @@ impl Agent {
             Request::Remove(removal) => self.change(reply, move |it| it.lists.remove(&removal)),
             Request::AddForFleet(addition) => self.share(reply, addition, Member::add),
             Request::RemoveForFleet(removal) => self.share(reply, removal, Member::remove),
+            Request::Incident => monitor.answer(reply, |it| Ok(it.incident())),
+            Request::Capture(filter) => {
+                drop(tokio::spawn(capture::stream(agent.publisher, filter, reply)))
+            }
+            Request::Items(kind) => writer.answer(reply, move |it| Ok(it.list_items(kind))),
+            Request::AddItems(addition) => {
+                self.change_maybe_for_fleet(reply, addition.is_for_fleet, |it| {
+                    it.add_items(addition)
+                });
+            }
+            Request::RemoveItems(removal) => {
+                self.change_maybe_for_fleet(reply, removal.is_for_fleet, move |it| {
+                    it.remove_items(&removal)
+                });
+            }
+            Request::DryRun { force } => writer.answer(reply, move |it| it.dry_run(force)),
             Request::Reload { revert_after, force } => {
                 reply.send_later(self.reload(revert_after, force));
             }
@@ -169,8 +185,22 @@ impl Agent {
         request: T,
         change: fn(&mut Member, &T, &mut Lists) -> Result<Change>,
     ) {
+        self.change_maybe_for_fleet(reply, true, move |it| {
+            change(it.fleet.member()?, &request, &mut it.lists)
+        });
+    }
+
+    fn change_maybe_for_fleet(
+        &self,
+        reply: Reply,
+        is_for_fleet: bool,
+        job: impl Job<Writer, Result<Change>>,
+    ) {
+        if !is_for_fleet {
+            return self.change(reply, job);
+        }
         let job = move |it: &mut Writer| {
-            let change = it.counting(|it| change(it.fleet.member()?, &request, &mut it.lists));
+            let change = it.counting(job);
             it.fleet.once_shared(change, &it.lists)
         };
         self.writer.submit(job, |answer| reply.send_later(answer));
@@ -239,7 +269,7 @@ impl Agent {
         // A database that was deleted a moment ago can be put back only while it is open.
         self.writer.run(|it| it.check_database(false));
         self.writer.stop().await?.save_bans();
-        self.monitor.stop().await?;
+        self.monitor.stop().await?.save_incident();
         self.pilot.stop().await?.save();
         self.interfaces.stop().await
     }

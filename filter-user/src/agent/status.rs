@@ -51,7 +51,7 @@ impl Agent {
                 .chain(&*self.monitor.report())
                 .chain(&*self.pilot.report())
                 .cloned()
-                .chain(active.file_warnings())
+                .chain(active.file_warnings().chain(active.item_warnings()))
                 .chain(stale_feeds)
                 .chain(writer.fleet.warnings.iter().chain(&writer.proxy_warnings).cloned())
                 .collect(),

@@ -1,10 +1,13 @@
 //! The part that owns the database. It makes every change but a revert, one at a time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Result, bail, ensure};
 use log::{error, info, warn};
-use tokio::time::Interval;
+use tokio::time::{Interval, sleep};
 
 use super::{
     bans::SavedBans,
@@ -24,10 +27,12 @@ use super::{
     worker::{Chore, Part, Worker, every},
 };
 use crate::{
-    control::Change,
+    control::{Change, DryRun},
+    incidents::Archive,
     lists::{Lifetime, List},
-    policy::{Feed, TableSizes},
+    policy::{Feed, TableSizes, changes},
     store::Role,
+    text::quoted,
 };
 
 const FILES_POLL: Duration = Duration::from_secs(1);
@@ -35,6 +40,7 @@ const FILES_POLL: Duration = Duration::from_secs(1);
 const BANS_POLL: Duration = Duration::from_millis(500);
 const CALLERS_POLL: Duration = Duration::from_secs(2);
 const ESSENTIAL_PEERS_POLL: Duration = Duration::from_secs(30);
+const RELOAD_REMEDY: &str = "add --revert-after 60s to try it, or --force";
 
 pub struct Writer {
     pub lists: Lists,
@@ -43,11 +49,13 @@ pub struct Writer {
     pub fetchers: Fetchers,
     /// Set once no further reload may begin.
     pub is_stopping: bool,
-    interfaces: Worker<Interfaces>,
+    pub interfaces: Worker<Interfaces>,
     monitor: Worker<Monitor>,
     policy_file: PolicyFile,
     /// Why the policy in force is not stored as the last good one, if it should be.
     unsaved: Option<String>,
+    /// Why the stored items in force are not those of the database, if they are not.
+    items_failure: Option<String>,
     /// Whether the policy was chosen without the database, which knows the last good one.
     is_provisional: bool,
     name_files: NameFiles,
@@ -90,7 +98,12 @@ impl Part for Writer {
         ];
         WriterReport {
             sizes: self.sizes.clone(),
-            problems: behind.iter().chain(&database.problem).cloned().collect(),
+            problems: behind
+                .iter()
+                .chain(&database.problem)
+                .chain(&self.items_failure)
+                .cloned()
+                .collect(),
             warnings: warnings.into_iter().flatten().cloned().collect(),
             fleet: self.fleet.report(),
             proxy_warnings: self.proxies.warnings(&self.lists.active().policy).collect(),
@@ -100,9 +113,19 @@ impl Part for Writer {
     async fn next_chore(&mut self) -> Chore<Self> {
         let [files, bans, callers, peers] = &mut self.polls;
         let has_bans = self.lists.active().policy.bans();
+        let item_ends = self.lists.active().stored_items().filter_map(|it| it.expires_at).min();
+        let item_ends = item_ends.filter(|_| self.items_failure.is_none());
+        // The database counts in milliseconds.
+        let item_ends = item_ends.map(|it| {
+            it.duration_since(SystemTime::now()).unwrap_or_default() + Duration::from_millis(1)
+        });
         tokio::select! {
             Some(result) = self.fetchers.next() => Box::new(|it| feeds::receive(&mut it.lists, result)),
-            wake = self.fleet.next() => Box::new(|it| it.fleet.serve(wake, &mut it.lists, &mut it.bans)),
+            wake = self.fleet.next() => Box::new(|it| {
+                it.fleet.serve(wake, &mut it.lists, &mut it.bans);
+                it.keep_up_with_items();
+            }),
+            () = sleep(item_ends.unwrap_or_default()), if item_ends.is_some() => Box::new(Self::keep_up_with_items),
             _ = files.tick() => Box::new(Self::poll_files),
             _ = bans.tick(), if has_bans => Box::new(Self::save_bans),
             _ = callers.tick() => Box::new(|it| it.proxies.poll(&it.lists, &it.bans)),
@@ -124,6 +147,7 @@ impl Writer {
             policy_file: PolicyFile::new(&lists.publisher.settings),
             is_provisional: lists.database.get().is_err(),
             is_stopping: false,
+            items_failure: None,
             lists,
             bans,
             unsaved,
@@ -152,6 +176,7 @@ impl Writer {
 
     pub fn counting<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
         self.check_database(true);
+        Archive::of(&self.lists.publisher.settings.home).give_up_space_if_full();
         let result = change(self);
         self.count();
         result
@@ -175,6 +200,15 @@ impl Writer {
             self.remember_policy();
         }
         self.fleet.retry(&mut self.lists);
+        if self.items_failure.is_some() {
+            self.keep_up_with_items();
+        }
+    }
+
+    fn keep_up_with_items(&mut self) {
+        self.items_failure = self.follow_items().err().map(|error| {
+            format!("the stored rules, proxies and hostnames are out of date: {error:#}; the agent keeps trying")
+        });
     }
 
     fn remember_policy(&mut self) {
@@ -256,8 +290,12 @@ impl Writer {
         }
         if revert_after.is_none() && !force {
             // A policy on trial has not passed the guard, so it is no measure for the next.
-            let remedy = "add --revert-after 60s to try it, or --force";
-            guard::check_policy(&new.policy, Some(&state.settled().policy), database, remedy)?;
+            guard::check_policy(
+                &new.policy,
+                Some(&state.settled().policy),
+                database,
+                RELOAD_REMEDY,
+            )?;
         }
         Choice::new(&publisher.settings, &new.policy, &publisher.pins)?;
         let store = database.get_mut()?;
@@ -295,6 +333,35 @@ impl Writer {
         Ok(Reload::Done(Change { changed, summary: new.to_string(), notes }))
     }
 
+    /// What a reload would change. It fails where that would, but downloads nothing.
+    pub fn dry_run(&mut self, force: bool) -> Result<DryRun> {
+        let Lists { publisher, database, .. } = &self.lists;
+        let state = publisher.state();
+        let new =
+            Active::from_file(&publisher.settings)?.with_feeds(Some(&state.active), database)?;
+        new.ensure_files_are_read()?;
+        if !force {
+            guard::check_policy(
+                &new.policy,
+                Some(&state.settled().policy),
+                database,
+                RELOAD_REMEDY,
+            )?;
+        }
+        Choice::new(&publisher.settings, &new.policy, &publisher.pins)?;
+        let changes = changes(&state.active.source.text, &new.source.text)?;
+        let mut notes = new.remarks();
+        notes.extend(
+            new.missing_feeds()
+                .iter()
+                .map(|it| format!("feed {} would be downloaded first", quoted(&it.name))),
+        );
+        let outcome = if changes.is_empty() { "nothing" } else { "these things" };
+        let summary =
+            format!("nothing was applied; a reload of {} would change {outcome}", new.source.name);
+        Ok(DryRun { change: Change { changed: !changes.is_empty(), summary, notes }, changes })
+    }
+
     /// No revert may run meanwhile.
     pub fn confirm(&mut self) -> Result<Change> {
         self.check_database(true);
@@ -318,6 +385,7 @@ impl Writer {
         let behind = self.lists.put_in_force(&[], None).err().map(|error| format!("{error:#}"));
         let mut notes = self.follow_sources();
         notes.extend(behind);
+        self.keep_up_with_items();
         self.bans.restore(&self.lists);
         notes
     }

@@ -6,10 +6,13 @@ use anyhow::{Result, bail};
 use log::{Level, LevelFilter};
 use serde::de::DeserializeOwned;
 
-use super::args::Run;
+use super::{
+    args::Run,
+    output::{Output, describe},
+};
 use crate::{
     agent,
-    control::{Change, Request, client, server::Lock},
+    control::{Change, DryRun, Request, client, server::Lock},
     home::Home,
     kernel::{self, Pins},
     text::{printable, timestamp},
@@ -49,6 +52,17 @@ pub fn send(home: &Home, request: &Request) -> Result<client::Answers> {
         ),
         None => Err(client::no_agent(home)),
     }
+}
+
+pub fn dry_run(home: &Home, force: bool, output: Output) -> Result<()> {
+    let answer: DryRun = ask(home, &Request::DryRun { force })?;
+    output.show(&answer, || {
+        let described = describe(&answer.change);
+        let (summary, notes) = described.split_once('\n').unwrap_or_default();
+        let changes: Vec<_> =
+            answer.changes.iter().map(|it| format!("  {}\n", printable(it))).collect();
+        format!("{summary}\n{}{notes}", changes.concat())
+    })
 }
 
 pub fn detach(home: &Home) -> Result<Change> {

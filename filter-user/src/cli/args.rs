@@ -1,13 +1,13 @@
 //! The command line.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{net::IpAddr, path::PathBuf, time::SystemTime};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::usage;
 use crate::{
     lists::{Comment, DEFAULT_TAG, Lifetime, Tag},
-    policy::{Flags, Hex, InterfaceName, Protocol, ServiceName},
+    policy::{Flags, Hex, InterfaceName, Pattern, Protocol, ServiceName},
     range::AddressRange,
 };
 
@@ -90,12 +90,30 @@ pub enum Command {
     /// Explain what happens to an address's packets, and how to undo it
     #[command(after_help = "Example: floodwall why 203.0.113.7 --protocol tcp --port 443")]
     Why(Why),
-    /// Drop everything from some addresses
+    /// Show past and present attacks, with their evidence and a rule that would drop them
+    #[command(
+        subcommand,
+        after_help = "Example: floodwall incident show last --pcap attack.pcapng"
+    )]
+    Incident(IncidentCommand),
+    /// Record incoming packets with their verdicts, the dropped ones too, as pcapng
+    #[command(after_help = "Example: floodwall capture -w - --dropped | tshark -r -")]
+    Capture(Capture),
+    /// Drop everything from some addresses, or refuse a TLS name
     #[command(subcommand, after_help = "Example: floodwall block add 203.0.113.0/24 --for 1h")]
     Block(ListCommand),
     /// Pass everything from some addresses, whatever the blocks and limits say
     #[command(subcommand, after_help = "Example: floodwall allow add 192.0.2.7 --comment office")]
     Allow(ListCommand),
+    /// Add rules that go before the policy's, without editing it
+    #[command(
+        subcommand,
+        after_help = "Example: floodwall incident show last --rule | floodwall rule add - --for 1h"
+    )]
+    Rule(RuleCommand),
+    /// Name load balancers, which are never limited as one source, without editing the policy
+    #[command(subcommand, after_help = "Example: floodwall proxy add 10.0.0.5 --comment balancer")]
+    Proxy(ProxyCommand),
     /// Show or lift the bans that rules have imposed
     #[command(
         subcommand,
@@ -115,16 +133,7 @@ pub enum Command {
     Fleet(FleetCommand),
     /// Check a policy; needs no root and no agent
     #[command(after_help = POLICY_EXAMPLE)]
-    Check {
-        #[arg(help = POLICY_HELP)]
-        file: Option<PathBuf>,
-        /// The same as FILE, as the other commands spell it
-        #[arg(long, value_name = "FILE", conflicts_with = "file")]
-        policy: Option<PathBuf>,
-        /// Print the policy as it will apply, built-in rules included
-        #[arg(long)]
-        print: bool,
-    },
+    Check(Check),
     /// Try a policy on recorded traffic, or suggest one; touches no interface and no agent
     #[command(
         after_help = "Example: floodwall replay web.pcap --host 192.0.2.10 --against new.toml\n\n\
@@ -140,6 +149,9 @@ pub enum Command {
         /// Undo the reload after this long, unless `floodwall confirm` follows
         #[arg(long, value_name = "TIME")]
         revert_after: Option<Lifetime>,
+        /// Print what would change, and change nothing
+        #[arg(long, conflicts_with = "revert_after")]
+        dry_run: bool,
         #[command(flatten)]
         force: Force,
     },
@@ -182,6 +194,141 @@ pub struct Run {
     pub debug: bool,
     #[command(flatten)]
     pub force: Force,
+}
+
+#[derive(Debug, Args)]
+pub struct Check {
+    #[arg(help = POLICY_HELP)]
+    pub file: Option<PathBuf>,
+    /// The same as FILE, as the other commands spell it
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    pub policy: Option<PathBuf>,
+    /// Find policy.d and the files that it names in this folder [default: the policy's]
+    #[arg(long, value_name = "DIR")]
+    pub base: Option<PathBuf>,
+    /// Print the policy as it will apply, built-in rules included
+    #[arg(long)]
+    pub print: bool,
+    /// Fail if there is any warning
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Capture {
+    /// The file to write, or - for standard output
+    #[arg(short = 'w', long = "write", value_name = "FILE")]
+    pub file: PathBuf,
+    /// Only packets that are dropped, or would be in observe mode
+    #[arg(long)]
+    pub dropped: bool,
+    /// Only those that this rule decides on, or as @NAME, this feed
+    #[arg(long, value_name = "NAME")]
+    pub rule: Option<String>,
+    /// Only those from this address or prefix
+    #[arg(long, value_name = "ADDR", value_parser = usage::range)]
+    pub from: Option<AddressRange>,
+    /// Only those to this address or prefix
+    #[arg(long, value_name = "ADDR", value_parser = usage::range)]
+    pub to: Option<AddressRange>,
+    /// End after this many packets [default: at Ctrl-C]
+    #[arg(short = 'c', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub count: Option<u64>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum IncidentCommand {
+    /// Show each incident's time, targets, peak and heavy sources
+    List,
+    /// Say what happened in one, and how a rule or a provider could drop it
+    Show(ShowIncident),
+}
+
+#[derive(Debug, Args)]
+pub struct ShowIncident {
+    /// As `incident list` gives it, or `last`
+    pub id: String,
+    /// Write its sample of packets to this file, or with - to standard output
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Print only its signature, as Flowspec for GoBGP and BIRD, or for the one that is named
+    #[arg(long, value_name = "ROUTER", num_args = 0..=1, require_equals = true, default_missing_value = "both")]
+    pub flowspec: Option<Router>,
+    /// Print only its signature, as a [[rule]] for `rule add`
+    #[arg(long, conflicts_with = "flowspec")]
+    pub rule: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Router {
+    Both,
+    Gobgp,
+    Bird,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum RuleCommand {
+    /// Store the [[rule]] sections of a file; one with a stored rule's name replaces it
+    Add {
+        /// The file, or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        details: Details,
+        #[command(flatten)]
+        reach: Reach,
+    },
+    /// Show the stored rules, in the order in which they apply
+    List,
+    /// Remove stored rules
+    Remove {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+        #[command(flatten)]
+        reach: Reach,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum ProxyCommand {
+    /// Add addresses; they are stored and in force when this returns
+    Add {
+        #[command(flatten)]
+        addresses: Addresses,
+        #[command(flatten)]
+        details: Details,
+        #[command(flatten)]
+        change: Tagged,
+    },
+    /// Remove exactly these entries
+    #[command(mut_arg("ranges", |it| it.required(false).required_unless_present("all")))]
+    Remove {
+        #[command(flatten)]
+        addresses: Addresses,
+        /// Remove every entry of the tag
+        #[arg(long, conflicts_with = "ranges")]
+        all: bool,
+        #[command(flatten)]
+        change: Tagged,
+    },
+    /// Show the proxies, those of the policy file included
+    List {
+        /// Only this tag's
+        #[arg(long)]
+        tag: Option<Tag>,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Hostnames {
+    /// Instead of addresses, a TLS server name like example.com or '*.example.com'; only for `block`
+    #[arg(
+        id = "hostnames",
+        long = "hostname",
+        value_name = "NAME",
+        value_delimiter = ',',
+        conflicts_with = "ranges"
+    )]
+    pub names: Vec<Pattern>,
 }
 
 #[derive(Debug, Args)]
@@ -261,11 +408,14 @@ pub struct Replay {
 #[derive(Debug, Subcommand)]
 pub enum ListCommand {
     /// Add addresses; they are stored and in force when this returns
+    #[command(mut_arg("ranges", |it| it.required(false).required_unless_present("hostnames")))]
     Add {
         #[command(flatten)]
         addresses: Addresses,
+        #[command(flatten)]
+        hostnames: Hostnames,
         /// Also close their TCP connections, on this host and in its containers
-        #[arg(long)]
+        #[arg(long, conflicts_with = "hostnames")]
         close: bool,
         #[command(flatten)]
         details: Details,
@@ -273,12 +423,14 @@ pub enum ListCommand {
         change: Tagged,
     },
     /// Remove exactly these entries, and say what still covers them
-    #[command(mut_arg("ranges", |it| it.required(false).required_unless_present("all")))]
+    #[command(mut_arg("ranges", |it| it.required(false).required_unless_present_any(["all", "hostnames"])))]
     Remove {
         #[command(flatten)]
         addresses: Addresses,
+        #[command(flatten)]
+        hostnames: Hostnames,
         /// Remove every entry of the tag
-        #[arg(long, conflicts_with = "ranges")]
+        #[arg(long, conflicts_with_all = ["ranges", "hostnames"])]
         all: bool,
         #[command(flatten)]
         change: Tagged,
@@ -349,7 +501,11 @@ pub enum ServiceCommand {
 #[derive(Debug, Subcommand)]
 pub enum BanCommand {
     /// Show the bans in force
-    List,
+    List {
+        /// Also those that have ended since then: a time ago like 12h, or one like 2027-01-31T08:00:00Z
+        #[arg(long, value_name = "TIME", value_parser = usage::moment)]
+        since: Option<SystemTime>,
+    },
     /// Lift the bans on these addresses, and forgive their earlier ones
     Remove(Addresses),
 }
@@ -381,6 +537,12 @@ pub struct Tagged {
     /// A name for a group of entries, which are added and removed apart from other groups
     #[arg(long, default_value = DEFAULT_TAG)]
     pub tag: Tag,
+    #[command(flatten)]
+    pub reach: Reach,
+}
+
+#[derive(Debug, Args)]
+pub struct Reach {
     /// Make the change on every host of the fleet
     #[arg(long)]
     pub fleet: bool,

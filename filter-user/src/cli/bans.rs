@@ -1,5 +1,7 @@
 //! `floodwall ban`.
 
+use std::{collections::HashSet, time::SystemTime};
+
 use anyhow::Result;
 use filter_common::verdict::Reason;
 
@@ -8,14 +10,18 @@ use crate::{
     control::{Bans, Change, Request, ShownBan},
     explain::{Explanation, Question},
     home::Home,
+    incidents::{Archive, LoggedBan},
     range::AddressRange,
     text::{self, quoted},
 };
 
 pub fn run(home: &Home, command: BanCommand, output: Output) -> Result<()> {
     match command {
-        BanCommand::List => {
-            let bans: Bans = ask(home, &Request::Bans)?;
+        BanCommand::List { since } => {
+            let mut bans: Bans = ask(home, &Request::Bans)?;
+            if let Some(since) = since {
+                bans.entries = with_history(bans.entries, Archive::of(home).bans(since)?);
+            }
             output.show(&bans, || table(&bans))
         }
         BanCommand::Remove(addresses) => {
@@ -26,6 +32,31 @@ pub fn run(home: &Home, command: BanCommand, output: Output) -> Result<()> {
                     .extend(addresses.ranges.first().and_then(|&it| note_on_blocked(home, it)));
             }
             output.change(&change)
+        }
+    }
+}
+
+/// The history may lack some of those in force.
+fn with_history(mut in_force: Vec<ShownBan>, history: Vec<LoggedBan>) -> Vec<ShownBan> {
+    let now = SystemTime::now();
+    let known: HashSet<_> =
+        history.iter().filter(|it| it.end > now).map(|it| (it.address, &it.rule)).collect();
+    in_force.retain(|it| !known.contains(&(it.address, &it.rule)));
+    history.into_iter().map(ShownBan::from).chain(in_force).collect()
+}
+
+impl From<LoggedBan> for ShownBan {
+    fn from(
+        LoggedBan { address, rule, offence, new_connections_only, start, end }: LoggedBan,
+    ) -> Self {
+        let expires_at = humantime::format_rfc3339_millis(end).to_string();
+        Self {
+            address,
+            expires_at,
+            rule,
+            offence,
+            new_connections_only,
+            started_at: start.map(text::timestamp),
         }
     }
 }

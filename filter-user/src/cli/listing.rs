@@ -7,10 +7,11 @@ use std::{
 
 use anyhow::Result;
 
-use super::{agent::send, output::Output, times};
+use super::{agent::send, items, output::Output, times};
 use crate::{
     control::{Request, ShownEntry},
     home::Home,
+    items::Kind,
     lists::{List, Tag},
     text::{printable, quoted, write_json},
 };
@@ -21,6 +22,8 @@ const SHARED_BY: usize = 3;
 pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Result<()> {
     let request = Request::EntryPages { list, tag: tag.cloned() };
     let (mut out, mut is_empty) = (BufWriter::new(io::stdout().lock()), true);
+    let names =
+        if list == List::Block { items::list(home, Kind::Hostname, tag)? } else { Vec::new() };
     if output.json {
         // An error before the first entry must be the only thing printed.
         let start = |is_first| if is_first { "{\"entries\":[" } else { "" };
@@ -30,7 +33,12 @@ pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Resul
             )?;
             write_json(&mut out, &entry)
         })?;
-        writeln!(out, "{}]}}", start(is_empty))?;
+        write!(out, "{}]", start(is_empty))?;
+        if !names.is_empty() {
+            write!(out, ",\"hostnames\":")?;
+            write_json(&mut out, &names)?;
+        }
+        writeln!(out, "}}")?;
         return Ok(out.flush()?);
     }
 
@@ -58,10 +66,14 @@ pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Resul
             print(HEADING.map(Cow::from))?;
             for_each(home, &request, |entry| print(cells(&entry)))?;
         }
+        _ if !names.is_empty() => {}
         Some(tag) => {
             writeln!(out, "the {list} list has nothing under the tag {}", quoted(tag.as_str()))?;
         }
         None => writeln!(out, "the {list} list is empty")?,
+    }
+    if !names.is_empty() {
+        write!(out, "{}{}", if is_empty { "" } else { "\n" }, items::table("HOSTNAME", &names))?;
     }
     Ok(out.flush()?)
 }

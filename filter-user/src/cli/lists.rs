@@ -6,15 +6,16 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    args::{Details, ListCommand, Tagged},
-    ask, bans, close, input, listing,
+    args::{Details, ListCommand, Reach, Tagged},
+    ask, bans, close, input, items, listing,
     output::{self, Output},
     progress::Progress,
     usage,
 };
 use crate::{
-    control::{Addition, Change, Removal, Request},
+    control::{Addition, Change, NewItems, Removal, Request},
     home::Home,
+    items::Kind,
     lists::{
         List,
         reader::{BadLine, Reading, Select},
@@ -24,7 +25,7 @@ use crate::{
 
 /// A [`Change`], or a [`SharedChange`](crate::control::SharedChange).
 #[derive(Serialize, Deserialize)]
-struct Outcome {
+pub struct Outcome {
     #[serde(flatten)]
     change: Change,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,6 +33,12 @@ struct Outcome {
     /// The connections that `--close` closed.
     #[serde(skip_serializing_if = "Option::is_none")]
     closed: Option<usize>,
+}
+
+impl Outcome {
+    pub fn show(&self, output: Output) -> Result<()> {
+        output.show(self, || output::describe(&self.change))
+    }
 }
 
 #[derive(Serialize)]
@@ -45,7 +52,10 @@ struct Imported {
 
 pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Result<()> {
     let is_import = matches!(command, ListCommand::Import { .. });
-    let add = |ranges, Details { lifetime, comment }, Tagged { tag, fleet, force }, replace| {
+    let add = |ranges,
+               Details { lifetime, comment },
+               Tagged { tag, reach: Reach { fleet, force } },
+               replace| {
         let addition = Addition {
             list,
             ranges,
@@ -59,13 +69,24 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
         let request = if fleet { Request::AddForFleet } else { Request::Add };
         ask::<Outcome>(home, &request(addition))
     };
-    let show = |outcome: Outcome| output.show(&outcome, || output::describe(&outcome.change));
+    let show = |outcome: Outcome| outcome.show(output);
     match command {
         ListCommand::Add { close: true, .. } if list == List::Allow => {
             Err(usage::conflict("allow", "only `block add` closes connections; remove --close")
                 .into())
         }
-        ListCommand::Add { addresses, close, details, change } => {
+        ListCommand::Add { hostnames, .. } | ListCommand::Remove { hostnames, .. }
+            if list == List::Allow && !hostnames.names.is_empty() =>
+        {
+            Err(usage::conflict("allow", "only `block` takes --hostname").into())
+        }
+        ListCommand::Add { hostnames, details, change, .. } if !hostnames.names.is_empty() => {
+            show(items::add(home, NewItems::Hostnames(hostnames.names), details, change)?)
+        }
+        ListCommand::Remove { hostnames, change, .. } if !hostnames.names.is_empty() => {
+            show(items::remove(home, Kind::Hostname, Some(&hostnames.names), &change)?)
+        }
+        ListCommand::Add { addresses, close, details, change, .. } => {
             let mut outcome = add(addresses.ranges.clone(), details, change, false)?;
             let closed = close.then(|| close::close(home, &addresses.ranges));
             outcome.closed = closed.as_ref().map(|it| it.count);
@@ -78,8 +99,12 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
             failure.map_or(Ok(()), Err)
         }
         ListCommand::Remove { all: true, change, .. } => {
-            let (tag, is_for_fleet) = (quoted(change.tag.as_str()), change.fleet);
+            let (tag, is_for_fleet) = (quoted(change.tag.as_str()), change.reach.fleet);
+            let names = (list == List::Block)
+                .then(|| items::remove::<String>(home, Kind::Hostname, None, &change))
+                .transpose()?;
             let mut outcome = add(Vec::new(), Details::default(), change, true)?;
+            outcome.change.changed |= names.is_some_and(|it| it.change.changed);
             let whose = if is_for_fleet { "the fleet's" } else { "this host's own" };
             outcome.change.summary = if outcome.change.changed {
                 format!("removed every entry under the tag {tag} from {whose} {list} list")
@@ -88,7 +113,11 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
             };
             show(outcome)
         }
-        ListCommand::Remove { addresses, change: Tagged { tag, fleet, force }, .. } => {
+        ListCommand::Remove {
+            addresses,
+            change: Tagged { tag, reach: Reach { fleet, force } },
+            ..
+        } => {
             let ranges = addresses.ranges;
             let removal = Removal { list, ranges: ranges.clone(), tag, force: force.force };
             let request = if fleet { Request::RemoveForFleet } else { Request::Remove };
@@ -102,7 +131,8 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
         ListCommand::Import { file, replace, details, change } => {
             let progress = Progress::new();
             let Reading { ranges, skipped, bad_lines, .. } =
-                read(list, &file, change.force.force, &progress).context("nothing was changed")?;
+                read(list, &file, change.reach.force.force, &progress)
+                    .context("nothing was changed")?;
             let entries = ranges.len();
             progress.step(format!("storing and applying {}", counted(entries, "entry", "entries")));
             let mut outcome = add(ranges, details, change, replace)?;

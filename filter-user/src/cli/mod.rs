@@ -3,13 +3,16 @@
 mod agent;
 mod args;
 mod bans;
+mod capture;
 mod check;
 mod close;
 mod demo;
 mod doctor;
 mod feeds;
 mod fleet;
+mod incidents;
 mod input;
+mod items;
 mod listing;
 mod lists;
 mod output;
@@ -64,11 +67,14 @@ fn dispatch(cli: Cli, output: Output) -> Result<ExitCode> {
         Command::Feed(command) => feeds::run(&home, command, output),
         Command::Fleet(command) => fleet::run(&home, &command, output),
         Command::Ban(command) => bans::run(&home, command, output),
-        Command::Check { file, policy, print } => {
-            check::run(file.or(policy).as_deref(), print, output)
-        }
+        Command::Check(arguments) => check::run(arguments, output),
+        Command::Incident(command) => incidents::run(&home, command, output),
+        Command::Capture(arguments) => capture::run(&home, arguments, output),
+        Command::Rule(command) => items::rule(&home, command, output),
+        Command::Proxy(command) => items::proxy(&home, command, output),
         Command::Replay(arguments) => replay::run(&arguments, output),
-        Command::Reload { revert_after, force } => {
+        Command::Reload { dry_run: true, force, .. } => agent::dry_run(&home, force.force, output),
+        Command::Reload { revert_after, force, .. } => {
             output.change(&ask(&home, &Request::Reload { revert_after, force: force.force })?)
         }
         Command::Confirm => output.change(&ask(&home, &Request::Confirm)?),

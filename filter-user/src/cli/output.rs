@@ -89,7 +89,7 @@ pub fn warn(message: &str) {
     tell(&format!("warning: {message}"));
 }
 
-fn tell(line: &str) {
+pub fn tell(line: &str) {
     // There is nowhere to report that standard error is gone.
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }

@@ -18,7 +18,9 @@ pub fn deadline(time: &str) -> String {
     let Ok(end) = humantime::parse_rfc3339(time) else {
         return time.to_owned();
     };
-    let left = end.duration_since(SystemTime::now()).unwrap_or_default();
+    let Ok(left) = end.duration_since(SystemTime::now()) else {
+        return format!("{} (ended)", timestamp(end));
+    };
     let seconds = left.as_secs() + u64::from(left.subsec_nanos() > 0);
     format!("{} (in {})", timestamp(end), span(seconds))
 }
@@ -34,7 +36,7 @@ mod tests {
     }
 
     #[test]
-    fn a_deadline_that_has_passed_has_no_time_left() {
-        assert_eq!(deadline("2020-01-01T00:00:00.250Z"), "2020-01-01T00:00:00Z (in 0s)");
+    fn a_deadline_that_has_passed_says_so() {
+        assert_eq!(deadline("2020-01-01T00:00:00.250Z"), "2020-01-01T00:00:00Z (ended)");
     }
 }

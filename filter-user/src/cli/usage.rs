@@ -1,6 +1,6 @@
 //! Wrong usage, and what was probably meant.
 
-use std::{env, net::SocketAddr};
+use std::{env, net::SocketAddr, time::SystemTime};
 
 use clap::{
     CommandFactory, Error, Parser,
@@ -89,6 +89,17 @@ pub fn range(text: &str) -> Result<AddressRange, String> {
         } else {
             error
         }
+    })
+}
+
+pub fn moment(text: &str) -> Result<SystemTime, String> {
+    let written = humantime::parse_rfc3339_weak(text)
+        .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")));
+    written.or_else(|_| {
+        let ago = text
+            .parse::<Lifetime>()
+            .map_err(|why| format!("{why}, or a time in UTC, like 2027-01-31T08:00:00Z"))?;
+        Ok(SystemTime::now() - ago.get())
     })
 }
 

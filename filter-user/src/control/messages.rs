@@ -5,11 +5,13 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    capture::Frame,
     explain::Question,
     fleet::ReportedHost,
     host::XdpMode,
+    items::Kind,
     lists::{Comment, Lifetime, List, Tag},
-    policy::{FeedAction, Mode},
+    policy::{FeedAction, Mode, Pattern},
     range::AddressRange,
     stats::Traffic,
 };
@@ -47,6 +49,19 @@ pub enum Request {
     Feeds,
     /// Answered with a [`FleetStatus`].
     Fleet,
+    /// Answered with the incident that is going on, or with nothing.
+    Incident,
+    /// Answered with a line for each [`CapturedPage`], for as long as the client reads them.
+    Capture(CaptureFilter),
+    /// Answered with [`ShownItem`]s.
+    Items(Kind),
+    /// Answered with a [`DryRun`].
+    DryRun {
+        force: bool,
+    },
+    /// These two are answered as `AddForFleet` is if they are for the fleet, and else as `Add` is.
+    AddItems(ItemAddition),
+    RemoveItems(ItemRemoval),
     /// These two are answered with a [`SharedChange`].
     AddForFleet(Addition),
     RemoveForFleet(Removal),
@@ -95,6 +110,73 @@ pub struct Removal {
     pub ranges: Vec<AddressRange>,
     pub tag: Tag,
     pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ItemAddition {
+    pub items: NewItems,
+    pub tag: Tag,
+    pub comment: Option<Comment>,
+    pub lifetime: Option<Lifetime>,
+    pub is_for_fleet: bool,
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum NewItems {
+    Rules { file: String, text: String },
+    Proxies(Vec<AddressRange>),
+    Hostnames(Vec<Pattern>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ItemRemoval {
+    pub kind: Kind,
+    /// `None` for all that have the tag.
+    pub names: Option<Vec<String>>,
+    pub tag: Tag,
+    pub is_for_fleet: bool,
+    pub force: bool,
+}
+
+/// A proxy has an address, and the others a name. The rest is as in a [`ShownEntry`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ShownItem {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<AddressRange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// A rule's, as TOML.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    pub expires_at: Option<String>,
+    pub tag: Option<String>,
+    pub comment: Option<String>,
+    pub origin: Option<String>,
+    pub in_force: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CaptureFilter {
+    /// Observe mode counts.
+    pub only_dropped: bool,
+    pub rule: Option<String>,
+    pub from: Option<AddressRange>,
+    pub to: Option<AddressRange>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct CapturedPage {
+    /// How many frames were overwritten since the last page.
+    pub lost: u64,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DryRun {
+    #[serde(flatten)]
+    pub change: Change,
+    pub changes: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -167,6 +249,9 @@ pub struct ShownBan {
     pub offence: u8,
     /// Whether its open connections carry on.
     pub new_connections_only: bool,
+    /// Only the history of bans knows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

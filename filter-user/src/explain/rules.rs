@@ -48,8 +48,9 @@ impl Subject<'_> {
         let (sender, name) =
             (Sender { source: question.address, is_syn, is_proxy }, question.hostname.as_deref());
         let cause = levels.by_rule(slot, sender, name)?;
-        let by_feed =
-            self.by_feed(&cause, question.address).or_else(|| self.by_autopilot(&cause, question));
+        let by_feed = (self.by_feed(&cause, question.address))
+            .or_else(|| self.by_blocked_name(&cause, name?))
+            .or_else(|| self.by_autopilot(&cause, question));
         let Some(rule) = rule else {
             let own = Ruling::new(Verdict::Passed, Reason::NoRule, "no rule matches".to_owned());
             let ruling = by_feed.unwrap_or(own);
@@ -71,6 +72,13 @@ impl Subject<'_> {
             None => self.ruling(&cause, rule, question, &buckets)?,
         };
         Ok(RuleVerdict { packets: rule.describe_packets(), ruling, buckets })
+    }
+
+    fn by_blocked_name(&self, cause: &Cause, name: &str) -> Option<Ruling> {
+        (cause.reason == Reason::HostnameDrop && cause.by == Decider::Nobody).then_some(())?;
+        let pattern = self.policy.blocked_names.iter().find(|it| it.matches(name))?;
+        let undo = vec![self.home.command_line(&format!("block remove --hostname '{pattern}'"))];
+        Some(Ruling { undo, ..Ruling::of(cause, format!("`{pattern}` is on the block list")) })
     }
 
     fn by_autopilot(&self, cause: &Cause, question: &Question) -> Option<Ruling> {

@@ -30,6 +30,8 @@ pub const MAX_RECORDS: usize = 500_000;
 
 /// The format of everything in the buckets. A new optional field does not need a new version.
 const VERSION: u32 = 1;
+/// That of a record with an `item`, which release 1 must skip.
+const ITEM_VERSION: u32 = 2;
 /// Room for the longest comment, tag and host name with every character escaped.
 const MAX_RECORD_BYTES: usize = 8192;
 
@@ -45,6 +47,7 @@ fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     #[derive(serde::Deserialize)]
     struct Versioned {
         version: u64,
+        item: Option<serde::de::IgnoredAny>,
     }
 
     if bytes.len() > MAX_RECORD_BYTES {
@@ -53,9 +56,11 @@ fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let malformed = |error: serde_json::Error| {
         format!("it is malformed: {}", crate::text::quoted(&error.to_string()))
     };
-    match serde_json::from_slice::<Versioned>(bytes).map_err(malformed)?.version {
+    let Versioned { version, item } = serde_json::from_slice(bytes).map_err(malformed)?;
+    let known = if item.is_some() { ITEM_VERSION } else { VERSION };
+    match version {
         0 => Err("it is malformed: there is no version 0".to_owned()),
-        version if version > VERSION.into() => {
+        version if version > known.into() => {
             Err(format!("it has version {version}, from a newer floodwall; upgrade this host"))
         }
         _ => serde_json::from_slice(bytes).map_err(malformed),

@@ -1,11 +1,16 @@
 //! A change to one entry, and which of two changes wins.
 
+use std::net::{IpAddr, Ipv6Addr};
+
+use anyhow::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Millis, VERSION};
+use super::{ITEM_VERSION, MAX_RECORD_BYTES, Millis, VERSION};
 use crate::{
+    items::Item,
     lists::{Comment, Label, List, Tag},
     range::AddressRange,
+    text::digest,
 };
 
 const DAY: Millis = 24 * 60 * 60 * 1000;
@@ -21,6 +26,21 @@ pub struct EntryKey {
     pub list: List,
     pub range: AddressRange,
     pub tag: Tag,
+}
+
+/// An [`Item`] is keyed as if it were a block of this address, under a tag with this start.
+const ITEM_ADDRESS: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
+const ITEM_TAG: &str = "item:";
+
+impl EntryKey {
+    pub(crate) fn of_item(item: &Item) -> Result<Self> {
+        let tag = format!("{ITEM_TAG}{:016x}", digest(&item.key())).parse().map_err(Error::msg)?;
+        Ok(Self { list: List::Block, range: ITEM_ADDRESS.into(), tag })
+    }
+
+    pub(crate) fn is_of_item(&self) -> bool {
+        self.range == ITEM_ADDRESS.into() && self.tag.as_str().starts_with(ITEM_TAG)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +60,12 @@ pub enum Edit<'a> {
         if_different: bool,
     },
     Remove,
+    AddItem {
+        item: &'a Item,
+        comment: Option<&'a Comment>,
+        expires_at: Option<Millis>,
+    },
+    RemoveItem(&'a Item),
 }
 
 /// All its times are on the fleet's [`Clock`](super::Clock).
@@ -62,6 +88,8 @@ pub struct Record {
     pub stamp: Millis,
     host: Label<32>,
     pub origin: Label<64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) item: Option<Box<Item>>,
 }
 
 /// A record as the bucket holds it.
@@ -75,18 +103,23 @@ pub struct Stored {
 impl Record {
     pub fn new(key: EntryKey, edit: Edit, by: &Author, now: Millis, seen: Option<&Self>) -> Self {
         let (comment, expires_at, keep_until) = match edit {
-            Edit::Add { comment, expires_at, .. } => {
+            Edit::Add { comment, expires_at, .. } | Edit::AddItem { comment, expires_at, .. } => {
                 let kept = seen.filter(|it| it.is_live(now)).and_then(|it| it.comment.as_ref());
                 (comment.or(kept).cloned(), expires_at, seen.and_then(|it| it.keep_until))
             }
-            Edit::Remove => (None, None, Some(now + REMOVAL_MEMORY)),
+            Edit::Remove | Edit::RemoveItem(_) => (None, None, Some(now + REMOVAL_MEMORY)),
+        };
+        let item = match edit {
+            Edit::AddItem { item, .. } | Edit::RemoveItem(item) => Some(Box::new(item.clone())),
+            Edit::Add { .. } | Edit::Remove => None,
         };
         Self {
-            version: VERSION,
+            version: if item.is_some() { ITEM_VERSION } else { VERSION },
+            item,
             list: key.list,
             address: key.range,
             tag: key.tag,
-            removed: matches!(edit, Edit::Remove),
+            removed: matches!(edit, Edit::Remove | Edit::RemoveItem(_)),
             comment,
             expires_at,
             keep_until,
@@ -99,6 +132,9 @@ impl Record {
     /// The error says why the record is skipped.
     pub fn decode(bytes: &[u8], stored_at: Millis) -> Result<Self, String> {
         let record: Self = super::decode(bytes)?;
+        if record.item.as_ref().is_some_and(|it| EntryKey::of_item(it).ok() != Some(record.key())) {
+            return Err("it is malformed: its key is not its item's".to_owned());
+        }
         let is_within = |time: Option<Millis>, ahead: Millis| {
             time.is_none_or(|time| (0..=stored_at.saturating_add(ahead)).contains(&time))
         };
@@ -107,6 +143,11 @@ impl Record {
             && is_within(record.keep_until, MOST_AHEAD + REMOVAL_MEMORY)
             && (!record.removed || record.keep_until.is_some());
         is_sound.then_some(record).ok_or_else(|| "its times are impossible".to_owned())
+    }
+
+    /// Whether a bucket takes it, even once its times have grown by a few digits.
+    pub(crate) fn fits(&self) -> bool {
+        serde_json::to_vec(self).is_ok_and(|it| it.len() + 64 <= MAX_RECORD_BYTES)
     }
 
     pub fn key(&self) -> EntryKey {

@@ -6,7 +6,7 @@ use super::history::Interval;
 use crate::{policy::Alerts, samples::Cause};
 
 /// A client that overshoots its limit for a moment is no attack.
-const ONSET_SECONDS: f64 = 2.5;
+pub(crate) const ONSET_SECONDS: f64 = 2.5;
 
 /// The refusals of one episode so far.
 #[derive(Clone, Debug, Default)]
@@ -37,11 +37,28 @@ impl Episodes {
         self.is_on
     }
 
+    /// In an episode that an earlier agent saw begin.
+    pub(crate) fn resumed() -> Self {
+        Self { is_on: true, ..Self::default() }
+    }
+
+    /// Ending takes a lower rate than starting, or one near the threshold would flap.
+    pub(crate) fn threshold(&self, alerts: &Alerts) -> f64 {
+        f64::from(alerts.attack_threshold) / if self.is_on { 2.0 } else { 1.0 }
+    }
+
     pub fn record(&mut self, interval: &Interval, alerts: &Alerts) -> Option<Turn> {
-        let rate = interval.rates().refused();
-        // Ending takes a lower rate than starting, or one near the threshold would flap.
-        let threshold = f64::from(alerts.attack_threshold) / if self.is_on { 2.0 } else { 1.0 };
-        if rate < threshold {
+        self.record_rate(interval.rates().refused(), interval, alerts)
+    }
+
+    /// `rate` may count packets that passed too.
+    pub(crate) fn record_rate(
+        &mut self,
+        rate: f64,
+        interval: &Interval,
+        alerts: &Alerts,
+    ) -> Option<Turn> {
+        if rate < self.threshold(alerts) {
             self.quiet_seconds += interval.seconds;
             if self.is_on && self.quiet_seconds < alerts.quiet_after.0.as_secs_f64() {
                 return None;
@@ -78,6 +95,8 @@ mod tests {
     fn turns(rates: &[u64]) -> Vec<String> {
         let alerts = Alerts {
             webhook: None,
+            format: crate::policy::AlertFormat::Slack,
+            command: Vec::new(),
             attack_threshold: 100,
             quiet_after: Period(Duration::from_secs(3)),
         };

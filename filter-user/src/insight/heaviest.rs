@@ -77,17 +77,13 @@ impl Rankings {
         let by_port = |port: fn(&SampledPacket) -> u16| {
             rank(seconds, seen().map(|(it, a, b)| (service(it.protocol, port(it)), a, b)))
         };
-        let (named, hello_seconds) = window(now, hellos, |it| it.time);
-        let named = named.iter().map(|it| {
-            (&it.name, it.cause.verdict, Traffic { packets: it.weight.into(), bytes: 0 })
-        });
         Self {
             sources: by_prefix(PrefixLengths::SOURCE),
             subnets: by_prefix(PrefixLengths::SUBNET),
             destinations: rank(seconds, seen().map(|(it, a, b)| (it.destination.ip(), a, b))),
             ports: by_port(|it| it.destination.port()),
             source_ports: by_port(|it| it.source.port()),
-            hostnames: rank(hello_seconds, named),
+            hostnames: rank_names(now, hellos),
             lengths: rank(seconds, seen().map(|(it, a, b)| (it.length, a, b))),
             ttls: rank(seconds, seen().map(|(it, a, b)| (it.ttl, a, b))),
             tcp_flags: rank(
@@ -97,6 +93,21 @@ impl Rankings {
             countries: Vec::new(),
             autonomous_systems: Vec::new(),
         }
+    }
+
+    /// Adds the hellos of a second ring, whose window may be shorter.
+    pub(crate) fn add_hostnames(&mut self, now: Duration, hellos: &Batch<SampledHello>) {
+        for new in rank_names(now, hellos) {
+            let Some(known) = self.hostnames.iter_mut().find(|it| it.name == new.name) else {
+                self.hostnames.push(new);
+                continue;
+            };
+            known.packets_per_second += new.packets_per_second;
+            known.rates.passed.packets_per_second += new.packets_per_second;
+            (known.samples, known.estimated) =
+                (known.samples + new.samples, known.estimated || new.estimated);
+        }
+        self.hostnames.sort_by(|a, b| b.packets_per_second.total_cmp(&a.packets_per_second));
     }
 
     /// Adds where the packets come from.
@@ -120,6 +131,12 @@ impl Rankings {
                 heavy.name.parse().map(|it: AddressRange| look_up(it.first())).unwrap_or_default();
         }
     }
+}
+
+fn rank_names(now: Duration, hellos: &Batch<SampledHello>) -> Vec<Heavy> {
+    let (named, seconds) = window(now, hellos, |it| it.time);
+    let traffic = |it: &SampledHello| Traffic { packets: it.weight.into(), bytes: 0 };
+    rank(seconds, named.iter().map(|it| (&it.name, it.cause.verdict, traffic(it))))
 }
 
 fn weighed(sample: &SampledPacket) -> (&SampledPacket, Verdict, Traffic) {

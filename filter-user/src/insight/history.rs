@@ -23,7 +23,7 @@ pub struct Rate {
 }
 
 impl Rate {
-    pub(super) fn add(&mut self, traffic: Traffic, seconds: f64) {
+    pub(crate) fn add(&mut self, traffic: Traffic, seconds: f64) {
         self.packets_per_second += traffic.packets as f64 / seconds;
         self.bits_per_second += traffic.bytes as f64 * 8.0 / seconds;
     }

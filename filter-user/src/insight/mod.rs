@@ -9,7 +9,7 @@ mod names;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::connections::OpenConnections;
+pub(crate) use self::{connections::OpenConnections, episode::ONSET_SECONDS};
 pub use self::{
     connections::{ConnectionCount, Connections, Holder},
     drops::RecentDrops,

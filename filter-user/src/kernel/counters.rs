@@ -189,6 +189,10 @@ impl Counters {
         self.causes.get(&index).cloned()
     }
 
+    pub fn all_causes(&self) -> &HashMap<u16, Arc<Cause>> {
+        &self.causes
+    }
+
     /// Each counter of the policy in force, without what it has inherited.
     pub fn counts(&self) -> Result<HashMap<Arc<Cause>, Traffic>> {
         let mapped = self.maps.map()?;

@@ -59,7 +59,9 @@ pub struct Levels<'a> {
 impl Filter {
     pub fn levels(&self) -> Result<Levels<'_>> {
         // Without the hints of recent refusals, the narrowest of several refusals is the one named.
-        let read = |it: &Table| it.kind() != Kind::Transient && *it != Table::Fragments;
+        let read = |it: &Table| {
+            it.kind() != Kind::Transient && !matches!(it, Table::Fragments | Table::CapturedFrames)
+        };
         let read: Vec<_> = Table::ALL.into_iter().filter(read).chain([Table::Budgets]).collect();
         Ok(Levels {
             filter: self,

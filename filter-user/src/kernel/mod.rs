@@ -2,6 +2,7 @@
 
 mod attach;
 mod bans;
+mod capture;
 mod counter_maps;
 mod counters;
 mod debug;
@@ -60,6 +61,7 @@ pub use self::{
 };
 pub(crate) use self::{
     attach::{egress_trouble, has_egress_program},
+    capture::{CaptureRing, CopiedFrame},
     open::{Held, Recount},
     publish::{Draft, ListCells, Published},
     services::{Client, Inherited, Orders, Sample, ServiceTables, Standing},

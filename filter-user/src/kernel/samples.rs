@@ -7,7 +7,7 @@ use bytemuck::must_cast;
 use filter_common::{
     address::Family,
     hello::NAME_WORDS,
-    protocol::TCP,
+    protocol::{ICMP, ICMPV6, TCP},
     sample::{HelloSample, PacketSample},
     table::Table,
 };
@@ -26,6 +26,10 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor(u64);
 
+pub(super) fn shown_name(name: &[u8]) -> String {
+    canonical(&name.escape_ascii().to_string())
+}
+
 impl Filter {
     /// The time on the clock that samples, buckets and list entries go by.
     pub fn time(&self) -> Result<Duration> {
@@ -36,7 +40,11 @@ impl Filter {
     pub fn sampled_packets(&self, cursor: &mut Cursor) -> Result<Batch<SampledPacket>> {
         self.read_ring(samples::PACKETS, cursor, |[_, sample @ ..]| {
             let sample: PacketSample = must_cast(sample);
-            let family = Family::from_number(sample.flags & !PacketSample::OPENS);
+            let family = Family::from_number(sample.flags & 1);
+            let is_later_fragment = sample.flags & PacketSample::LATER_FRAGMENT != 0;
+            let kind = |protocols: &[u8]| {
+                (protocols.contains(&sample.protocol) && !is_later_fragment).then_some(sample.kind)
+            };
             Some(SampledPacket {
                 time: Duration::from_nanos(sample.time_ns),
                 weight: sample.weight,
@@ -46,7 +54,9 @@ impl Filter {
                 protocol: sample.protocol,
                 length: sample.length.into(),
                 ttl: sample.ttl,
-                tcp_flags: (sample.protocol == TCP).then_some(sample.tcp_flags),
+                tcp_flags: kind(&[TCP]),
+                icmp_type: kind(&[ICMP, ICMPV6]),
+                is_later_fragment,
                 opens_connection: sample.flags & PacketSample::OPENS != 0,
             })
         })
@@ -62,7 +72,7 @@ impl Filter {
                 weight: sample.weight,
                 cause: self.counters.cause(sample.counter)?,
                 source: self.client(Family::from_number(sample.family), sample.source),
-                name: canonical(&name.escape_ascii().to_string()),
+                name: shown_name(name),
             })
         })
     }
@@ -80,7 +90,7 @@ impl Filter {
         Ok(inbound.collect())
     }
 
-    fn read_ring<const N: usize, T>(
+    pub(super) fn read_ring<const N: usize, T>(
         &self,
         ring: Ring<N>,
         cursor: &mut Cursor,

@@ -48,7 +48,7 @@ pub(super) struct TableMaps {
     pub regions: Regions,
     pub pins: [Option<PathBuf>; Table::ALL.len()],
     /// Empty until a policy needs a stage.
-    on_demand: Vec<(Table, MapData)>,
+    pub on_demand: Vec<(Table, MapData)>,
 }
 
 impl TableMaps {
@@ -121,8 +121,10 @@ impl Filter {
     }
 
     pub(super) fn open_tables_of_stages(&mut self) -> Result<()> {
-        let is_wanted =
-            |it: &Table| matches!(it.kind(), Kind::OnDemand { .. }) && *it != Table::ExtraCounts;
+        let is_wanted = |it: &Table| {
+            matches!(it.kind(), Kind::OnDemand { .. })
+                && !matches!(it, Table::ExtraCounts | Table::CapturedFrames)
+        };
         self.open_on_demand(Table::ALL.into_iter().filter(is_wanted))
     }
 

@@ -11,13 +11,13 @@ use std::{
 use anyhow::{Error, anyhow};
 use log::warn;
 use reqwest::{StatusCode, header::CONTENT_TYPE, redirect};
-use serde_json::json;
+use serde_json::{Map, Value};
 use tokio::{sync::mpsc, task::JoinHandle, time::sleep};
 use url::Url;
 
-use crate::{host, text::printable, web};
+use crate::{policy::AlertFormat, web};
 
-const QUEUE: usize = 100;
+pub(super) const QUEUE: usize = 100;
 /// The waits double from a second, so the last try is 17 minutes after the first.
 const TRIES: u32 = 11;
 const REQUEST_TIME: Duration = Duration::from_secs(20);
@@ -26,10 +26,12 @@ pub struct Alert {
     /// Like "attack-started", for programs.
     pub event: &'static str,
     pub text: String,
+    /// Those of the incident that is going on.
+    pub fields: Map<String, Value>,
 }
 
 pub struct Webhook {
-    queue: mpsc::Sender<(Url, Alert)>,
+    queue: mpsc::Sender<(Url, String)>,
     lost: Arc<AtomicU64>,
 }
 
@@ -42,11 +44,11 @@ impl Webhook {
     /// The task ends once the webhook is dropped and its queue is empty.
     pub fn start() -> (Self, JoinHandle<()>) {
         let ((queue, mut queued), lost) =
-            (mpsc::channel::<(Url, Alert)>(QUEUE), Arc::new(AtomicU64::new(0)));
+            (mpsc::channel::<(Url, String)>(QUEUE), Arc::new(AtomicU64::new(0)));
         let webhook = Self { queue, lost: lost.clone() };
         let task = tokio::spawn(async move {
-            while let Some((url, alert)) = queued.recv().await {
-                if !deliver(&url, &alert).await {
+            while let Some((url, body)) = queued.recv().await {
+                if !deliver(&url, body).await {
                     lost.fetch_add(1, Ordering::Relaxed);
                 }
             }
@@ -54,8 +56,13 @@ impl Webhook {
         (webhook, task)
     }
 
+    #[expect(clippy::needless_pass_by_value, reason = "the signature is released")]
     pub fn post(&self, url: &Url, alert: Alert) {
-        if self.queue.try_send((url.clone(), alert)).is_err() {
+        self.post_as(AlertFormat::Slack, url, &alert);
+    }
+
+    pub(crate) fn post_as(&self, format: AlertFormat, url: &Url, alert: &Alert) {
+        if self.queue.try_send((url.clone(), alert.body(format).to_string())).is_err() {
             self.lost.fetch_add(1, Ordering::Relaxed);
             warn!("{QUEUE} alerts are waiting for the webhook, so this one is only in the log");
         }
@@ -67,11 +74,7 @@ impl Webhook {
     }
 }
 
-async fn deliver(url: &Url, alert: &Alert) -> bool {
-    let host = host::name();
-    let text = without_markup(&format!("floodwall on {host}: {}", alert.text));
-    let body = json!({ "text": text, "event": alert.event, "host": host }).to_string();
-
+async fn deliver(url: &Url, body: String) -> bool {
     let receiver = url.origin().ascii_serialization();
     for attempt in 1..=TRIES {
         match post(url, body.clone()).await {
@@ -89,20 +92,6 @@ async fn deliver(url: &Url, alert: &Alert) -> bool {
         }
     }
     false
-}
-
-/// An alert names what strangers chose, such as the server names in TLS hellos. Those are
-/// [quoted](crate::text::quoted), and this covers what chat programs act on even so.
-fn without_markup(text: &str) -> String {
-    printable(text)
-        // Slack reads these three, with which a name could make a link or ping a whole channel.
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        // Others ping for a plain `@channel` or `@everyone`, which a zero-width space prevents.
-        .replace('@', "@\u{200b}")
-        // Empty quotes could pair up with the next name's, and leave that name outside.
-        .replace("``", "(none)")
 }
 
 async fn post(url: &Url, body: String) -> Result<(), Failure> {

@@ -42,7 +42,7 @@ impl Unit {
     }
 
     /// Parses an amount: `1.5k` packets, or `200Mbit` as bytes.
-    fn parse(self, text: &str) -> Result<f64, String> {
+    pub(super) fn parse(self, text: &str) -> Result<f64, String> {
         let digits = text.find(|c: char| !matches!(c, '0'..='9' | '.' | '_')).unwrap_or(text.len());
         let (number, suffix) = (&text[..digits], text[digits..].trim());
         let unknown =

@@ -3,6 +3,7 @@
 mod addresses;
 mod auto;
 mod ban;
+mod changes;
 mod feed;
 mod file;
 mod fleet;
@@ -16,12 +17,13 @@ mod nat64;
 mod outlets;
 mod payload;
 mod rule;
+mod sources;
 mod tcp_flags;
 mod values;
 
-use std::{fs::File, path::Path, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use filter_common::protocol::{TCP, UDP};
 use serde::Serialize;
 
@@ -36,56 +38,31 @@ pub use self::{
     matching::{Inbound, or_all},
     outlets::{Alerts, Metrics},
     rule::{Action, Application, Limiting, Limits, PrefixLengths, Rule, Treatment},
+    sources::{DEFAULT_PATH, Source},
     values::{Attach, Mode, PortRange, Protocol},
 };
 pub(crate) use self::{
     addresses::Located,
     auto::{Auto, AutoMode, ServiceName},
+    changes::changes,
+    file::read_rules,
     interface::{Ingress, Side, any_matches},
     location::{Geo, Location},
     matching::{Fit, Known, Shape},
     nat64::client_address,
+    outlets::{AlertFormat, Incidents},
     payload::{Hex, Payload},
+    sources::{MAX_BYTES, Sources},
     tcp_flags::Flags,
 };
 use crate::{
     lists::{List, Listed},
-    range::AddressRange,
+    range::{AddressRange, AddressSet},
     text,
 };
 
-pub const DEFAULT_PATH: &str = "/etc/floodwall/policy.toml";
 pub const HTTPS: u16 = 443;
 pub const MAX_FEEDS: usize = 60;
-/// Room for 400,000 addresses.
-const MAX_FILE_BYTES: u64 = 8_000_000;
-
-/// A policy's text, and where it came from. An empty text is the built-in policy.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
-    pub name: String,
-    pub text: String,
-}
-
-impl Source {
-    pub fn built_in() -> Self {
-        Self { name: "built-in".to_owned(), text: String::new() }
-    }
-
-    /// The chosen file, else the default file if there is one, else the built-in policy.
-    pub fn find(chosen: Option<&Path>) -> Result<Self> {
-        let default = Path::new(DEFAULT_PATH);
-        let Some(path) = chosen.or_else(|| default.exists().then_some(default)) else {
-            return Ok(Self::built_in());
-        };
-        let name = path.display().to_string();
-        let text = File::open(path)
-            .map_err(Into::into)
-            .and_then(|file| text::read(file, MAX_FILE_BYTES))
-            .with_context(|| format!("cannot read the policy {name}"))?;
-        Ok(Self { name, text })
-    }
-}
 
 /// Serialises to a policy file with the same meaning.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -124,6 +101,8 @@ pub struct Policy {
     pub(crate) geo: Geo,
     pub metrics: Option<Metrics>,
     pub alerts: Alerts,
+    #[serde(skip_serializing_if = "rule::is_default")]
+    pub(crate) incidents: Incidents,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Fleet>,
     pub budgets: Budgets,
@@ -131,6 +110,9 @@ pub struct Policy {
     /// The addresses that no feed blocks. The agent fills these in.
     #[serde(skip)]
     pub spared: Vec<AddressRange>,
+    /// The server names on the block list, which the agent fills in too.
+    #[serde(skip)]
+    pub(crate) blocked_names: Vec<Pattern>,
 }
 
 /// Its peers' packets are judged by the packets inside them.
@@ -178,7 +160,22 @@ pub struct Checked {
 impl Policy {
     /// `tick` is the step of the kernel's clock, which sets the smallest useful burst.
     pub fn parse(source: &Source, tick: Duration) -> Result<Checked> {
-        file::parse(source, tick)
+        Self::parse_all(&source.clone().into(), tick)
+    }
+
+    pub(crate) fn parse_all(sources: &Sources, tick: Duration) -> Result<Checked> {
+        file::parse(sources, tick)
+    }
+
+    /// Fails if the rules are more than the kernel has places for.
+    pub(crate) fn ensure_room(&self) -> Result<()> {
+        file::ensure_room(self)
+    }
+
+    /// The names of the rules that no packet can match, each with the cause.
+    pub(crate) fn unreachable_rules(&self) -> Vec<(&str, String)> {
+        let all = lint::unreachable_rules(&self.rules, &AddressSet::new(&self.allow), &self.inside);
+        all.into_iter().map(|(index, cause)| (&*self.rules[index].name, cause)).collect()
     }
 
     pub fn to_toml(&self) -> Result<String> {

@@ -27,22 +27,22 @@ impl Store {
 
     /// Makes the copy equal to `bans`, and writes nothing if it already is. Returns the new ones.
     pub fn set_bans<'a>(&mut self, bans: &'a [Ban]) -> Result<Vec<&'a Ban>> {
-        self.replace_bans(&self.bans()?, bans)
+        Ok(self.replace_bans(&self.bans()?, bans)?.1)
     }
 
-    /// [`Self::set_bans`] for a caller that knows what is `stored`.
-    pub(crate) fn replace_bans<'a>(
+    /// [`Self::set_bans`] for a caller that knows what is `stored`. Returns first those that went.
+    pub(crate) fn replace_bans<'a, 'b>(
         &mut self,
-        stored: &[Ban],
+        stored: &'b [Ban],
         bans: &'a [Ban],
-    ) -> Result<Vec<&'a Ban>> {
+    ) -> Result<(Vec<&'b Ban>, Vec<&'a Ban>)> {
         let (gone, new) = differences(stored, bans);
         if new.is_empty() && gone.is_empty() {
-            return Ok(new);
+            return Ok((gone, new));
         }
         self.write(|db| {
             let mut delete = db.prepare("DELETE FROM bans WHERE rule = ? AND source = ?")?;
-            for Ban { rule, source, .. } in gone {
+            for Ban { rule, source, .. } in &gone {
                 delete.execute((rule, source.to_string()))?;
             }
             let mut insert = db.prepare("REPLACE INTO bans VALUES (?, ?, ?, ?, ?)")?;
@@ -51,7 +51,7 @@ impl Store {
             }
             Ok(())
         })?;
-        Ok(new)
+        Ok((gone, new))
     }
 }
 

@@ -10,6 +10,7 @@ mod entries;
 mod feeds;
 mod file;
 mod fleet;
+mod items;
 mod listing;
 mod lookup;
 mod names;
@@ -36,12 +37,13 @@ pub(crate) use self::{file::FileChange, listing::Cursor, lookup::Table};
 /// "flwl", so that another program's database is not taken for ours.
 const APPLICATION_ID: i32 = 0x666c_776c;
 /// Migration `i` takes the schema from version `i` to the next. Only append.
-const MIGRATIONS: [&str; 5] = [
+const MIGRATIONS: [&str; 6] = [
     include_str!("schema/1-entries.sql"),
     include_str!("schema/2-bans.sql"),
     include_str!("schema/3-feeds.sql"),
     include_str!("schema/4-fleet.sql"),
     include_str!("schema/5-names.sql"),
+    include_str!("schema/6-items.sql"),
 ];
 const COUNT_ENTRIES: &str = include_str!("schema/sizes.sql");
 /// How long to wait for another program's lock.
@@ -189,6 +191,12 @@ mod tests {
             ["192.0.2.1"]
         );
         assert_eq!(store.bans().unwrap(), []);
+    }
+
+    #[test]
+    fn the_database_of_release_1_opens_whole() {
+        let (_dir, store) = upgraded_from(5);
+        assert_eq!((store.count(List::Block).unwrap(), store.items().unwrap()), (1, Vec::new()));
     }
 
     #[test]

@@ -5,7 +5,6 @@ use bytemuck::Zeroable;
 use filter_common::{
     defence::Defence,
     generation::{FIRST_RULE, Generation, MAX_LIMITS, NO_RULE},
-    hello::{Search, Section},
     limit::LimitSet,
     verdict::{Outcome, Reason},
 };
@@ -57,14 +56,6 @@ pub fn fill(
         subnet_salt: identity.salt("subnets"),
         subnet_mask: masks(PrefixLengths::SUBNET),
         ..Defence::zeroed()
-    };
-    generation.sections[usize::from(NO_RULE)] = Section {
-        decision: Reason::Hello.into(),
-        unfollowed: Reason::HelloUnfollowed.into(),
-        salt: identity.salt("names"),
-        fallback: Search::NONE,
-        enforces: enforces.into(),
-        ..Section::zeroed()
     };
     Ok(())
 }

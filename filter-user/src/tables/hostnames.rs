@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use filter_common::{
-    generation::{FIRST_RULE, Generation},
+    generation::{BLOCKED_NAMES, FIRST_RULE, Generation, NO_RULE},
     hello::{self, HelloLimit, Search, Section},
     limit::Scope,
     lists::Cell,
@@ -14,7 +14,9 @@ use filter_common::{
 };
 
 use super::{Owner, feeds, limits::Identity};
-use crate::policy::{Action, Hostname, Limit, Limiting, Policy, Rule, Unfollowed};
+use crate::policy::{
+    Action, AutoMode, Hostname, Limit, Limiting, Pattern, Policy, PrefixLengths, Rule, Unfollowed,
+};
 
 /// Each rule that reads hellos, with its slot and that of its first section. Sections count in the
 /// slots after the feeds'.
@@ -83,13 +85,52 @@ pub fn fill(
             }
         }
     }
+    fill_without_rule(generation, policy, secret);
     Ok(())
+}
+
+/// For the hellos that are read only for the autopilot or the block list.
+fn fill_without_rule(generation: &mut Generation, policy: &Policy, secret: u64) {
+    let identity = Identity { secret, slot: NO_RULE, name: "", prefix: PrefixLengths::SOURCE };
+    generation.sections[usize::from(NO_RULE)] = Section {
+        decision: Reason::Hello.into(),
+        unfollowed: Reason::HelloUnfollowed.into(),
+        salt: identity.salt("names"),
+        fallback: Search::NONE,
+        enforces: (policy.auto.mode == AutoMode::Enforce).into(),
+        ..Section::zeroed()
+    };
+    if policy.blocked_names.is_empty() {
+        return;
+    }
+    generation.sections[usize::from(BLOCKED_NAMES)] = Section {
+        decision: Decision::new(BLOCKED_NAMES, Reason::HostnameDrop),
+        enforces: policy.enforces(None).into(),
+        ..Section::zeroed()
+    };
+    for slot in reading_slots(policy) {
+        let own = &mut generation.sections[usize::from(slot)].depth;
+        *own = depth(&policy.blocked_names).max(*own);
+    }
+    let passing = policy.rules.iter().zip(FIRST_RULE..).filter(|it| !it.0.drops_all());
+    for slot in passing.map(|it| it.1).chain([NO_RULE]) {
+        generation.rules[usize::from(slot)].meets_blocked_names = 1;
+    }
+}
+
+/// The slots whose sections look names up.
+fn reading_slots(policy: &Policy) -> impl Iterator<Item = u16> {
+    readers(policy).map(|it| it.2).chain([NO_RULE])
+}
+
+/// The most labels in any of them.
+fn depth<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> u16 {
+    let labels = |ending: &str| ending.trim_start_matches('.').split('.').count() as u16;
+    patterns.into_iter().filter_map(|it| it.ending().map(labels)).max().unwrap_or(0)
 }
 
 fn rule_section(limiting: &Limiting, first: u16, enforces: bool, identity: Identity) -> Section {
     let decision = |reason| Decision::new(identity.slot, reason);
-    let patterns = || limiting.hostnames.iter().flat_map(Hostname::all_patterns);
-    let labels = |ending: &str| ending.trim_start_matches('.').split('.').count() as u16;
     let takes_all = |section: &Hostname| section.patterns.iter().any(|it| it.ending().is_none());
     let fallback = limiting.hostnames.iter().position(takes_all);
     let mut compiled = Section {
@@ -97,7 +138,7 @@ fn rule_section(limiting: &Limiting, first: u16, enforces: bool, identity: Ident
         unfollowed: decision(Reason::UnfollowedBudget),
         salt: identity.salt("names"),
         fallback: fallback.map_or(Search::NONE, |index| first + index as u16),
-        depth: patterns().filter_map(|it| it.ending().map(labels)).max().unwrap_or(0),
+        depth: depth(limiting.hostnames.iter().flat_map(Hostname::all_patterns)),
         enforces: enforces.into(),
         ..Zeroable::zeroed()
     };
@@ -120,6 +161,10 @@ fn set_limit(to: &mut Section, kind: HelloLimit, identity: Identity, reason: Rea
 /// Appends the table of names to the lists' cells. The generation's sections must be filled.
 pub fn compile_names(generation: &mut Generation, policy: &Policy, cells: &mut Vec<Cell>) {
     let mut slots = HashMap::new();
+    for salt in reading_slots(policy).map(|slot| generation.section(slot).salt) {
+        let endings = policy.blocked_names.iter().filter_map(Pattern::ending);
+        slots.extend(endings.map(|it| (hello::hash(salt, it.as_bytes()), BLOCKED_NAMES)));
+    }
     for (_, limiting, slot, first) in readers(policy) {
         let salt = generation.section(slot).salt;
         for (section, slot) in limiting.hostnames.iter().zip(first..) {

@@ -112,13 +112,14 @@ fn set_plain_limits(rule: &mut generation::Rule, limits: &[(Reason, Limit)], ide
 
 /// The [`Stage::bit`] of each stage that the policy needs.
 pub fn stages(policy: &Policy) -> u16 {
+    let reads_hellos = policy.reads_hellos() || !policy.blocked_names.is_empty();
     let needs = |stage: &Stage| match stage {
         Stage::Defend => policy.defences().next().is_some(),
-        Stage::Tls => policy.reads_hellos(),
+        Stage::Tls => reads_hellos,
         Stage::Protect => policy.auto.is_on(),
         Stage::Respond => {
             policy.auto.is_on()
-                || policy.reads_hellos()
+                || reads_hellos
                 || policy.defences().any(|it| it.1.challenge == Some(true))
         }
     };

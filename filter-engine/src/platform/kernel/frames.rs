@@ -13,7 +13,7 @@ use aya_ebpf::{
 use bytemuck::Pod;
 use filter_common::generation::{Generation, Row, interface_key};
 
-use super::{Argument, Tables, unoptimised};
+use super::{Argument, Tables, Word, unoptimised};
 use crate::parse::{Frame, InPlace};
 
 #[derive(Clone, Copy)]
@@ -40,11 +40,26 @@ impl<'a> Xdp<'a> {
         Self { context: unoptimised(self.context as u64) as *mut xdp_md, ..self }
     }
 
-    /// The narrow rules that accept the interface which the frame came in on.
-    pub(crate) fn interface_row(self, generation: &Generation) -> Option<&'a Row> {
+    /// The index of the interface that the frame came in on.
+    pub(crate) fn interface(self) -> u32 {
         // SAFETY: the pointer is the context that the kernel passed to this program.
-        let index = unsafe { (*self.context).ingress_ifindex };
-        self.tables().interface_row(interface_key(index, generation.parity))
+        unsafe { (*self.context).ingress_ifindex }
+    }
+
+    /// The narrow rules that accept that interface.
+    pub(crate) fn interface_row(self, generation: &Generation) -> Option<&'a Row> {
+        self.tables().interface_row(interface_key(self.interface(), generation.parity))
+    }
+
+    /// Copies as much of the frame as fits. Returns the length of the whole.
+    pub(crate) fn copy_to(self, to: &[Word]) -> u32 {
+        let whole = self.frame().whole_length().unwrap_or(0);
+        let last = unoptimised(whole.into()).wrapping_sub(1).min(size_of_val(to) as u64 - 1);
+        // SAFETY: words may be written through a shared reference, and the length fits them.
+        unsafe {
+            bpf_xdp_load_bytes(self.context, 0, to.as_ptr().cast_mut().cast(), last as u32 + 1)
+        };
+        whole
     }
 
     /// Overwrites part of the frame.

@@ -22,6 +22,7 @@ use super::{Argument, Word, cpu, settings};
 
 type Generations = Inner<{ size_of::<Generation>() }, BPF_F_MMAPABLE>;
 type CacheLines = Inner<64, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
+type Frames = Inner<{ 8 * Table::CapturedFrames.words() }, { BPF_F_MMAPABLE | BPF_F_INNER_MAP }>;
 
 /// The generation in force, and the same or, during a swap, the one before. Generations all have
 /// one size, which lets the verifier turn their lookup into plain loads.
@@ -35,6 +36,10 @@ static CELLS: ArrayOfMaps<CacheLines, 2> = ArrayOfMaps::new();
 /// The tables that are created on demand, by their numbers.
 #[btf_map]
 static ON_DEMAND: ArrayOfMaps<CacheLines, { Table::ALL.len() }> = ArrayOfMaps::new();
+
+/// The one of those whose elements are larger.
+#[btf_map]
+static CAPTURED_FRAMES: ArrayOfMaps<Frames, 1> = ArrayOfMaps::new();
 
 /// The indexes of the interfaces whose incoming packets are filtered.
 #[btf_map]
@@ -60,6 +65,7 @@ macro_rules! arrays {
             let index = hash as u32 & settings::mask(table);
             match table {
                 $(Table::$table => Some($map.get_ptr_mut(index)?.cast()),)*
+                Table::CapturedFrames => CAPTURED_FRAMES.get(0)?.element(index),
                 _ => ON_DEMAND.get(table as u32)?.element(settings::first(table) + index),
             }
         }
@@ -94,6 +100,10 @@ arrays! {
     HELLO_SAMPLES: HelloSamples,
     SERVICE_SAMPLES: ServiceSamples,
     DROP_LOG: DropLog,
+    EVIDENCE_FRAMES: EvidenceFrames,
+    HELLO_FRAMES: HelloFrames,
+    CAPTURE_WANTS: CaptureSelection,
+    CAPTURE_COUNTS: CapturedCounters,
     SAMPLING: Sampling,
     EVICTIONS: Evictions,
 }

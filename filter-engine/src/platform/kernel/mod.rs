@@ -7,7 +7,9 @@ mod sockets;
 mod subprogram;
 mod word;
 
-use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_get_smp_processor_id};
+use aya_ebpf::helpers::generated::{
+    bpf_get_prandom_u32, bpf_get_smp_processor_id, bpf_ktime_get_ns,
+};
 
 pub use self::{
     frames::{Tc, Xdp},
@@ -29,4 +31,9 @@ pub(crate) fn cpu() -> u32 {
 pub(crate) fn random() -> u32 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_get_prandom_u32() }
+}
+
+pub(crate) fn monotonic_ns() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
 }

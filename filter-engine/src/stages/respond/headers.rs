@@ -13,25 +13,29 @@ use crate::{
 
 const HOP_LIMIT: u32 = 64;
 
+/// The frame's two addresses, as little-endian words. The lowest bit of each marks a group.
+fn macs(cx: &Context) -> Option<[u32; 3]> {
+    let mut macs = [0_u32; 3];
+    cx.xdp.frame().load(0, bytemuck::bytes_of_mut(&mut macs)).then_some(macs)
+}
+
 subprogram!(
-    /// Swaps the frame's two addresses. Returns false where no answer may be sent.
-    pub fn turn_round(cx: &Context) -> bool {
+    pub fn may_answer(cx: &Context) -> bool {
         let packet = cx.packet;
-        if packet.fragment != Fragment::Whole
-            || packet.link.has(LinkFlags::BARE_IP)
-            || packet.source.is_group(packet.family)
-            || packet.destination.is_group(packet.family)
-        {
-            return false;
-        }
-        // The two addresses, as little-endian words. The lowest bit of each marks a group.
-        let mut macs = [0_u32; 3];
-        if !cx.xdp.frame().load(0, bytemuck::bytes_of_mut(&mut macs)) {
-            return false;
-        }
-        let [a, b, c] = macs;
-        (a | b >> 16) & 1 == 0
-            && cx.xdp.store(0, [b >> 16 | c << 16, c >> 16 | a << 16, a >> 16 | b << 16]).is_some()
+        packet.fragment == Fragment::Whole
+            && !packet.link.has(LinkFlags::BARE_IP)
+            && !packet.source.is_group(packet.family)
+            && !packet.destination.is_group(packet.family)
+            && macs(cx).is_some_and(|[a, b, _]| (a | b >> 16) & 1 == 0)
+    }
+);
+
+subprogram!(
+    /// Swaps the frame's two addresses.
+    pub fn turn_round(cx: &Context) -> bool {
+        let swapped =
+            |[a, b, c]: [u32; 3]| [b >> 16 | c << 16, c >> 16 | a << 16, a >> 16 | b << 16];
+        macs(cx).and_then(|it| cx.xdp.store(0, swapped(it))).is_some()
     }
 );
 

@@ -8,24 +8,30 @@ mod headers;
 use filter_common::{
     challenge::{Cookie, digest},
     protocol::TCP,
+    verdict::Outcome,
 };
 
-use super::handover::{Response, ResponseKind, Step};
+use super::handover::{Next, Response, ResponseKind, Step};
 use crate::{parse::LinkFlags, platform::subprogram, steps::context::Context};
 
 const TCP_LENGTH: u32 = 20;
 
-pub fn run(cx: &Context, response: &mut Response, dns: &mut dns::State) -> Step {
+pub fn run(cx: &Context, response: &mut Response, dns: &mut dns::State) -> Next {
     let is_sent = match response.kind {
-        ResponseKind::Challenge => {
-            make_cookie(cx, response) && headers::turn_round(cx) && write_segment(cx, response)
-        }
-        ResponseKind::Truncated => {
-            dns::prepare(cx, dns) && headers::turn_round(cx) && dns::write_answer(cx, dns)
-        }
-        ResponseKind::Reset | ResponseKind::Ack => write_segment(cx, response),
+        ResponseKind::Challenge => make_cookie(cx, response) && headers::may_answer(cx),
+        ResponseKind::Truncated => dns::prepare(cx, dns) && headers::may_answer(cx),
+        ResponseKind::Reset | ResponseKind::Ack => true,
     };
-    Step::Decided(if is_sent { response.if_sent } else { response.otherwise })
+    // Samples and captures must show the frame as it came.
+    let decision = if is_sent { response.if_sent } else { response.otherwise };
+    let next = Step::Decided(decision).finish(cx);
+    let is_whole = !is_sent
+        || match response.kind {
+            ResponseKind::Challenge => headers::turn_round(cx) && write_segment(cx, response),
+            ResponseKind::Truncated => headers::turn_round(cx) && dns::write_answer(cx, dns),
+            ResponseKind::Reset | ResponseKind::Ack => write_segment(cx, response),
+        };
+    if is_whole { next } else { Next::Done { decision, xdp_action: Outcome::DROP.into() } }
 }
 
 subprogram!(

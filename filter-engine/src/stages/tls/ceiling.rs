@@ -6,7 +6,7 @@ use filter_common::{
     branchless::min,
     generation::NO_RULE,
     rank::{Rank, Turn},
-    service::Ceiling,
+    service::{Ceiling, SHARES_BY_NAME},
     verdict::{Decision, Reason},
 };
 
@@ -14,7 +14,11 @@ use super::state::State;
 use crate::{
     platform::subprogram,
     steps::{context::Context, proofs, services, totals},
-    tables::{services::Service, token_bucket::Pass, usage::Usage},
+    tables::{
+        services::{Service, Standing},
+        token_bucket::Pass,
+        usage::Usage,
+    },
 };
 
 /// A name loses no turn while its usage is this far under that of all names, which is one part in 16.
@@ -26,7 +30,7 @@ const IN_USE: u32 = 34;
 /// For a hello whose name has been hashed.
 pub fn judge(cx: &Context, state: &mut State) {
     // What a forger sends costs the server no handshake.
-    if !state.is_proven {
+    if !state.is_proven || state.is_proxy || !state.is_watched || !is_shared_by_name(cx) {
         return;
     }
     rank_hello(cx, state);
@@ -46,6 +50,17 @@ const ALL_LIGHT: u64 = 1;
 fn usage<'a>(cx: &Context<'a>, state: &State, name: u64) -> Usage<'a> {
     Usage::of(cx.tables(), !state.ceiling.salt, name)
 }
+
+subprogram!(
+    /// A hello may have been read only for the block list.
+    fn is_shared_by_name(cx: &Context) -> bool {
+        services::service(cx).is_some_and(|service| {
+            service.is_protected(cx.now_ns())
+                && service.has(SHARES_BY_NAME)
+                && services::standing(cx, service) != Some(Standing::Proxy)
+        })
+    }
+);
 
 subprogram!(
     fn rank_hello(cx: &Context, state: &mut State) {

@@ -17,7 +17,8 @@ pub use self::state::State;
 use super::handover::{Match, Response, Step};
 use crate::{parse::Fragment, steps::context::Context};
 
-/// The slot whose sections a hello meets. Unless its rule reads hellos, the autopilot has sent it.
+/// The slot whose sections a hello meets. Unless its rule reads hellos, it has come for the autopilot
+/// or the block list.
 pub fn slot_for(cx: &Context, rule: Match) -> u16 {
     if cx.generation.rule(rule.slot).reads_hellos == 0 { NO_RULE } else { rule.slot }
 }
@@ -34,6 +35,7 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
         return Step::Decided(passed);
     }
     (state.rule, state.is_proxy, state.decision) = (slot_for(cx, rule), rule.is_proxy, passed);
+    state.is_watched = cx.generation.rule(rule.slot).is_watched != 0;
     if !reading::read(cx, state) {
         return Step::Decided(passed);
     }

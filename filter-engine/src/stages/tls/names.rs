@@ -3,7 +3,7 @@
 use filter_common::{
     address::{Address, Family},
     branchless::opaque,
-    generation::NO_RULE,
+    generation::{BLOCKED_NAMES, NO_RULE},
     hash::mix,
     hello::{self, HELLO_LIMITS, HelloLimit, Search},
     limit::{Limit, LimitSet},
@@ -31,6 +31,9 @@ const MAX_SEARCH_STEPS: usize = 255;
 /// Decides on a hello whose name is the first `length` bytes of the state's.
 pub fn judge(cx: &Context, state: &mut State, length: u32) {
     find_section(cx, state, length);
+    if state.section == BLOCKED_NAMES {
+        return;
+    }
     if state.rule == NO_RULE {
         return ceiling::judge(cx, state);
     }

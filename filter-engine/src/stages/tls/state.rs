@@ -35,6 +35,8 @@ pub struct State {
     /// Whether the sender has shown that it saw the SYN-ACK.
     pub is_proven: bool,
     pub is_proxy: bool,
+    /// Whether its rule leaves it to the autopilot.
+    pub is_watched: bool,
     /// The index of the limit that it is meeting, and what for.
     pub limit: u8,
     pub pass: Pass,

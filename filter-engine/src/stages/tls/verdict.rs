@@ -1,7 +1,7 @@
 //! Records what became of a hello, and has a refused one turned into a reset.
 
 use filter_common::{
-    generation::Stage,
+    generation::{BLOCKED_NAMES, Stage},
     hello::{Finding, Phase},
     sample::{HELLO_QUOTA, HelloSample, Pace, Sampling},
     table::Table,
@@ -24,7 +24,9 @@ pub fn conclude(cx: &Context, state: &mut State, response: &mut Response) -> Ste
     if state.is_followed() {
         sample_hello(cx, state);
     }
-    if !state.decision.resets() || cx.generation.section(state.rule).enforces == 0 {
+    let owner = if state.decision.rule() == BLOCKED_NAMES { BLOCKED_NAMES } else { state.rule };
+    let enforces = state.finding == Finding::REFUSED || cx.generation.section(owner).enforces != 0;
+    if !state.decision.resets() || !enforces {
         record_hello(cx, state);
         return Step::Decided(state.decision);
     }

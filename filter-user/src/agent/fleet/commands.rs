@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::timeout;
 
 use super::{Fleet, Lists, Member, Progress, SavedBans};
@@ -14,7 +14,8 @@ use crate::{
     agent::lists::{addition_summary, logged, named, note_on_shortened},
     bans::Ban,
     control::{Addition, Change, Removal, SharedChange},
-    fleet::{Admission, Edit, EntryKey, MAX_RECORDS, Millis},
+    fleet::{Admission, Edit, EntryKey, MAX_RECORDS, Millis, Record},
+    items::{Item, StoredItem},
     lists::{Comment, List, Tag},
     policy::Policy,
     range::{AddressRange, AddressSet},
@@ -121,6 +122,30 @@ impl Member {
         };
         notes.extend(lists.still_covered(list, ranges)?);
         Ok(logged(Change { changed, summary, notes }))
+    }
+
+    /// Returns whether any of them was new or different.
+    pub fn add_items(&mut self, items: &[StoredItem], lists: &mut Lists) -> Result<bool> {
+        let (now, wall, mut edits) = (self.clock.now(), SystemTime::now(), Vec::new());
+        for StoredItem { item, comment, expires_at, .. } in items {
+            let left = expires_at.map(|end| end.duration_since(wall).unwrap_or_default());
+            let expires_at = left.map(|it| now + it.as_millis() as Millis);
+            let (key, edit) = (
+                EntryKey::of_item(item)?,
+                Edit::AddItem { item, comment: comment.as_ref(), expires_at },
+            );
+            ensure!(
+                Record::new(key.clone(), edit, &self.author, now, None).fits(),
+                "{item} is too long to share, so nothing was changed; put its addresses in a feed"
+            );
+            edits.push((key, edit));
+        }
+        Ok(self.edit(lists, edits.into_iter())? > 0)
+    }
+
+    pub fn remove_items(&mut self, items: &[&Item], lists: &mut Lists) -> Result<()> {
+        let edits = items.iter().map(|&it| Ok((EntryKey::of_item(it)?, Edit::RemoveItem(it))));
+        self.edit(lists, edits.collect::<Result<Vec<_>>>()?.into_iter()).map(drop)
     }
 
     /// Turns the new bans of rules that share theirs into blocks that end with them.

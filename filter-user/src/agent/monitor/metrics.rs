@@ -213,11 +213,11 @@ impl Monitor {
 
         sheet.one(
             ("under_attack", "1 from the alert that an attack started until it ends."),
-            alarms.episodes.is_under_attack(),
+            self.incidents.tracker.has_alerted(),
         )?;
         sheet.one(
             ("alerts_lost_total", "Alerts that the webhook never took."),
-            alarms.alerts.webhook.lost() as f64,
+            alarms.alerts.outlets.webhook.lost() as f64,
         )?;
         sheet.one(
             ("reload_failures_total", "Reloads that were refused."),

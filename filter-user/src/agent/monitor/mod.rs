@@ -2,13 +2,14 @@
 
 mod alerts;
 mod destinations;
+mod incidents;
 mod metrics;
 
 use std::{
     collections::{BTreeMap, HashMap},
     net::IpAddr,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
@@ -16,7 +17,7 @@ use log::debug;
 use tokio::{sync::mpsc, time::Interval};
 
 pub use self::alerts::Alerts;
-use self::{alerts::Alarms, metrics::Exporter};
+use self::{alerts::FeedAlarms, incidents::Incidents, metrics::Exporter};
 use super::{
     autopilot::Pilot,
     connections::Connections,
@@ -28,13 +29,14 @@ use crate::{
     control::Blocked,
     explain::{Explanation, Question, SampledDrop, Subject},
     host::Namespace,
+    incidents::{Incident, Second},
     insight::{self, History, Names, Rankings, RecentDrops, Top},
     kernel::{Cursor, DebugLog, Filter},
     lists::Entry,
     outlets::Visit,
     policy::PrefixLengths,
     range::{AddressRange, AddressSet},
-    samples::Cause,
+    samples::{Cause, SampledHello, SampledPacket},
     stats::Stats,
 };
 
@@ -49,7 +51,10 @@ pub struct Monitor {
     names: Names,
     packets_read: Cursor,
     hellos_read: Cursor,
-    alarms: Alarms,
+    /// Those that have been read since the last full second.
+    unrecorded: (Vec<SampledPacket>, Vec<SampledHello>),
+    incidents: Incidents,
+    alarms: FeedAlarms,
     exporter: Exporter,
     connections: Worker<Connections>,
     pilot: Worker<Pilot>,
@@ -60,11 +65,11 @@ pub struct Monitor {
 }
 
 impl Part for Monitor {
-    /// Why the port for metrics is not open, if it is not.
-    type Report = Option<String>;
+    /// Warnings for `status`.
+    type Report = Vec<String>;
 
-    fn report(&self) -> Option<String> {
-        self.exporter.failure.clone()
+    fn report(&self) -> Vec<String> {
+        self.exporter.failure.iter().chain(&self.incidents.failure).cloned().collect()
     }
 
     async fn next_chore(&mut self) -> Chore<Self> {
@@ -91,13 +96,15 @@ impl Monitor {
         let debug_log = publisher.settings.debug.then(|| DebugLog::new(&mut filter)).transpose()?;
         drop(filter);
         Ok(Self {
+            incidents: Incidents::new(publisher.clone(), alerts.clone()),
             publisher,
             history,
             drops: RecentDrops::default(),
             names: Names::default(),
             packets_read: Cursor::default(),
             hellos_read: Cursor::default(),
-            alarms: Alarms::new(alerts),
+            unrecorded: Default::default(),
+            alarms: FeedAlarms::new(alerts),
             exporter: Exporter::new(visits),
             connections,
             pilot,
@@ -110,10 +117,17 @@ impl Monitor {
     fn each_second(&mut self) {
         let followed = self.take_samples().and_then(|()| {
             let counts = self.publisher.filter.lock().counts()?;
-            self.alarms.follow_attack(&self.history.record(Instant::now(), counts))
+            let interval = self.history.record(Instant::now(), counts);
+            let (packets, hellos) = std::mem::take(&mut self.unrecorded);
+            if self.incidents.tracker.is_watching() {
+                let protected =
+                    self.services()?.watched.into_iter().filter(|it| it.state == State::Protected);
+                self.incidents.tracker.note_protected(protected.map(|it| it.name));
+            }
+            self.incidents.record(Second { end: SystemTime::now(), interval, packets, hellos })
         });
         if let Err(error) = followed {
-            debug!("cannot read the counters: {error:#}");
+            debug!("cannot follow the traffic: {error:#}");
         }
         self.alarms.follow_feeds();
         self.open_endpoint();
@@ -125,14 +139,30 @@ impl Monitor {
         for sample in packets.iter().filter(|it| it.opens_connection) {
             *self.openings.entry(sample.cause.clone()).or_default() += u64::from(sample.weight);
         }
+        self.unrecorded.0.extend_from_slice(&packets);
         self.drops.record(filter.time()?, packets);
-        self.names.record(filter.sampled_hellos(&mut self.hellos_read)?);
+        let hellos = filter.sampled_hellos(&mut self.hellos_read)?;
+        self.unrecorded.1.extend_from_slice(&hellos.samples);
+        self.names.record(hellos);
         Ok(())
     }
 
+    /// It must come once the filter is on, so that a failed start ends no incident.
+    pub fn resume_incident(&mut self) {
+        self.incidents.resume();
+    }
+
+    pub fn save_incident(&mut self) {
+        self.incidents.save();
+    }
+
+    pub fn incident(&self) -> Option<Incident> {
+        self.incidents.tracker.incident()
+    }
+
     pub fn stats(&mut self) -> Result<Stats> {
+        self.take_samples()?;
         let (filter, active) = self.publisher.lock();
-        self.names.record(filter.sampled_hellos(&mut self.hellos_read)?);
         Ok(Stats { hostnames: self.names.heaviest(SHOWN), ..filter.stats(&active.policy)? })
     }
 
@@ -157,6 +187,7 @@ impl Monitor {
         let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);
         let mut heaviest =
             Rankings::new(now, &packets, &filter.sampled_hellos(&mut Cursor::default())?);
+        heaviest.add_hostnames(now, &filter.unread_hellos()?);
         drop(filter);
         let databases = &self.publisher.active().geo.databases;
         heaviest.locate(now, &packets, |address| databases.look_up(address));

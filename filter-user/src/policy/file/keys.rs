@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::{
     hostnames::HostnameKeys,
-    outlets::{AlertKeys, MetricsKeys},
+    outlets::{AlertKeys, IncidentKeys, MetricsKeys},
 };
 use crate::{
     lists::Label,
@@ -42,9 +42,17 @@ pub struct PolicyKeys {
     pub geo: GeoKeys,
     pub metrics: MetricsKeys,
     pub alerts: AlertKeys,
+    pub incidents: IncidentKeys,
     pub fleet: Key<super::fleet::FleetKeys>,
     pub budgets: BudgetKeys,
     pub tables: TableKeys,
+}
+
+/// What `rule add` takes.
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct RuleFileKeys {
+    pub rule: Vec<Spanned<RuleKeys>>,
 }
 
 #[derive(Deserialize, Default)]

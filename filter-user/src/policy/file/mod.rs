@@ -1,6 +1,7 @@
 //! From a policy file to a [`Policy`], with errors that name the file, line, key and remedy.
 
 mod conditions;
+mod document;
 mod feeds;
 mod fleet;
 mod geo;
@@ -16,37 +17,85 @@ use std::{
     collections::HashSet,
     fmt::Display,
     ops::Range,
-    path::{self, Path, PathBuf},
+    path::{self, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use filter_common::generation::{FIRST_RULE, NARROW_RULES, RULE_SLOTS};
-use serde_path_to_error::Segment;
 use toml::Spanned;
 
-use self::keys::{AutoKeys, Key, LimitText, PolicyKeys, RuleKeys};
-use super::{Auto, AutoMode, Checked, FeedAction, Limit, Mode, Policy, Rule, Source, Unit, lint};
+use self::keys::{AutoKeys, Key, LimitText, PolicyKeys, RuleFileKeys, RuleKeys};
+use super::{
+    Auto, AutoMode, Checked, FeedAction, Limit, Mode, Policy, Rule, Source, Sources, Unit, lint,
+};
 use crate::{
     range::AddressSet,
-    text::{printable, quoted, without_url_secrets},
+    text::{printable, quoted},
 };
 
 const BUILTIN: &str = include_str!("../builtin.toml");
 /// A feed or a hostname section takes a rule's place in the kernel. The built-in rules come on top.
 const MAX_RULES: usize = 2000;
-const _: () = assert!(MAX_RULES + 32 <= RULE_SLOTS - FIRST_RULE as usize);
+const ROOM_FOR_BUILTIN: usize = 4;
+const _: () = assert!(MAX_RULES + ROOM_FOR_BUILTIN <= RULE_SLOTS - FIRST_RULE as usize);
 
-pub fn parse(source: &Source, tick: Duration) -> Result<Checked> {
-    let builtin = Source { text: BUILTIN.to_owned(), ..Source::built_in() };
+pub fn parse(sources: &Sources, tick: Duration) -> Result<Checked> {
+    let builtin = Source { text: BUILTIN.to_owned(), ..Source::built_in() }.into();
     let builtin = Reader::new(&builtin, tick).policy(None)?;
-    let mut reader = Reader::new(source, tick);
+    let mut reader = Reader::new(sources, tick);
     let policy = reader.policy(Some(&builtin))?;
     Ok(Checked { policy, warnings: reader.warnings })
 }
 
+/// Reads `[[rule]]` sections that are to go before a policy's own. Returns any warnings too.
+pub fn read_rules(
+    source: Source,
+    policy: &Policy,
+    tick: Duration,
+) -> Result<(Vec<Rule>, Vec<String>)> {
+    let sources = source.into();
+    let mut reader = Reader {
+        feed_names: policy.feeds.iter().map(|it| it.name.clone()).collect(),
+        has_fleet: policy.fleet.is_some(),
+        has_geo: !policy.geo.files.is_empty(),
+        ..Reader::new(&sources, tick)
+    };
+    let RuleFileKeys { rule: keys } = reader.keys()?;
+    let places: Vec<_> = keys.iter().map(Spanned::span).collect();
+    let mut rules = reader.rules(keys, &[], policy.mode)?;
+    for (rule, place) in rules.iter_mut().zip(&places) {
+        if rule.limiting().iter().flat_map(|it| &it.hostnames).any(|it| it.match_file.is_some()) {
+            let message =
+                "a stored rule cannot name a file; use `match`, or put the rule in the policy";
+            return Err(reader.error(place, "rule.hostname.match-file", message));
+        }
+        rule.note_inside(&policy.inside);
+        reader.warn_of_interfaces(rule, place, &policy.interfaces, &policy.inside);
+    }
+    Ok((rules, reader.warnings))
+}
+
+pub fn ensure_room(policy: &Policy) -> Result<()> {
+    let slots = policy.feeds.len() + policy.rules.iter().map(slots).sum::<usize>();
+    let narrow: usize = policy.rules.iter().map(Rule::narrow_bits).sum();
+    ensure!(slots <= MAX_RULES + ROOM_FOR_BUILTIN && narrow <= NARROW_RULES, too_many_rules());
+    Ok(())
+}
+
+fn slots(rule: &Rule) -> usize {
+    1 + rule.limiting().map_or(0, |it| it.hostnames.len())
+}
+
+fn too_many_rules() -> String {
+    format!(
+        "too many rules: the most is {MAX_RULES} with the feeds and hostname sections, of which {NARROW_RULES} may match on more \
+         than `protocol` and `ports`, each alternative `payload` counting as one; merge some"
+    )
+}
+
 struct Reader<'a> {
-    source: &'a Source,
+    sources: &'a Sources,
     tick: Duration,
     warnings: Vec<String>,
     feed_names: Vec<String>,
@@ -55,9 +104,9 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(source: &'a Source, tick: Duration) -> Self {
+    fn new(sources: &'a Sources, tick: Duration) -> Self {
         Self {
-            source,
+            sources,
             tick,
             warnings: Vec::new(),
             feed_names: Vec::new(),
@@ -70,7 +119,7 @@ impl<'a> Reader<'a> {
 #[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
 impl Reader<'_> {
     fn policy(&mut self, builtin: Option<&Policy>) -> Result<Policy> {
-        let keys = self.keys()?;
+        let keys: PolicyKeys = self.keys()?;
         let feed_places: Vec<_> = keys.feed.iter().map(Spanned::span).collect();
         let feeds = self.feeds(keys.feed)?;
         let (fleet, geo) = (self.fleet(keys.fleet)?, self.geo(keys.geo)?);
@@ -136,6 +185,8 @@ impl Reader<'_> {
             geo,
             auto: self.auto(keys.auto, keys.mode, !appended.is_empty()),
             spared: Vec::new(),
+            blocked_names: Vec::new(),
+            incidents: self.incidents(keys.incidents)?,
             metrics: self.metrics(keys.metrics)?,
             alerts: self.alerts(keys.alerts)?,
             budgets: self.budgets(keys.budgets, builtin.map(|it| it.budgets))?,
@@ -161,52 +212,6 @@ impl Reader<'_> {
         Auto { mode, except: sorted(keys.except.0) }
     }
 
-    fn keys(&self) -> Result<PolicyKeys> {
-        let document = toml::Deserializer::parse(&self.source.text).map_err(|error| {
-            self.syntax_error(&error.span().unwrap_or_default(), error.message())
-        })?;
-        serde_path_to_error::deserialize(document).map_err(|error| {
-            let keys = error.path().iter().filter_map(|segment| match segment {
-                // `Spanned` adds a level of its own.
-                Segment::Map { key } if !key.starts_with("$__") => Some(key.as_str()),
-                _ => None,
-            });
-            let key = keys.collect::<Vec<_>>().join(".");
-            let message = match error.inner().message() {
-                "invalid type: map, expected a sequence"
-                    if ["rule", "feed", "tunnel", "rule.hostname"].contains(&&*key) =>
-                {
-                    format!("write [[{key}]], with two brackets")
-                }
-                other => without_url_secrets(other).replace("unknown field", "unknown key"),
-            };
-            self.error(
-                &error.inner().span().unwrap_or_default(),
-                &without_url_secrets(&key),
-                message,
-            )
-        })
-    }
-
-    /// Gives the line's key and the column, and never a value, which may be a secret.
-    fn syntax_error(&self, place: &Range<usize>, cause: &str) -> Error {
-        let text = &self.source.text;
-        let before = &text[..text.floor_char_boundary(place.start)];
-        let line_start = before.rfind('\n').map_or(0, |at| at + 1);
-        let column = before[line_start..].chars().count() + 1;
-        let line = text[line_start..].lines().next().unwrap_or_default().trim();
-
-        let key = line.split_once('=').map(|it| it.0.trim_end());
-        let is_plain =
-            |it: &&str| it.chars().all(|c| c.is_ascii_lowercase() || "[]._-".contains(c));
-        let key = key.or(line.starts_with('[').then_some(line)).filter(is_plain);
-        let place_in_line = match key {
-            Some(key) if !key.is_empty() => format!("{}, column {column}", quoted(key)),
-            _ => format!("column {column}"),
-        };
-        self.error(place, &place_in_line, format!("this is not TOML: {cause}"))
-    }
-
     fn rules(
         &mut self,
         all: Vec<Spanned<RuleKeys>>,
@@ -214,7 +219,7 @@ impl Reader<'_> {
         mode: Mode,
     ) -> Result<Vec<Rule>> {
         let (mut rules, mut names, mut narrow) = (Vec::new(), HashSet::new(), 0);
-        let mut slots = self.feed_names.len();
+        let mut used = self.feed_names.len();
         for keys in all {
             let place = keys.span();
             let mut keys = keys.into_inner();
@@ -253,14 +258,10 @@ impl Reader<'_> {
 
             let rule = self.rule(text, keys, &place)?;
             narrow += rule.narrow_bits();
-            slots += 1 + rule.limiting().map_or(0, |it| it.hostnames.len());
+            used += slots(&rule);
             rules.push(rule);
-            if slots > MAX_RULES || narrow > NARROW_RULES {
-                let message = format!(
-                    "too many rules: the most is {MAX_RULES} with the feeds and hostname sections, of which {NARROW_RULES} may match on more \
-                     than `protocol` and `ports`, each alternative `payload` counting as one; merge some"
-                );
-                return Err(self.error(&place, "rule", message));
+            if used > MAX_RULES || narrow > NARROW_RULES {
+                return Err(self.error(&place, "rule", too_many_rules()));
             }
         }
         Ok(rules)
@@ -278,18 +279,14 @@ impl Reader<'_> {
 
     /// A file's absolute path. A relative one starts beside the policy.
     fn path(&self, key: &str, file: &Spanned<String>) -> Result<PathBuf> {
-        let beside = Path::new(&self.source.name).with_file_name("");
-        path::absolute(beside.join(file.get_ref()))
+        path::absolute(self.sources.base.join(file.get_ref()))
             .map_err(|error| self.error(&file.span(), key, error))
     }
 
-    fn line(&self, place: &Range<usize>) -> usize {
-        1 + self.source.text.bytes().take(place.start).filter(|&byte| byte == b'\n').count()
-    }
-
     fn describe(&self, place: &Range<usize>, key: &str, message: impl Display) -> String {
-        printable(&format!("{}:{}: {key}: {message}", self.source.name, self.line(place)))
-            .into_owned()
+        let (source, before) = self.locate(place);
+        let line = 1 + before.matches('\n').count();
+        printable(&format!("{}:{line}: {key}: {message}", source.name)).into_owned()
     }
 
     fn error(&self, place: &Range<usize>, key: &str, message: impl Display) -> Error {

@@ -61,7 +61,7 @@ impl Store {
         self.write(|db| {
             db.execute_batch(
                 "DELETE FROM fleet; DELETE FROM fleet_records; DELETE FROM fleet_outbox;
-                 DELETE FROM fleet_litter; DELETE FROM shared_entries",
+                 DELETE FROM fleet_litter; DELETE FROM shared_entries; DELETE FROM shared_items",
             )?;
             let insert = "INSERT INTO fleet VALUES (?, ?, NULL, 0, 0, 0, NULL, NULL, NULL)";
             Ok(db.execute(insert, (host.as_str(), name))?)
@@ -78,12 +78,13 @@ impl Store {
     /// Takes the fleet's entries off the lists, and returns whether there were any. The records
     /// and the outbox stay, so that a return to the fleet loses nothing.
     pub fn leave_fleet(&mut self) -> Result<bool> {
-        let query = "SELECT EXISTS (SELECT * FROM shared_entries)";
+        let query =
+            "SELECT EXISTS (SELECT * FROM shared_entries) OR EXISTS (SELECT * FROM shared_items)";
         if !self.read(|db| Ok(db.query_row(query, [], |row| row.get::<_, bool>(0))?))? {
             return Ok(false);
         }
         self.write(|db| {
-            Ok(db.execute_batch("DELETE FROM shared_entries; UPDATE fleet SET terms = NULL")?)
+            Ok(db.execute_batch("DELETE FROM shared_entries; DELETE FROM shared_items; UPDATE fleet SET terms = NULL")?)
         })?;
         Ok(true)
     }

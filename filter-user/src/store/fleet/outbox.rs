@@ -47,7 +47,7 @@ impl Store {
                 let live = seen.as_ref().filter(|it| it.is_live(view.now));
                 let mut new = Record::new(key.clone(), edit, by, view.now, seen.as_ref());
                 let is_same = live.map_or(new.removed, |old| {
-                    !new.removed && (old.expires_at, &old.comment) == (new.expires_at, &new.comment)
+                    !new.removed && (old.expires_at, &old.comment, &old.item) == (new.expires_at, &new.comment, &new.item)
                 });
                 if is_same && matches!(edit, Edit::Add { if_different: true, .. }) {
                     continue;

@@ -109,6 +109,8 @@ fn merge(db: &Transaction, stored: &Stored, now: Millis) -> Result<()> {
         if record.replaces(&old, *stored_at) { old_sequence } else { sequence }
     });
     if let Some(loser) = loser {
+        // A sweeper of release 1 cannot read an item's records, so its progress says nothing of them.
+        let now = if record.item.is_some() { Millis::MAX } else { now };
         db.prepare_cached("INSERT OR IGNORE INTO fleet_litter (sequence, noted_at) VALUES (?, ?)")?
             .execute((loser, now))?;
     }

@@ -117,7 +117,7 @@ fn terms(view: &View) -> String {
 pub fn refill(db: &Transaction, view: &View, changed: &mut Changed) -> Result<()> {
     changed.is_everywhere = true;
     // An allow may have to stay although its record is gone.
-    db.execute("DELETE FROM shared_entries WHERE list = 'block'", [])?;
+    db.execute_batch("DELETE FROM shared_entries WHERE list = 'block'; DELETE FROM shared_items")?;
     let allows = keys_where(db, "TRUE")?;
     let mut query = db.prepare("SELECT record FROM fleet_records ORDER BY entry")?;
     for record in query.query_and_then([], record)? {
@@ -143,6 +143,9 @@ pub fn place(
     view: &View,
     changed: &mut Changed,
 ) -> Result<()> {
+    if key.is_of_item() {
+        return place_item(db, key, record.filter(|it| it.is_live(view.now)), view);
+    }
     let (family, width, first, last) = columns::key(key.range);
     let (list, tag) = (key.list.name(), key.tag.as_str());
     let rows = if let Some(record) = record.filter(|it| it.is_live(view.now)) {
@@ -164,6 +167,21 @@ pub fn place(
     };
     if rows > 0 && !changed.is_everywhere {
         changed.ranges.push(key.range);
+    }
+    Ok(())
+}
+
+fn place_item(db: &Transaction, key: &EntryKey, live: Option<&Record>, view: &View) -> Result<()> {
+    db.prepare_cached("DELETE FROM shared_items WHERE key = ?")?.execute([key.tag.as_str()])?;
+    if let Some(record @ Record { item: Some(item), .. }) = live {
+        db.prepare_cached("INSERT INTO shared_items VALUES (?, ?, ?, ?, ?, ?)")?.execute((
+            key.tag.as_str(),
+            serde_json::to_string(item)?,
+            record.comment.as_ref().map(Comment::as_str),
+            record.expires_at.map(|end| (end - view.skew).max(0)),
+            record.origin.as_str(),
+            record.stamp,
+        ))?;
     }
     Ok(())
 }
