@@ -26,7 +26,18 @@ pub fn read(source: impl Read, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     source.take(max_bytes + 1).read_to_end(&mut bytes)?;
     ensure_fits(bytes.len() as u64, max_bytes)?;
-    Ok(decode(&bytes))
+    Ok(decode_owned(bytes))
+}
+
+/// As [`decode`], but UTF-8 is not copied.
+pub(crate) fn decode_owned(bytes: Vec<u8>) -> String {
+    match String::from_utf8(bytes) {
+        Ok(mut text) => {
+            text.drain(..text.len() - text.strip_prefix('\u{feff}').unwrap_or(&text).len());
+            text
+        }
+        Err(error) => decode(error.as_bytes()),
+    }
 }
 
 pub fn ensure_fits(bytes: u64, max_bytes: u64) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use reqwest::{Client, ClientBuilder};
+use url::Url;
 
 const SILENCE: Duration = Duration::from_secs(15);
 
@@ -21,6 +22,17 @@ pub fn client() -> ClientBuilder {
         .referer(false)
         .connect_timeout(SILENCE)
         .read_timeout(SILENCE)
+}
+
+/// A client for a request to `url`. Plain HTTP works on a host that has no root certificates.
+pub(crate) fn client_for(
+    url: &Url,
+    configure: impl Fn(ClientBuilder) -> ClientBuilder,
+) -> reqwest::Result<Client> {
+    match configure(client()).build() {
+        Err(_) if url.scheme() == "http" => configure(client()).tls_certs_only([]).build(),
+        built => built,
+    }
 }
 
 /// A URL may hold a key.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rig::{
-    Agent, Daemon, Home, Network, eventually, rule,
+    Agent, Daemon, Family, Home, Network, address, eventually, rule,
     traffic::{Background, Echo},
 };
 
@@ -40,6 +40,9 @@ impl Publisher {
                  server {
                      listen 443 ssl; listen 80; ssl_certificate cert.pem; ssl_certificate_key key.pem; root .;
                      location = /downgrade { return 302 http://127.0.0.1/list.txt; }
+                     location = /elsewhere { return 302 https://localhost/list.txt; }
+                     location = /busy { add_header Retry-After 2 always; return 429; }
+                     location = /keyed { if ($http_x_key != \"Bearer secret\") { return 403; } return 200 192.0.2.1; }
                  }
              }",
         );
@@ -62,12 +65,99 @@ fn start(home: &Home, proxy: Option<&str>) -> Agent {
     let mut run = home.command("run eth0 --policy policy.toml");
     run.env_clear()
         .env("FLOODWALL_HOME", home.path())
+        .env("SSL_CERT_DIR", home.path().join("none"))
         .env("SSL_CERT_FILE", home.path().join("cert.pem"));
     home.start_with(run.envs(proxy.map(|proxy| ("http_proxy", proxy))))
 }
 
 fn from_url(action: &str, url: &str) -> String {
     feed("remote", &format!("action = \"{action}\"\nurl = \"{url}\""))
+}
+
+/// The status of each request that the publisher has had.
+fn requests(home: &Home) -> String {
+    fs::read_to_string(home.path().join("requests")).unwrap().replace('\n', " ")
+}
+
+#[test]
+fn several_urls_make_one_feed_in_gzip_too_and_plain_http_needs_no_certificates() {
+    let network = Network::default();
+    let _server = Echo::new(&network.server, ECHO);
+    let urls = "action = \"block\"\nurl = [\"http://127.0.0.1/v4.gz\", \"http://127.0.0.1/v6\"]";
+    let home = Home::new(&network.server, &feed("cdn", urls));
+    Publisher::make_certificate(&network, &home);
+    let _publisher = Publisher::start(&network, &home);
+    fs::remove_file(home.path().join("cert.pem")).unwrap();
+    let shell =
+        |script: &str| network.server.sh(&format!("cd {}; {script}", home.path().display()));
+    shell("echo 198.18.0.2 | gzip > v4.gz");
+    home.write("v6", &address(Family::V6, 2).to_string());
+    let _agent = start(&home, None);
+    home.cli("feed refresh");
+    assert_heard(&network, [false, true, true]);
+    eventually("both are asked for conditionally", || requests(&home) == "200 200 304 304 ");
+    home.cli("feed check v4.gz").says("1 entry");
+
+    home.write("v6", "");
+    home.try_cli("feed refresh").fails_with("lost all its IPv6");
+    shell("head -c 20 v4.gz > cut; mv cut v4.gz");
+    home.try_cli("feed refresh").fails_with("gzip is cut off");
+    assert_heard(&network, [false, true, true]);
+}
+
+#[test]
+fn a_server_that_refuses_is_left_alone_through_a_restart_until_the_key_changes() {
+    let network = Network::default();
+    let keyed = |path| {
+        from_url("block", &format!("https://127.0.0.1/{path}")) + "headers.X-Key.file = \"key\""
+    };
+    let home = Home::new(&network.server, &keyed("keyed"));
+    Publisher::make_certificate(&network, &home);
+    let _publisher = Publisher::start(&network, &home);
+    home.write("key", "Bearer stale");
+    for _ in 0..2 {
+        let _agent = start(&home, None);
+        eventually("it is refused", || home.cli("status").stdout.contains("403 Forbidden"));
+        home.try_cli("feed refresh").fails_with("is not asked again before");
+    }
+    assert_eq!(requests(&home), "403 ");
+
+    let agent = start(&home, None);
+    home.try_cli("feed refresh --force").fails_with("403");
+    home.write("key", "Bearer secret\r\n");
+    home.cli("feed refresh");
+    eventually("it has logged them", || requests(&home) == "403 403 200 ");
+    home.write_policy(&keyed("elsewhere"));
+    home.cli("reload");
+    home.try_cli("feed refresh").fails_with("another server");
+    assert!(!agent.log().contains("secret"));
+
+    home.write_policy(&from_url("allow", "https://127.0.0.1/busy"));
+    home.try_cli("reload").fails_with("429");
+    let asked_again = || !home.try_cli("reload").stderr.contains("is not asked again");
+    eventually("`Retry-After` has passed", asked_again);
+    eventually("it has logged both", || requests(&home).ends_with("302 429 429 "));
+}
+
+#[test]
+fn a_refused_version_is_not_downloaded_again_even_after_a_restart() {
+    let network = Network::default();
+    let home = Home::new(
+        &network.server,
+        &(from_url("block", "https://127.0.0.1/list.txt") + "refresh = \"1s\""),
+    );
+    Publisher::make_certificate(&network, &home);
+    let _publisher = Publisher::start(&network, &home);
+    home.write("list.txt", "128.0.0.0/1");
+    for checks in [1, 2] {
+        let _agent = start(&home, None);
+        eventually("it is checked again", || requests(&home).matches("304").count() >= checks);
+        home.cli("status").says("max-coverage");
+    }
+    assert_eq!(requests(&home).matches("200").count(), 1);
+    let _agent = start(&home, None);
+    home.write("list.txt", &list([2]));
+    eventually("the next version applies", || first_feed(&home)["entries"] == 2);
 }
 
 #[test]
@@ -81,9 +171,8 @@ fn a_download_applies_is_asked_for_conditionally_and_protects_a_host_that_boots_
     let publisher = Publisher::start(&network, &home);
     home.write("list.txt", &list([2]));
     let agent = start(&home, None);
-    let requests = || fs::read_to_string(home.path().join("requests")).unwrap();
-    eventually("it is asked for again", || requests().contains("304"));
-    assert_eq!(requests().matches("200").count(), 1);
+    eventually("it is asked for again", || requests(&home).contains("304"));
+    assert_eq!(requests(&home).matches("200").count(), 1);
     assert_heard(&network, [false, true, true]);
 
     home.write("list.txt", &list([3, 9]));

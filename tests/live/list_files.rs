@@ -63,7 +63,7 @@ fn feed_check_counts_each_address_once_with_no_agent() {
     assert_eq!(checked["ipv4_addresses"], 1_u64 << 32);
     assert_eq!(checked["ipv6_addresses"], "340282366920938463463374607431768211456");
 
-    home.try_cli("feed check list --select a=b").fails_with("not JSON");
+    home.try_cli("feed check list --select a=b").fails_with("these have none");
     assert_eq!(home.try_cli("feed check list --select a").code, Some(2));
     home.write("list", "nonsense\n");
     home.try_cli("feed check list").fails_with("has no line that is an address");

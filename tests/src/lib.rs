@@ -6,6 +6,7 @@ mod caller;
 pub mod captures;
 mod cluster;
 pub mod crowd;
+mod crowdsec;
 pub mod datagrams;
 pub mod geo;
 pub mod hello;
@@ -27,6 +28,7 @@ pub use self::{
     agent::{Agent, Home, Ran, binary},
     caller::Caller,
     cluster::{Cluster, Node},
+    crowdsec::CrowdSec,
     network::{Daemon, Host, Network},
     offline::{Offline, policy},
     packet::{Packet, Tunnel, address, in_subnet, tagged},

@@ -63,6 +63,22 @@ pub fn install(sh: &Shell, needs: &[(&str, &str)]) -> Result<()> {
     Ok(())
 }
 
+/// Puts CrowdSec where the tests look for it. Installing its package would start it, and register
+/// this machine with its makers.
+pub fn unpack_crowdsec(sh: &Shell) -> Result<()> {
+    let unpacked = target_dir().join("crowdsec");
+    if unpacked.exists() || find_program("cscli").is_some() {
+        return Ok(());
+    }
+    let scratch = tempfile::tempdir_in(target_dir())?;
+    let _inside = sh.push_dir(scratch.path());
+    update_package_lists(sh)?;
+    cmd!(sh, "apt-get download -q crowdsec").run()?;
+    let package = sh.read_dir(scratch.path())?;
+    cmd!(sh, "dpkg-deb -x {package...} unpacked").run()?;
+    Ok(std::fs::rename(scratch.path().join("unpacked"), unpacked)?)
+}
+
 pub fn update_package_lists(sh: &Shell) -> Result<()> {
     let root = as_root();
     Ok(cmd!(sh, "{root} apt-get update -q").run()?)

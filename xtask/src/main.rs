@@ -40,7 +40,7 @@ enum Task {
     },
     /// Build a .deb and a tarball in target/package
     Package,
-    /// Measure the cost per packet, throughput, memory, and clients served under attack
+    /// Measure the cost per packet, memory, and clients served under attack; `--help` names more
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -118,6 +118,7 @@ fn run(task: Task) -> Result<()> {
                     ("xdp-filter", "xdp-tools"),
                 ],
             )?;
+            host::unpack_crowdsec(sh)?;
             // The game's players.
             let modules = host::cache_dir()?.join("node_modules");
             if !modules.join("teeworlds").exists() {

@@ -55,7 +55,7 @@ pub fn run(sh: &Shell, stages: &[Stage]) -> Result<()> {
         Stage::Object => object::verify(&Toolchain::set_up(sh)?),
         Stage::Unit => unit(sh),
         Stage::Kernel => {
-            host::install(sh, &TOOLS)?;
+            install_tools(sh)?;
             run_kernel_tests(sh, &build_kernel_tests(sh)?)
         }
         Stage::OldestKernel => {
@@ -72,7 +72,7 @@ fn run_all(sh: &Shell) -> Result<()> {
     cmd!(sh, "{root} true").quiet().run()?;
     let downloads = thread::spawn(|| {
         let sh = &Shell::new()?;
-        host::install(sh, &TOOLS)?;
+        install_tools(sh)?;
         // The stage itself says why another processor will not do.
         if cfg!(target_arch = "x86_64") { vm::set_up(sh).map(drop) } else { Ok(()) }
     });
@@ -90,6 +90,11 @@ fn run_all(sh: &Shell) -> Result<()> {
     tested?;
     ensure!(is_clean, "the lint or the check of the kernel object failed");
     Ok(())
+}
+
+fn install_tools(sh: &Shell) -> Result<()> {
+    host::install(sh, &TOOLS)?;
+    host::unpack_crowdsec(sh)
 }
 
 fn unit(sh: &Shell) -> Result<()> {

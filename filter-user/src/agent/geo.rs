@@ -61,7 +61,8 @@ impl Active {
 
     pub fn store_locations(&self, database: &mut Database) -> Result<()> {
         let (checked_at, version) = (SystemTime::now(), Version::default());
-        let facts = FeedMetadata { entries: 0, skipped: 0, checked_at, version };
+        let facts =
+            FeedMetadata { entries: 0, skipped: 0, checked_at, version, expiries: [].into() };
         let store = database.get_mut()?;
         for (location, contents) in self.policy.locations() {
             if store.feed(&key(location)).ok().flatten().is_none_or(|it| it.contents != contents) {

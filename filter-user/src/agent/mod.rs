@@ -10,6 +10,7 @@ mod capture;
 mod choice;
 mod connections;
 mod database;
+mod export;
 mod feeds;
 mod fleet;
 mod geo;

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Agent, Settings, capture,
+    Agent, Settings, capture, export,
     feeds::{self, Downloads},
     fleet::Member,
     interfaces::Interfaces,
@@ -127,6 +127,9 @@ impl Agent {
                 writer.submit(move |it| it.lists.holding(address), explain);
             }
             Request::Entries(list) => writer.answer(reply, move |it| listing::whole(it, list)),
+            Request::Export(asked) => {
+                writer.answer(reply, move |it| export::ranges(&it.lists, &asked));
+            }
             Request::EntryPages { list, tag } => {
                 tokio::spawn(listing::stream(agent.writer, list, tag, reply));
             }
@@ -147,7 +150,7 @@ impl Agent {
             Request::RemoveForFleet(removal) => self.share(reply, removal, Member::remove),
             Request::Incident => monitor.answer(reply, |it| Ok(it.incident())),
             Request::Capture(filter) => {
-                drop(tokio::spawn(capture::stream(agent.publisher, filter, reply)))
+                drop(tokio::spawn(capture::stream(agent.publisher, filter, reply)));
             }
             Request::Items(kind) => writer.answer(reply, move |it| Ok(it.list_items(kind))),
             Request::AddItems(addition) => {

@@ -284,8 +284,14 @@ impl Writer {
             Active::from_file(&publisher.settings)?.with_feeds(Some(&state.active), database)?;
         new.ensure_files_are_read()?;
         match (downloads, new.missing_feeds()) {
-            (Some(downloads), _) => new.take_downloads(downloads)?,
-            (None, missing) if !force && !missing.is_empty() => return Ok(Reload::Needs(missing)),
+            (Some(downloads), _) => {
+                downloads.store_backoffs(database);
+                new.take_downloads(downloads)?;
+            }
+            (None, missing) if !force && !missing.is_empty() => {
+                new.ensure_servers_are_willing()?;
+                return Ok(Reload::Needs(missing));
+            }
             (None, _) => {}
         }
         if revert_after.is_none() && !force {

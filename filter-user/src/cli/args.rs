@@ -440,8 +440,14 @@ pub enum ListCommand {
         /// Only this tag's
         #[arg(long)]
         tag: Option<Tag>,
+        /// Write the addresses for a balancer: blocks, bans and CrowdSec's decisions, less those allowed
+        #[arg(long, conflicts_with = "tag")]
+        format: Option<super::export::Format>,
+        /// With --format, also write the addresses of the feeds
+        #[arg(long, requires = "format")]
+        with_feeds: bool,
     },
-    /// Add a list: plain text, CSV, JSON, `ipset save` output or nginx rules
+    /// Add a list: plain text, CSV, JSON, a firewall's set or nginx rules, also in gzip
     #[command(mut_arg("force", |it| it.help(
         "Do it even if the file looks like a log, covers over a fifth of IPv4 or IPv6, or cuts \
          off the gateway, a resolver or an SSH session"
@@ -467,7 +473,7 @@ pub enum FeedCommand {
     Refresh {
         /// The feed [default: all]
         name: Option<String>,
-        /// Take a version that has turned empty, or whose coverage leaps
+        /// Take a version that has turned empty or whose coverage leaps, and ask a server that has told us to wait
         #[arg(long)]
         force: bool,
     },
@@ -475,7 +481,7 @@ pub enum FeedCommand {
     Check {
         /// The file, or - for standard input
         file: PathBuf,
-        /// Keep the JSON records with this value; repeat it for more values or more fields
+        /// Keep the records or rows with this value; repeat it for more values or more fields
         #[arg(long, value_name = "KEY=VALUE", value_parser = usage::key_and_value)]
         select: Vec<(String, String)>,
     },

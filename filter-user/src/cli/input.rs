@@ -11,7 +11,7 @@ use anyhow::{Context, Error, Result, ensure};
 use super::{output, progress::Progress};
 use crate::{
     lists::{
-        coverage,
+        coverage, gzip,
         reader::{self, BadLine, MAX_FILE_BYTES, Reading, Select},
     },
     text,
@@ -29,6 +29,16 @@ pub fn open(file: &Path) -> Result<Box<dyn Read>> {
     Ok(if is_stdin(file) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) })
 }
 
+fn read_text(source: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if gzip::is_packed(&bytes) {
+        bytes = gzip::unpack(&bytes, MAX_FILE_BYTES)?;
+    }
+    text::ensure_fits(bytes.len() as u64, MAX_FILE_BYTES)?;
+    Ok(text::decode_owned(bytes))
+}
+
 /// A list, and the first sign that it is not what its user takes it for.
 pub struct ListFile {
     pub reading: Reading,
@@ -39,7 +49,7 @@ pub struct ListFile {
 pub fn list(file: &Path, select: &Select, progress: &Progress) -> Result<ListFile> {
     let name = name(file);
     let cannot_read = || format!("cannot read {name}");
-    let text = open(file).and_then(|it| text::read(progress.reading(it), MAX_FILE_BYTES));
+    let text = open(file).and_then(|it| read_text(progress.reading(it)));
     let text = text.with_context(cannot_read)?;
     progress.step("finding the entries".to_owned());
     let reading = reader::read(&text, select).with_context(cannot_read)?;

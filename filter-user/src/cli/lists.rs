@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     args::{Details, ListCommand, Reach, Tagged},
-    ask, bans, close, input, items, listing,
+    ask, bans, close, export, input, items, listing,
     output::{self, Output},
     progress::Progress,
     usage,
 };
 use crate::{
-    control::{Addition, Change, NewItems, Removal, Request},
+    control::{Addition, Change, Export, NewItems, Removal, Request},
     home::Home,
     items::Kind,
     lists::{
@@ -127,7 +127,10 @@ pub fn run(home: &Home, list: List, command: ListCommand, output: Output) -> Res
             }
             show(outcome)
         }
-        ListCommand::List { tag } => listing::show(home, list, tag.as_ref(), output),
+        ListCommand::List { format: Some(format), with_feeds, .. } => {
+            export::show(home, Export { list, with_feeds }, format, output)
+        }
+        ListCommand::List { tag, .. } => listing::show(home, list, tag.as_ref(), output),
         ListCommand::Import { file, replace, details, change } => {
             let progress = Progress::new();
             let Reading { ranges, skipped, bad_lines, .. } =

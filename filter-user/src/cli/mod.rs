@@ -8,6 +8,7 @@ mod check;
 mod close;
 mod demo;
 mod doctor;
+mod export;
 mod feeds;
 mod fleet;
 mod incidents;

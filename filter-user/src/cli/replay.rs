@@ -50,7 +50,7 @@ pub fn run(arguments: &args::Replay, output: Output) -> Result<()> {
 
 fn load(file: Option<&Path>) -> Result<(String, Policy)> {
     let (source, Checked { policy, .. }) = check::load(file)?;
-    for feed in policy.feeds.iter().filter(|feed| matches!(feed.origin, Origin::Url(_))) {
+    for feed in policy.feeds.iter().filter(|feed| !matches!(feed.origin, Origin::File(_))) {
         output::warn(&format!(
             "feed {} is empty here; download it and name it with `file` to include it",
             quoted(&feed.name)

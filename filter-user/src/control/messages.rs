@@ -38,6 +38,8 @@ pub enum Request {
         list: List,
         tag: Option<Tag>,
     },
+    /// Answered with the ranges that a list comes to.
+    Export(Export),
     /// Which of the peers lie in the ranges and are dropped by the block list.
     Blocked {
         ranges: Vec<AddressRange>,
@@ -87,6 +89,12 @@ pub(crate) struct Blocked {
     pub namespace: u64,
     /// In the order in which they were asked for.
     pub peers: Vec<IpAddr>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Export {
+    pub list: List,
+    pub with_feeds: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

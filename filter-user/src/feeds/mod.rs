@@ -1,8 +1,13 @@
-//! Gets a feed's addresses from its file or its URL, and decides whether they can be trusted.
+//! Gets a feed's addresses from its file, its URLs, DNS or CrowdSec, and decides whether they can be trusted.
 
+mod backoff;
+mod body;
+mod crowdsec;
 mod download;
 mod fetcher;
 mod file;
+mod hosts;
+pub(crate) mod memory;
 mod names;
 mod vet;
 mod watch;
@@ -10,8 +15,9 @@ mod watch;
 use std::{sync::Arc, time::SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::{fetcher::fetch, file::open_regular};
+pub(crate) use self::{backoff::Backoff, fetcher::fetch, file::open_regular, hosts::unresolved};
 pub use self::{
     fetcher::{FetchResult, Fetcher},
     file::{read_file, signature},
@@ -20,8 +26,9 @@ pub use self::{
     watch::PolledFile,
 };
 use crate::{
-    lists::{Contents, reader},
+    lists::{Contents, MAX_ENTRIES, reader},
     policy::{Feed, Origin, Policy},
+    range::AddressRange,
     text::{counted, quoted},
 };
 
@@ -48,12 +55,20 @@ pub struct FeedMetadata {
     /// When the origin last had this version.
     pub checked_at: SystemTime,
     pub version: Version,
+    /// For a feed whose entries end by themselves.
+    pub(crate) expiries: Arc<[Expiry]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Expiry {
+    pub range: AddressRange,
+    pub at: SystemTime,
 }
 
 /// What the origin calls a version, so that it can be asked whether there is a newer one.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version {
-    /// A server's entity tag, or a file's [`signature`].
+    /// A server's entity tag or a file's [`signature`]. For several URLs or names, it is JSON.
     pub tag: Option<String>,
     pub last_modified: Option<String>,
 }
@@ -76,11 +91,31 @@ impl FeedCopy {
                 first.error
             );
         }
-        let (entries, skipped) = (reading.ranges.len() as u32, reading.skipped as u32);
+        Self::of(&reading.ranges, reading.skipped as u32, version)
+    }
+
+    fn of(ranges: &[AddressRange], skipped: u32, version: Version) -> Result<Self> {
+        let (entries, checked_at) = (ranges.len() as u32, SystemTime::now());
         Ok(Self {
-            contents: Arc::new(Contents::new(&reading.ranges)),
-            facts: FeedMetadata { entries, skipped, checked_at: SystemTime::now(), version },
+            contents: memory::admit(Contents::new(ranges))?,
+            facts: FeedMetadata { entries, skipped, checked_at, version, expiries: Arc::default() },
         })
+    }
+
+    /// The lists of a feed's URLs as one.
+    fn join(parts: Vec<Self>, version: Version) -> Result<Self> {
+        let parts = match <[Self; 1]>::try_from(parts) {
+            Ok([one]) => return Ok(one),
+            Err(parts) => parts,
+        };
+        let entries = parts.iter().map(|it| it.facts.entries).sum();
+        ensure!(entries as usize <= MAX_ENTRIES, "its URLs have more than {MAX_ENTRIES} entries");
+        let _parsing = memory::parsing();
+        let ranges: Vec<_> = parts.iter().flat_map(|it| it.contents.ranges()).collect();
+        let skipped = parts.into_iter().map(|it| it.facts.skipped).sum();
+        let mut joined = Self::of(&ranges, skipped, version)?;
+        joined.facts.entries = entries;
+        Ok(joined)
     }
 }
 

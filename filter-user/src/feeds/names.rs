@@ -36,6 +36,7 @@ impl Names {
     /// Takes every word that is a name, so that CSV and nginx's `server_name` lines read too.
     pub fn parse(text: &str) -> Result<Self> {
         let (mut patterns, mut skipped, mut first_error) = (Vec::new(), 0, None);
+        let mut has_heading = false;
         let lines = text.lines().flat_map(|line| line.split('\r'));
         let lines = (1..).zip(lines.map(|line| line.split('#').next().unwrap_or_default()));
         for (number, line) in lines.filter(|it| !it.1.starts_with("```")) {
@@ -44,7 +45,12 @@ impl Names {
                 line.split(is_gap).filter(|it| !it.is_empty()).map(host_of).collect();
             let is_first = patterns.is_empty();
             let is_heading = |word: &str| {
-                is_first && (word.starts_with(char::is_uppercase) || HEADINGS.contains(&word))
+                // A row of units or types may follow the header.
+                let is_units = has_heading && word != "localhost";
+                is_first
+                    && (is_units
+                        || word.starts_with(char::is_uppercase)
+                        || HEADINGS.contains(&word))
             };
             // A word without a dot is a name only on a line of its own.
             let candidates = words.iter().filter(|&&word| {
@@ -58,6 +64,7 @@ impl Names {
                 }
             }
             let is_title = is_first && !words.iter().any(|word| is_dotted(word));
+            has_heading |= is_title && !words.is_empty();
             if patterns.len() == before && !words.is_empty() && !is_title {
                 skipped += 1;
                 let why = error.unwrap_or_else(|| "it has no name like example.com".to_owned());
@@ -122,6 +129,8 @@ mod tests {
             "Our customers\n\nhostname\na.example\r*.b.example",
             "\"Domain\";\"Plan\"\n\"a.example\";\"gold\"\n\"*.b.example\";\"1.5\"\n;\n",
             "```csv\nsep=,\nCustomers,\nsite,plan\na.example,gold.\n*.b.example,free\n```",
+            "hostname\ntext\na.example\n*.b.example",
+            "site,plan\nkg,\na.example,gold\n*.b.example,free",
             "server_name a.example *.b.example;",
             "[\"a.example\", \"*.b.example\", \"a.example\"]",
             "https://a.example:8443/shop\n*.b.example",

@@ -9,7 +9,7 @@ use crate::{
         coverage::{coverage, percent},
         private,
     },
-    policy::Feed,
+    policy::{Feed, Origin},
     range::AddressRange,
 };
 
@@ -22,6 +22,13 @@ pub fn vet(feed: &Feed, new: &Contents, previous: Option<&Contents>) -> Result<(
     }
     // Smaller changes than these do too little harm to be worth a stale list.
     for (family, name, harmless) in [(Family::V4, "IPv4", 10), (Family::V6, "IPv6", 17)] {
+        let has = |contents: &Contents| contents.overlaps(AddressRange::all(family));
+        // Each of several URLs is usually one family's list.
+        if matches!(feed.origin, Origin::Urls(_)) && previous.is_some_and(has) && !has(new) {
+            bail!(
+                "it has lost all its {name} addresses; if that is meant, refresh it with --force"
+            );
+        }
         let share = coverage(new, family);
         if share * 100.0 > feed.max_coverage.0.into() {
             bail!(

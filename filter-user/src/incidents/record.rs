@@ -137,6 +137,7 @@ pub struct Rates {
 
 /// The busiest second of a step.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[expect(clippy::struct_field_names, reason = "they are the keys of the JSON")]
 pub struct Point {
     pub packets_per_second: u64,
     pub bits_per_second: u64,

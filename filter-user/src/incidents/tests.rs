@@ -54,10 +54,16 @@ fn packet(source: u32, source_port: u16, port: u16, length: u32, weight: u32) ->
     }
 }
 
-fn dropped(packet: SampledPacket) -> SampledPacket {
+fn segment(source: u32, flags: u8, weight: u32) -> SampledPacket {
+    let packet = packet(source, fastrand::u16(..), 443, 60, weight);
+    SampledPacket { protocol: TCP, tcp_flags: Some(flags), opens_connection: flags == 2, ..packet }
+}
+
+fn dropped(mut packet: SampledPacket) -> SampledPacket {
     let cause =
         Cause { verdict: Verdict::Dropped, reason: Reason::TotalPackets, by: Decider::Nobody };
-    SampledPacket { cause: Arc::new(cause), ..packet }
+    packet.cause = Arc::new(cause);
+    packet
 }
 
 fn forged() -> u32 {
@@ -197,15 +203,6 @@ fn no_rule_separates_what_looks_like_the_clients_unless_its_ttl_does() {
     assert!(like_players(240).separates && !like_players(240).suits_flowspec());
 
     // SYNs are few among a server's packets, and it cannot do without them.
-    fn segment(source: u32, flags: u8, weight: u32) -> SampledPacket {
-        let packet = packet(source, fastrand::u16(..), 443, 60, weight);
-        SampledPacket {
-            protocol: TCP,
-            tcp_flags: Some(flags),
-            opens_connection: flags == 2,
-            ..packet
-        }
-    }
     let uploads = || vec![segment(100, 2, 1), segment(100, 16, 5000)];
     let signature =
         Clock::attacked(uploads, |_| dropped(segment(forged(), 2, 10))).signature.unwrap();

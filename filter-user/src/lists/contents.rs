@@ -35,6 +35,17 @@ impl Contents {
         self.v4.is_empty() && self.v6.is_empty()
     }
 
+    /// The memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(&self.v4[..]) + size_of_val(&self.v6[..])
+    }
+
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = AddressRange> {
+        Family::ALL.into_iter().flat_map(|family| {
+            self.spans_from(family, 0).map(move |span| AddressRange::from_span(family, span))
+        })
+    }
+
     /// The ranges that end at `number` or later, in order.
     pub fn spans_from(&self, family: Family, number: u128) -> impl Iterator<Item = Span> {
         let (v4, v6) = match family {

@@ -2,6 +2,7 @@
 
 mod contents;
 pub(crate) mod coverage;
+pub(crate) mod gzip;
 pub mod private;
 pub mod reader;
 
@@ -83,6 +84,8 @@ impl<const MAX: usize> FromStr for Label<MAX> {
 pub struct Lifetime(Duration);
 
 impl Lifetime {
+    pub(crate) const LONGEST: Duration = Duration::from_hours(100 * 8766);
+
     pub fn get(self) -> Duration {
         self.0
     }
@@ -92,8 +95,7 @@ impl TryFrom<Duration> for Lifetime {
     type Error = String;
 
     fn try_from(duration: Duration) -> Result<Self, String> {
-        const LONGEST: Duration = Duration::from_hours(100 * 8766);
-        if duration.is_zero() || duration > LONGEST {
+        if duration.is_zero() || duration > Self::LONGEST {
             return Err("it must be more than 0 and at most 100 years".to_owned());
         }
         Ok(Self(duration))

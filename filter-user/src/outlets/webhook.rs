@@ -97,8 +97,9 @@ async fn deliver(url: &Url, body: String) -> bool {
 async fn post(url: &Url, body: String) -> Result<(), Failure> {
     let passing = |error| Failure::Passing(web::without_url(error));
     // A redirect would turn the post into a get, and lose the alert without a word.
-    let client = web::client().redirect(redirect::Policy::none()).timeout(REQUEST_TIME);
-    let request = client.build().map_err(passing)?.post(url.clone());
+    let client =
+        web::client_for(url, |it| it.redirect(redirect::Policy::none()).timeout(REQUEST_TIME));
+    let request = client.map_err(passing)?.post(url.clone());
     let response = request.header(CONTENT_TYPE, "application/json").body(body).send().await;
     let status = response.map_err(passing)?.status();
     let error = anyhow!("it answered {status}");

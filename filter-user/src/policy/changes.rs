@@ -25,13 +25,14 @@ fn compare_tables(prefix: &str, old: &Table, new: &Table, lines: &mut Vec<String
             _ if old == new => {}
             ("rule" | "feed", _) => compare_sections(key, &items(old), &items(new), lines),
             ("allow" | "block" | "proxies", _) => {
-                compare_lists(key, &items(old), &items(new), lines)
+                compare_lists(key, &items(old), &items(new), lines);
             }
             (_, Some(Value::Table(_))) => {
-                compare_tables(&format!("{path}."), &table(old), &table(new), lines)
+                compare_tables(&format!("{path}."), &table(old), &table(new), lines);
             }
             // Their paths and arguments may be secrets.
             ("alerts.webhook" | "alerts.command", _) => lines.push(format!("{path} changes")),
+            _ if path.contains(": headers.") => lines.push(format!("{path} changes")),
             _ => lines.push(format!("{path} changes from {} to {}", shown(old), shown(new))),
         }
     }
@@ -49,7 +50,7 @@ fn compare_sections(kind: &str, old: &[Value], new: &[Value], lines: &mut Vec<St
         match find(&old, name) {
             None => lines.push(format!("{kind} {} is added", quoted(name))),
             Some(before) => {
-                compare_tables(&format!("{kind} {}: ", quoted(name)), before, section, lines)
+                compare_tables(&format!("{kind} {}: ", quoted(name)), before, section, lines);
             }
         }
     }
@@ -70,7 +71,7 @@ fn compare_lists(key: &str, old: &[Value], new: &[Value], lines: &mut Vec<String
             ([], _) => {}
             (first, []) => lines.push(format!("{key} {verb} {}", first.join(", "))),
             (first, rest) => {
-                lines.push(format!("{key} {verb} {} and {} more", first.join(", "), rest.len()))
+                lines.push(format!("{key} {verb} {} and {} more", first.join(", "), rest.len()));
             }
         }
     }

@@ -1,8 +1,8 @@
 //! A feed: a list that is published elsewhere, and what the policy does with it.
 
-use std::{fmt, path::PathBuf, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr, sync::Arc};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use url::Url;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     lists::{Contents, List, reader::Select},
-    text::{self, quoted},
+    text::{self, joined, quoted},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -32,9 +32,51 @@ pub struct Feed {
     pub replies: Option<Action>,
     #[serde(skip_serializing_if = "selects_all")]
     pub select: Select,
+    /// Sent with each request for its URLs.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) headers: BTreeMap<String, HeaderSource>,
     /// Empty until a copy is loaded.
     #[serde(skip)]
     pub contents: Arc<Contents>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub(crate) enum HeaderSource {
+    Text(String),
+    /// It is read for each request, and its path is absolute.
+    File {
+        file: PathBuf,
+    },
+}
+
+/// The `[crowdsec]` section. It is also the policy's last feed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct CrowdSec {
+    #[serde(flatten)]
+    pub api: CrowdSecApi,
+    pub refresh: Period,
+    pub mode: Mode,
+    pub include_private: bool,
+    pub replies: Option<Action>,
+    pub max_coverage: Percentage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct CrowdSecApi {
+    pub(crate) url: Url,
+    pub(crate) key_file: PathBuf,
+}
+
+/// For a policy's `[[feed]]` sections, which do not include CrowdSec's.
+pub(super) fn serialize_sections<S: Serializer>(feeds: &[Feed], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(feeds.iter().filter(|it| !it.is_crowdsec()))
+}
+
+pub(super) fn has_no_section(feeds: &[Feed]) -> bool {
+    feeds.iter().all(Feed::is_crowdsec)
 }
 
 fn selects_all(select: &Select) -> bool {
@@ -45,13 +87,19 @@ impl Feed {
     /// Changes when a copy of the feed would no longer be the right one.
     pub fn key(&self) -> String {
         let origin = match &self.origin {
-            Origin::Url(url) => url.to_string(),
+            Origin::Url(url) | Origin::CrowdSec(CrowdSecApi { url, .. }) => url.to_string(),
+            Origin::Urls(urls) => joined(urls),
+            Origin::Hosts(names) => joined(names),
             Origin::File(path) => path.display().to_string(),
         };
         format!(
             "{:016x}",
             text::digest(&serde_json::json!([self.name, origin, self.select]).to_string())
         )
+    }
+
+    pub(crate) fn is_crowdsec(&self) -> bool {
+        matches!(self.origin, Origin::CrowdSec(_))
     }
 
     pub fn observes(&self) -> bool {
@@ -88,13 +136,36 @@ pub enum Origin {
     Url(Url),
     /// An absolute path.
     File(PathBuf),
+    /// Two or more, whose lists are joined.
+    #[serde(rename = "url")]
+    Urls(Vec<Url>),
+    /// Names to look up in DNS.
+    Hosts(Vec<String>),
+    CrowdSec(CrowdSecApi),
+}
+
+impl Origin {
+    /// Those from which lists are downloaded.
+    pub(crate) fn urls(&self) -> &[Url] {
+        match self {
+            Self::Url(url) => std::slice::from_ref(url),
+            Self::Urls(urls) => urls,
+            Self::File(_) | Self::Hosts(_) | Self::CrowdSec(_) => &[],
+        }
+    }
 }
 
 /// A URL is shown without its login and its query, which may hold a key.
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Url(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
+            Self::Url(url) | Self::CrowdSec(CrowdSecApi { url, .. }) => {
+                write!(f, "{}{}", url.origin().ascii_serialization(), url.path())
+            }
+            Self::Urls(urls) => {
+                joined(&urls.iter().cloned().map(Self::Url).collect::<Vec<_>>()).fmt(f)
+            }
+            Self::Hosts(names) => joined(names).fmt(f),
             Self::File(path) => path.display().fmt(f),
         }
     }

@@ -30,7 +30,7 @@ use serde::Serialize;
 pub use self::{
     addresses::Addresses,
     ban::{Ladder, Period},
-    feed::{Feed, FeedAction, Origin, Percentage},
+    feed::{CrowdSecApi, Feed, FeedAction, Origin, Percentage},
     fleet::Fleet,
     hostname::{Handshakes, Hostname, Pattern, Unfollowed, canonical},
     interface::InterfaceName,
@@ -45,6 +45,7 @@ pub(crate) use self::{
     addresses::Located,
     auto::{Auto, AutoMode, ServiceName},
     changes::changes,
+    feed::{CrowdSec, HeaderSource},
     file::read_rules,
     interface::{Ingress, Side, any_matches},
     location::{Geo, Location},
@@ -91,8 +92,11 @@ pub struct Policy {
     pub nat64_prefixes: Vec<AddressRange>,
     #[serde(rename = "rule", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
-    #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
+    #[serde(rename = "feed", skip_serializing_if = "feed::has_no_section")]
+    #[serde(serialize_with = "feed::serialize_sections")]
     pub feeds: Vec<Feed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) crowdsec: Option<CrowdSec>,
     #[serde(rename = "tunnel", skip_serializing_if = "Vec::is_empty")]
     pub(crate) tunnels: Vec<Tunnel>,
     #[serde(skip_serializing_if = "rule::is_default")]

@@ -36,6 +36,22 @@ impl Union {
         &self.0
     }
 
+    /// What is left after taking the others away.
+    pub(crate) fn without(&self, others: &Self) -> Self {
+        let mut left = Vec::new();
+        for &Span { first, last } in &self.0 {
+            let holes = &others.0[others.0.partition_point(|it| it.last < first)..];
+            let mut next = Some(first);
+            for hole in holes.iter().take_while(|it| it.first <= last) {
+                let before = next.filter(|&it| it < hole.first);
+                left.extend(before.map(|first| Span { first, last: hole.first - 1 }));
+                next = hole.last.checked_add(1);
+            }
+            left.extend(next.filter(|&it| it <= last).map(|first| Span { first, last }));
+        }
+        Self(left)
+    }
+
     fn first_not_before(&self, span: Span) -> Option<&Span> {
         self.0.get(self.0.partition_point(|own| own.last < span.first))
     }
@@ -75,6 +91,22 @@ impl AddressSet {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn taking_away_agrees_with_a_look_at_each_number() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for base in [0, u128::MAX - 63].into_iter().cycle().take(1000) {
+            let [all, others]: [Union; 2] = std::array::from_fn(|_| {
+                let ends =
+                    (0..random.usize(..5)).map(|_| [(); 2].map(|()| base + random.u128(..64)));
+                ends.map(|[a, b]| Span { first: a.min(b), last: a.max(b) }).collect()
+            });
+            let left = all.without(&others);
+            for one in (0..64).map(|it| Span { first: base + it, last: base + it }) {
+                assert_eq!(left.covers(one), all.covers(one) && !others.covers(one));
+            }
+        }
+    }
 
     #[test]
     fn neighbours_cover_a_range_only_without_a_gap() {

@@ -8,9 +8,9 @@ use log::{debug, info, warn};
 use tokio::sync::mpsc;
 
 pub use self::{commands::list, needed::Downloads, state::FeedState};
-use super::{guard, lists::Lists};
+use super::{Database, guard, lists::Lists};
 use crate::{
-    feeds::{FetchResult, Fetcher},
+    feeds::{Backoff, FetchResult, Fetcher},
     host::heap,
     policy::Feed,
     text::{counted, quoted},
@@ -30,7 +30,8 @@ impl Fetchers {
     /// Sets the feeds of the policy in force going.
     pub fn start(&mut self, lists: &mut Lists) {
         let start = |(feed, state): (&Feed, &FeedState)| {
-            (feed.name.clone(), Fetcher::start(feed, state.facts.as_ref(), self.results.0.clone()))
+            let (held, backoff) = (state.facts.as_ref(), state.backoff.clone());
+            (feed.name.clone(), Fetcher::resume(feed, held, backoff, self.results.0.clone()))
         };
         self.running = lists.active().feeds().map(start).collect();
         store(lists);
@@ -41,29 +42,43 @@ impl Fetchers {
     }
 }
 
-pub fn receive(lists: &mut Lists, FetchResult { key, fetched, force, receipt }: FetchResult) {
+pub fn receive(lists: &mut Lists, result: FetchResult) {
+    let FetchResult { key, fetched, force, receipt, backoff, is_from_origin } = result;
     let seen = lists.active();
     let Some(index) = seen.policy.feeds.iter().position(|feed| feed.key() == key) else { return };
     let taken = lists.amend(&seen, |active| {
         let (feed, state) = (&mut active.policy.feeds[index], &mut active.feed_states[index]);
-        state.error = None;
+        if is_from_origin {
+            (state.error, state.backoff) = (None, None);
+        }
         state.take(feed, fetched?, force)
     });
     let taken = taken.map_err(|error| format!("{error:#}"));
+    let backoff = backoff.zip(taken.as_ref().err()).map(|(it, error)| it.because(error));
+    let before = &seen.feed_states[index];
     if let Err(error) = &taken
-        && seen.feed_states[index].error.as_ref() != Some(error)
+        && (before.error.as_ref() != Some(error) || before.backoff != backoff)
     {
         // After a revert there is nobody to tell.
         let _ = lists.amend(&seen, |active| {
             let state = &mut active.feed_states[index];
-            state.error = Some(error.clone());
-            state.trouble(&active.policy.feeds[index]).inspect(|trouble| warn!("{trouble}"));
+            (state.error, state.backoff) = (Some(error.clone()), backoff.clone());
+            let trouble = state.trouble(&active.policy.feeds[index]);
+            trouble.filter(|_| before.error != state.error).inspect(|trouble| warn!("{trouble}"));
             Ok(false)
         });
     }
+    if before.backoff != backoff {
+        store_backoff(&mut lists.database, &key, backoff.as_ref());
+    }
+    // CrowdSec's decisions may change with every poll.
+    let is_routine = seen.policy.feeds[index].is_crowdsec() && before.facts.is_some();
     drop(seen);
     let active = lists.active();
-    if let (Ok(true), Some((feed, state))) = (&taken, active.feeds().find(|it| it.0.key() == key)) {
+    if let Some((feed, state)) = active.feeds().find(|it| it.0.key() == key)
+        && taken == Ok(true)
+        && !is_routine
+    {
         let entries = counted(state.entries() as usize, "entry", "entries");
         info!("feed {} is in force: {entries}", quoted(&feed.name));
         active.notes_on(feed, state).iter().for_each(|note| warn!("{note}"));
@@ -72,6 +87,12 @@ pub fn receive(lists: &mut Lists, FetchResult { key, fetched, force, receipt }: 
     let _ = receipt.send(taken);
     store(lists);
     heap::release_unused();
+}
+
+fn store_backoff(database: &mut Database, key: &str, backoff: Option<&Backoff>) {
+    if let Err(error) = database.get_mut().and_then(|it| it.save_backoff(key, backoff)) {
+        debug!("a restart may ask a feed's publisher too soon: {error:#}");
+    }
 }
 
 /// Has each feed stored again, since the database may be another one now.

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 
 use crate::{
     agent::{Database, guard, policies::Active},
-    feeds::{self, FeedCopy, FeedMetadata},
+    feeds::{self, Backoff, FeedCopy, FeedMetadata},
     policy::{Feed, FeedAction, Origin},
+    store::Store,
     text::{counted, joined, quoted},
 };
 
@@ -18,6 +19,7 @@ pub struct FeedState {
     pub(super) facts: Option<FeedMetadata>,
     /// Why the latest attempt to get a newer one failed.
     pub(super) error: Option<String>,
+    pub(super) backoff: Option<Backoff>,
     pub(super) metadata_is_stored: bool,
     pub(super) contents_are_stored: bool,
 }
@@ -39,6 +41,7 @@ impl FeedState {
             state = Self {
                 facts: Some(facts),
                 error: None,
+                backoff: state.backoff,
                 metadata_is_stored: true,
                 contents_are_stored: true,
             };
@@ -48,6 +51,10 @@ impl FeedState {
             feed.contents = Arc::default();
             state = Self { error: Some(format!("{error:#}")), ..Self::default() };
         }
+
+        let stored = || database.get().ok()?.backoff(&key).ok()?;
+        state.backoff = state.backoff.take().or_else(stored).filter(|it| it.applies_to(feed));
+        state.error = state.error.take().or(state.backoff.as_ref().map(|it| it.error.clone()));
 
         let tag = state.facts.as_ref().and_then(|facts| facts.version.tag.clone());
         if matches!(&feed.origin, Origin::File(path) if tag.is_none() || feeds::signature(path) != tag)
@@ -76,6 +83,8 @@ impl FeedState {
         if changed {
             (feed.contents, self.contents_are_stored) = (contents, false);
         }
+        self.contents_are_stored &=
+            self.facts.as_ref().is_some_and(|it| it.expiries == facts.expiries);
         (self.facts, self.metadata_is_stored) = (Some(facts), false);
         Ok(changed)
     }
@@ -119,7 +128,7 @@ impl Active {
             self.policy.spared = guard::essential_addresses(&self.policy)?;
         }
         let held = || current.iter().flat_map(|it| it.stored_items()).cloned().collect();
-        let items = database.get().and_then(|it| it.items()).unwrap_or_else(|_| held());
+        let items = database.get().and_then(Store::items).unwrap_or_else(|_| held());
         Ok(self
             .with_names(current, database)?
             .with_locations(database)?
@@ -184,6 +193,8 @@ impl Active {
                 && !private.iter().any(|own| own.overlaps(it))
         });
         let skipped = state.skipped() as usize;
+        let of_hosts = state.facts.as_ref().filter(|_| matches!(feed.origin, Origin::Hosts(_)));
+        let unresolved = of_hosts.map(|it| feeds::unresolved(&it.version)).unwrap_or_default();
         let notes = [
             (!private.is_empty()).then(|| {
                 format!(
@@ -195,9 +206,20 @@ impl Active {
                 format!("a gateway, resolver or SSH client is left out: {}", joined(&spared))
             }),
             (skipped > 0).then(|| {
+                if feed.is_crowdsec() {
+                    format!(
+                        "skipped {}; the log says why",
+                        counted(skipped, "decision", "decisions")
+                    )
+                } else {
+                    let count = counted(skipped, "bad line", "bad lines");
+                    format!("skipped {count}; `floodwall feed check` names them")
+                }
+            }),
+            (!unresolved.is_empty()).then(|| {
                 format!(
-                    "skipped {}; `floodwall feed check` names them",
-                    counted(skipped, "bad line", "bad lines")
+                    "cannot look up {}; a name keeps its last addresses for a day",
+                    joined(&unresolved)
                 )
             }),
         ];

@@ -77,7 +77,7 @@ impl Active {
             match (fitted, group) {
                 (Ok(()), _) => active.policy = policy,
                 (Err(error), [(index, _)]) => {
-                    active.items[*index].refusal = Some(format!("{error:#}"))
+                    active.items[*index].refusal = Some(format!("{error:#}"));
                 }
                 (Err(_), _) => {
                     let (first, second) = group.split_at(group.len() / 2);
@@ -90,11 +90,11 @@ impl Active {
 
     /// Applies a proxy or a hostname, or returns a rule.
     fn take(&mut self, stored: &StoredItem, earlier: &[(usize, Rule)]) -> Result<Option<Rule>> {
+        const NO_ALLOWS: &str =
+            "it could let traffic in, and this host has `accept-allows = false`";
         let policy = &mut self.policy;
         let may_let_in =
             stored.origin.is_none() || policy.fleet.as_ref().is_some_and(|it| it.accept_allows);
-        const NO_ALLOWS: &str =
-            "it could let traffic in, and this host has `accept-allows = false`";
         match &stored.item.subject {
             Subject::Hostname { name } => {
                 ensure!(name.ending().is_some(), "it would refuse every TLS client; name a domain");

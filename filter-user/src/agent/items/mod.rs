@@ -144,7 +144,7 @@ impl Writer {
     /// Puts the items in force as the database has them now.
     pub fn follow_items(&mut self) -> Result<()> {
         let (seen, database) = (self.lists.active(), &self.lists.database);
-        let items = match database.get().and_then(|it| it.items()) {
+        let items = match database.get().and_then(crate::store::Store::items) {
             Ok(items) => items,
             // They end on time all the same.
             Err(_) => seen.stored_items().filter(|it| !has_expired(it)).cloned().collect(),

@@ -78,7 +78,7 @@ impl Incidents {
                 Event::Ended(incident, evidence) => self.end(incident, evidence),
                 Event::Refusing => {
                     self.save().inspect(|it| {
-                        self.alerts.raise("attack-started", self.started(it, &rates))
+                        self.alerts.raise("attack-started", self.started(it, &rates));
                     });
                 }
                 Event::Began if events.len() == 1 => {

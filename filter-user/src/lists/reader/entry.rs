@@ -75,6 +75,11 @@ pub fn is_single(range: AddressRange) -> bool {
     range.first() == range.last()
 }
 
+/// Whether a range holds all of another, and more.
+pub fn surrounds(outer: AddressRange, inner: AddressRange) -> bool {
+    outer != inner && outer.overlaps(inner) && outer.span().covers(inner.span())
+}
+
 /// The prefix of this length around an address.
 pub fn widen(address: AddressRange, length: u32) -> AddressRange {
     AddressRange::from_span(address.family(), Span::prefix(address.span().first, length))
@@ -108,6 +113,13 @@ pub fn has_network_edges(range: AddressRange) -> bool {
     let shared = (first ^ last).leading_zeros();
     (Span::prefix(first, subnet).first == first && Span::prefix(last, subnet).last == last)
         || (shared <= smallest && Span::prefix(first, shared) == range.span())
+}
+
+/// Whether a range starts or ends where a network does.
+pub fn has_a_network_edge(range: AddressRange) -> bool {
+    let Span { first, last } = range.span();
+    let subnet = if range.family() == Family::V4 { 24 } else { 64 };
+    Span::prefix(first, subnet).first == first || Span::prefix(last, subnet).last == last
 }
 
 /// Whether a range lies within what one site might hold.

@@ -2,11 +2,12 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{entry, lines, logs};
+use super::{entry, lines, logs, shapes::Shape};
 use crate::text::quoted;
 
 pub enum Kind {
     Lines,
+    Shape(Shape),
     /// `start` is the offset past any comments.
     Json {
         start: usize,
@@ -41,6 +42,9 @@ impl Kind {
         if opens_array || content.starts_with('{') {
             return Ok(Self::Json { start: text.len() - content.len() });
         }
+        if let Some(shape) = Shape::of(text) {
+            return Ok(Self::Shape(shape));
+        }
         refuse_titled_json(text)?;
         logs::refuse_access_log(text)?;
         Ok(Self::Lines)
@@ -70,7 +74,9 @@ fn refuse_binary(head: &str) -> Result<()> {
     const PACKED: [&str; 5] =
         ["\x1f\u{fffd}", "PK\x03\x04", "BZh91AY", "\u{fffd}7zXZ", "(\u{fffd}/\u{fffd}"];
     if PACKED.iter().any(|signature| head.starts_with(signature)) {
-        bail!("it is compressed; unpack it, or if it is a spreadsheet, save it as CSV");
+        bail!(
+            "it is compressed, and only one layer of gzip is read; unpack it, or if it is a spreadsheet, save it as CSV"
+        );
     }
     // A stray control character only spoils its own line.
     let controls = head.bytes().filter(|byte| matches!(byte, 0..=8 | 14..=25)).count();

@@ -8,15 +8,18 @@ mod json;
 mod kind;
 mod lines;
 mod logs;
+mod marks;
 mod names;
 mod record;
+mod select;
+mod shapes;
 mod tally;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use self::kind::Kind;
@@ -27,7 +30,7 @@ use crate::range::AddressRange;
 /// Room for [`super::MAX_ENTRIES`] lines of IPv6 with comments.
 pub const MAX_FILE_BYTES: u64 = 512_000_000;
 
-/// Keeps the JSON records in which each of these fields has one of its values.
+/// Keeps the records in which each of these fields has one of its values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Select(pub BTreeMap<String, Vec<String>>);
 
@@ -65,12 +68,7 @@ impl Reading {
 pub fn read(text: &str, select: &Select) -> Result<Reading> {
     match Kind::of(text)? {
         Kind::Json { start } => json::read(text, start, select),
-        Kind::Lines => {
-            ensure!(
-                select.0.is_empty(),
-                "`select` picks JSON records, and this is not JSON; leave `select` out"
-            );
-            lines::read(text)
-        }
+        Kind::Shape(shape) => shape.read(text, select),
+        Kind::Lines => lines::read(text, select),
     }
 }

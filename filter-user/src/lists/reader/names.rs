@@ -67,7 +67,7 @@ fn first_word(letters: &str) -> Option<(Role, &str)> {
     })
 }
 
-fn letters(name: &str) -> String {
+pub fn letters(name: &str) -> String {
     let letters = name.chars().filter(|c| c.is_alphanumeric()).take(LONGEST_NAME);
     letters.map(|c| c.to_ascii_lowercase()).collect()
 }
@@ -96,9 +96,17 @@ pub fn group(name: &str) -> Option<List> {
 pub fn excludes(word: &str) -> bool {
     let starts = |stem: &&str| word.get(..stem.len()).is_some_and(|it| is_one_of(it, &[stem]));
     is_one_of(word, &["!", "not", "del", "nomatch"])
-        || ["exclu", "except", "ignore", "remove", "delete", "unblock", "unban"].iter().any(starts)
+        || [
+            "exclud",
+            "exclusion",
+            "except",
+            "ignore",
+            "remove",
+            "delete",
+            "delist",
+            "unblock",
+            "unban",
+        ]
+        .iter()
+        .any(starts)
 }
-
-/// Why an excluded address is skipped.
-pub const EXCEPTION: &str =
-    "is an exception, which a list cannot hold; put it on the opposite list if it matters";

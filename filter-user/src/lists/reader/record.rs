@@ -56,8 +56,33 @@ pub fn read(fields: &[Field]) -> Result<Record, String> {
             add(field, sized(field, fields)?)?;
         }
     }
+    let unnamed = fields.iter().filter(|it| matches!(it.role, Role::From | Role::Unknown));
+    for field in unnamed.filter(|_| has_named) {
+        let mut entries = record.entries.into_iter().flatten();
+        if let Some(address) = entries.find_map(|it| subject_in(it, &field.name, &field.value)) {
+            return Err(only_its_network(address));
+        }
+    }
     record.named = has_named;
     Ok(record)
+}
+
+/// The address in a field, if a record could be about it, and only mention the network around it.
+pub fn subject_in(network: AddressRange, name: &str, value: &str) -> Option<AddressRange> {
+    const DETAILS: [&str; 5] = ["gateway", "router", "reporter", "example", "sample"];
+    let address = entry::resembles(value).then(|| entry::parse(value).ok())??;
+    let is_inside = entry::is_single(address)
+        && entry::surrounds(network, address)
+        && ![network.first(), network.last()].contains(&address.first());
+    let is_detail = || DETAILS.iter().any(|it| names::letters(name).contains(it));
+    (is_inside && !is_detail()).then_some(address)
+}
+
+pub fn only_its_network(address: AddressRange) -> String {
+    format!(
+        "the record of {address} also has a network around it, which may only describe it; keep \
+         one of the two"
+    )
 }
 
 fn range(first: &Field, last: &Field) -> Parsed {
@@ -89,7 +114,10 @@ fn sized(field: &Field, fields: &[Field]) -> Parsed {
             None if size.value.is_empty() => Some(address).filter(|_| {
                 !entry::suggests_length(address, u64::from(address.family().bits()) - 2)
             }),
-            None => entry::parse(&size.value).ok().and_then(|mask| entry::masked(address, mask)),
+            // Beside a host's address, a mask only describes its network.
+            None => (entry::parse(&size.value).ok())
+                .and_then(|mask| entry::masked(address, mask))
+                .filter(|it| it.first() == address.first() || field.name.contains("net")),
         };
         return prefix.ok_or_else(|| unclear(size));
     }
@@ -132,7 +160,7 @@ pub fn suggests_extent(address: AddressRange, value: &str) -> bool {
 }
 
 /// In IPv6, such a number is as often a prefix length.
-fn counted(first: AddressRange, count: u64) -> Option<AddressRange> {
+pub fn counted(first: AddressRange, count: u64) -> Option<AddressRange> {
     let IpAddr::V4(first) = first.first() else { return None };
     let last = first.to_bits().checked_add(count.checked_sub(1)?.try_into().ok()?)?;
     AddressRange::new(first.into(), IpAddr::V4(last.into()))

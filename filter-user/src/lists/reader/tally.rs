@@ -2,7 +2,10 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{BadLine, Reading};
+use super::{
+    BadLine, Reading,
+    marks::{self, Mark},
+};
 use crate::{
     lists::{List, MAX_ENTRIES},
     range::AddressRange,
@@ -36,6 +39,22 @@ impl Tally {
         self.skipped += count;
     }
 
+    /// Takes the entries of one row, unless it is switched off.
+    pub fn take(
+        &mut self,
+        row: &str,
+        ranges: impl IntoIterator<Item = AddressRange>,
+        mark: Option<Mark>,
+    ) -> Result<(), String> {
+        self.mark(match mark {
+            Some(Mark::Off) => return Err(marks::switched_off(row.trim())),
+            Some(Mark::For(list)) => Some(list),
+            None => None,
+        });
+        self.ranges.extend(ranges);
+        Ok(())
+    }
+
     /// Notes what the file says to do with an entry.
     pub fn mark(&mut self, meant_for: Option<List>) {
         match meant_for {
@@ -63,7 +82,7 @@ impl Tally {
             (true, false, false) => Some(List::Allow),
             (true, ..) => bail!(
                 "it marks some addresses as allowed and not others, so it is two lists in one; \
-                 split it, or in JSON use `select`"
+                 split it, or in a feed use `select`"
             ),
             (false, blocks, _) => blocks.then_some(List::Block),
         };

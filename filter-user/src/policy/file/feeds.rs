@@ -5,7 +5,6 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use anyhow::Result;
 use filter_common::nat64::MAX_PREFIXES;
 use toml::Spanned;
-use url::{Host, Url};
 
 use super::{
     Reader,
@@ -23,8 +22,10 @@ use crate::{
 };
 
 const REFRESH: Period = Period(Duration::from_hours(12));
-const MAX_COVERAGE: Percentage = Percentage(coverage::USUAL_MAX_PERCENT);
-const MAX_CHANGE: u32 = 10;
+/// A home's address changes overnight, and its owner should not wait long.
+const HOSTS_REFRESH: Period = Period(Duration::from_mins(5));
+pub const MAX_COVERAGE: Percentage = Percentage(coverage::USUAL_MAX_PERCENT);
+pub const MAX_CHANGE: u32 = 10;
 
 #[expect(clippy::ref_option, reason = "an absent key is one of the cases that each of these reads")]
 impl Reader<'_> {
@@ -33,18 +34,37 @@ impl Reader<'_> {
         for keys in all {
             let place = keys.span();
             let feed = self.feed(keys.into_inner(), &place)?;
-            if self.feed_names.contains(&feed.name) {
-                let message = format!("{} is used twice; rename one", quoted(&feed.name));
-                return Err(self.error(&place, "feed.name", message));
-            }
-            if feeds.len() == MAX_FEEDS {
-                let message = format!("too many feeds: the most is {MAX_FEEDS}; merge some");
-                return Err(self.error(&place, "feed", message));
-            }
-            self.feed_names.push(feed.name.clone());
-            feeds.push(feed);
+            self.add_feed(feed, &place, &mut feeds)?;
         }
         Ok(feeds)
+    }
+
+    pub(super) fn add_feed(
+        &mut self,
+        feed: Feed,
+        place: &Range<usize>,
+        feeds: &mut Vec<Feed>,
+    ) -> Result<()> {
+        if self.feed_names.contains(&feed.name) {
+            let message = format!("{} is used twice; rename one", quoted(&feed.name));
+            return Err(self.error(place, "feed.name", message));
+        }
+        if feeds.len() == MAX_FEEDS {
+            let message = format!("too many feeds: the most is {MAX_FEEDS}; merge some");
+            return Err(self.error(place, "feed", message));
+        }
+        self.feed_names.push(feed.name.clone());
+        feeds.push(feed);
+        Ok(())
+    }
+
+    pub(super) fn refresh(&self, key: &str, own: &Key<Period>, default: Period) -> Result<Period> {
+        match own {
+            Some(own) if own.get_ref().0 < Duration::from_secs(1) => {
+                Err(self.error(&own.span(), key, "use 1s or more"))
+            }
+            own => Ok(own.as_ref().map_or(default, |it| *it.get_ref())),
+        }
     }
 
     fn feed(&self, keys: FeedKeys, place: &Range<usize>) -> Result<Feed> {
@@ -81,11 +101,8 @@ impl Reader<'_> {
                 ));
             }
         }
-        if let Some(refresh) =
-            keys.refresh.as_ref().filter(|it| it.get_ref().0 < Duration::from_secs(1))
-        {
-            return Err(self.error(&refresh.span(), "feed.refresh", "use 1s or more"));
-        }
+        let (origin, headers) = (self.origin(&keys, place)?, self.headers(&keys)?);
+        let refresh = if matches!(origin, Origin::Hosts(_)) { HOSTS_REFRESH } else { REFRESH };
         if let Some(factor) = keys.max_change.as_ref().filter(|it| *it.get_ref() < 2) {
             return Err(self.error(&factor.span(), "feed.max-change", "use a factor of 2 or more"));
         }
@@ -94,8 +111,9 @@ impl Reader<'_> {
         Ok(Feed {
             name: name.get_ref().as_str().to_owned(),
             action,
-            origin: self.origin(&keys.url, &keys.file, place)?,
-            refresh: keys.refresh.map_or(REFRESH, Spanned::into_inner),
+            origin,
+            headers,
+            refresh: self.refresh("feed.refresh", &keys.refresh, refresh)?,
             max_coverage: keys.max_coverage.unwrap_or(MAX_COVERAGE),
             max_change: keys.max_change.map_or(MAX_CHANGE, Spanned::into_inner),
             mode: blocks.then(|| keys.mode.map(Spanned::into_inner).unwrap_or_default()),
@@ -106,36 +124,6 @@ impl Reader<'_> {
             ),
             contents: Arc::default(),
         })
-    }
-
-    fn origin(
-        &self,
-        url: &Key<String>,
-        file: &Key<String>,
-        place: &Range<usize>,
-    ) -> Result<Origin> {
-        match (url, file) {
-            (Some(text), None) => {
-                let refuse = |why: String| self.error(&text.span(), "feed.url", why);
-                let url = Url::parse(text.get_ref().trim()).map_err(|error| {
-                    refuse(format!("{error}; write it like \"https://example.com/list.txt\""))
-                })?;
-                let is_local = match url.host() {
-                    Some(Host::Domain(name)) => name == "localhost",
-                    Some(Host::Ipv4(address)) => address.is_loopback(),
-                    Some(Host::Ipv6(address)) => address.is_loopback(),
-                    None => false,
-                };
-                if url.scheme() == "https" || (url.scheme() == "http" && is_local) {
-                    return Ok(Origin::Url(url));
-                }
-                Err(refuse(
-                    "anyone on the way could change the list; use https://, or `file`".to_owned(),
-                ))
-            }
-            (None, Some(file)) => self.path("feed.file", file).map(Origin::File),
-            _ => Err(self.error(place, "feed", "give it either a `url` or a `file`")),
-        }
     }
 
     pub(super) fn addresses(

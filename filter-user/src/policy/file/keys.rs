@@ -7,6 +7,7 @@ use toml::Spanned;
 
 use super::{
     hostnames::HostnameKeys,
+    origins::{CrowdSecKeys, HeaderKeys},
     outlets::{AlertKeys, IncidentKeys, MetricsKeys},
 };
 use crate::{
@@ -37,6 +38,7 @@ pub struct PolicyKeys {
     pub nat64_prefixes: Key<OneOrMany<AddressRange>>,
     pub rule: Vec<Spanned<RuleKeys>>,
     pub feed: Vec<Spanned<FeedKeys>>,
+    pub crowdsec: Key<CrowdSecKeys>,
     pub tunnel: Vec<Spanned<TunnelKeys>>,
     pub auto: AutoKeys,
     pub geo: GeoKeys,
@@ -192,8 +194,11 @@ pub struct TableKeys {
 pub struct FeedKeys {
     pub name: Key<Label<64>>,
     pub action: Option<FeedAction>,
-    pub url: Key<String>,
+    pub url: Key<OneOrMany<String>>,
     pub file: Key<String>,
+    pub hosts: Key<OneOrMany<String>>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Spanned<HeaderKeys>>,
     #[serde(default)]
     pub select: BTreeMap<String, OneOrMany<Text>>,
     pub refresh: Key<Period>,

@@ -9,6 +9,7 @@ mod hostnames;
 mod interfaces;
 mod keys;
 mod limiting;
+mod origins;
 mod outlets;
 mod proxies;
 mod sizes;
@@ -121,7 +122,8 @@ impl Reader<'_> {
     fn policy(&mut self, builtin: Option<&Policy>) -> Result<Policy> {
         let keys: PolicyKeys = self.keys()?;
         let feed_places: Vec<_> = keys.feed.iter().map(Spanned::span).collect();
-        let feeds = self.feeds(keys.feed)?;
+        let mut feeds = self.feeds(keys.feed)?;
+        let crowdsec = keys.crowdsec.map(|it| self.crowdsec(it, &mut feeds)).transpose()?;
         let (fleet, geo) = (self.fleet(keys.fleet)?, self.geo(keys.geo)?);
         let (allow, block) = (self.ranges("allow", keys.allow)?, self.ranges("block", keys.block)?);
         let included = builtin.filter(|_| keys.builtin_rules != Some(false));
@@ -180,6 +182,7 @@ impl Reader<'_> {
             nat64_prefixes: self.nat64_prefixes(keys.nat64_prefixes)?,
             rules,
             feeds,
+            crowdsec,
             tunnels: self.tunnels(keys.tunnel)?,
             fleet,
             geo,

@@ -15,3 +15,13 @@ CREATE TABLE shared_items (
     origin     TEXT    NOT NULL,
     stamp      INTEGER NOT NULL
 ) STRICT;
+
+-- The publishers that are not asked for a while.
+CREATE TABLE feed_backoffs (
+    key     TEXT NOT NULL PRIMARY KEY, -- the feed's
+    backoff TEXT NOT NULL              -- JSON
+) STRICT;
+
+-- When each of a feed's entries ends, if they do: a line for each, with the range, a blank, and Unix
+-- time in milliseconds. They are replaced all at once, which takes far longer as rows.
+ALTER TABLE feed_contents ADD COLUMN expiries TEXT NOT NULL DEFAULT '';

@@ -1,7 +1,6 @@
 //! JSON documents, and JSON with a record on each line.
 
 mod found;
-mod select;
 mod value;
 mod walk;
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::{select::Held, walk::Walker};
+use super::{super::select::Held, walk::Walker};
 use crate::range::AddressRange;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,12 +6,13 @@ use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess};
 use super::{
     super::{
         Reading, Select, entry,
+        marks::{self, Mark},
         names::{self, Role},
         record::{self, Field},
+        select::{Held, Selector},
         tally::MAX_REPORTED,
     },
     found::Found,
-    select::{Held, Selector},
     value::{Inside, Parent, Value},
 };
 use crate::{range::AddressRange, text::quoted};
@@ -19,6 +20,8 @@ use crate::{range::AddressRange, text::quoted};
 const MAX_DEPTH: usize = 64;
 /// An object with more fields that could be its entry is ambiguous whatever the rest are.
 const MAX_FIELDS: usize = 64;
+/// An object that holds more entries is a list, and no record of one address.
+const MAX_RECORD_ENTRIES: usize = 16;
 /// How many field names keep their role at hand.
 const MAX_KNOWN_NAMES: usize = 32;
 
@@ -163,7 +166,9 @@ impl<'a> Walker<'a> {
             self.found.tally.check_limits().map_err(A::Error::custom)?;
         }
         self.has_empty_array |= length == 0;
-        if inside == Inside::Array && addresses > 0 {
+        if (length, addresses) == (2, 2) && names::letters(name).ends_with("range") {
+            self.join_ends(start);
+        } else if inside == Inside::Array && addresses > 0 {
             self.check_row(start, first_number);
         } else if addresses > 0 {
             self.found.tally.skip_unreported(stray_count - strays.len());
@@ -172,8 +177,20 @@ impl<'a> Walker<'a> {
                 self.take(&text, role.is_address());
             }
         }
+        self.found.note_listed(start);
         self.depth -= 1;
         Ok(())
+    }
+
+    /// Reads `"range": ["192.0.2.1", "192.0.2.9"]`, as nftables writes it.
+    fn join_ends(&mut self, start: usize) {
+        if let [first, last] = self.found.tally.ranges[start..]
+            && entry::is_single(first)
+            && entry::is_single(last)
+        {
+            self.found.truncate(start);
+            self.take(&format!("{first}-{last}"), true);
+        }
     }
 
     /// An array within an array may be a table's row, which has no names to explain it.
@@ -198,7 +215,7 @@ impl<'a> Walker<'a> {
     pub fn object<A: MapAccess<'a>>(&mut self, mut map: A, inside: Inside) -> Result<(), A::Error> {
         self.descend()?;
         let (start, total, first_field) = (self.found.count(), self.found.total, self.fields.len());
-        let (mut held, mut meant_for, mut offset) = (Held::default(), None, None);
+        let (mut held, mut mark, mut offset) = (Held::default(), None, None);
         while let Some(name) = map.next_key_seed(Value {
             walker: self,
             parent: Parent { name: "", held: &mut held, inside: Inside::Nothing },
@@ -208,6 +225,7 @@ impl<'a> Walker<'a> {
             let is_entry = entry::resembles(&name);
             if is_entry {
                 self.take(&name, true);
+                self.found.note_listed(before);
             }
             let key = self.found.tally.ranges.get(before).copied();
             let inside = key.map_or(Inside::Object, Inside::Entry);
@@ -220,12 +238,19 @@ impl<'a> Walker<'a> {
                         quoted(&name)
                     ));
                 }
-                Some(_) if is_entry => {}
+                Some(value) if is_entry => {
+                    let is_off = names::is_one_of(&value, &["false"]);
+                    self.found.mark(before, Mark::of_value(&value).or(is_off.then_some(Mark::Off)));
+                }
                 Some(value) => {
                     self.has_values = true;
                     self.found.selector.see(&name, &value, &mut held);
-                    meant_for = meant_for.or_else(|| names::verb(&value));
+                    mark = Mark::strongest([mark, Mark::of_field(&name, &value)]);
                     let (role, is_address) = (self.role(&name), entry::resembles(&value));
+                    if is_address && !role.is_address() {
+                        // As in `{"allow": "192.0.2.7"}`.
+                        mark = Mark::strongest([mark, names::group(&name).map(Mark::For)]);
+                    }
                     let matters = is_address || !matches!(role, Role::Unknown | Role::Unrelated);
                     if matters && self.fields.len() - first_field < MAX_FIELDS {
                         offset = offset
@@ -242,7 +267,7 @@ impl<'a> Walker<'a> {
         self.close_record(start, first_field, inside, self.found.total > total);
         // An address that is a key is described by the object that is its value.
         let start = start - usize::from(matches!(inside, Inside::Entry(_)));
-        self.found.mean_for(start, meant_for);
+        self.found.mark(start, mark);
         self.found.select(start, &held);
         self.depth -= 1;
         Ok(())
@@ -250,18 +275,21 @@ impl<'a> Walker<'a> {
 
     /// Heeds the name of an array or object that holds the entries from `start` on.
     fn close_group(&mut self, start: usize, name: &str) {
-        if names::excludes(name) {
-            self.found.truncate(start);
-            self.report(format!("each address in {} {}", quoted(name), names::EXCEPTION));
-        } else {
-            self.found.mean_for(start, names::group(name));
-        }
+        // The last two are the rules of nftables, and its elements that have a port.
+        let fault = match Mark::of_group(name) {
+            Some(Mark::Off) => marks::switched_off(name),
+            _ if ["expr", "concat"].contains(&name) => marks::firewall_rule(name),
+            mark => return self.found.mark(start, mark),
+        };
+        self.found.truncate(start);
+        self.report(fault);
     }
 
     /// Adds an object's own entry, given that those from `start` on lie deeper within it.
     fn close_record(&mut self, start: usize, first_field: usize, inside: Inside, has_deeper: bool) {
         let fields = &self.fields[first_field..];
         let is_listed = matches!(inside, Inside::Array | Inside::Nothing);
+        let mut subject = None;
         let record = record::read(fields).and_then(|record| {
             let promised =
                 fields.iter().find(|it| it.role == Role::Address && !it.value.is_empty());
@@ -269,10 +297,13 @@ impl<'a> Walker<'a> {
                 (None, Some(field)) if !has_deeper && is_listed => {
                     entry::parse(&field.value).map(|_| record)
                 }
-                (Some(own), _) if has_deeper && !record.named => Err(format!(
-                    "{own} stands beside a list, and may only describe it; move it into the list \
-                     if it is an entry"
-                )),
+                (Some(&own), _) if has_deeper && !record.named => {
+                    subject = Some(own).filter(|&it| entry::is_single(it));
+                    Err(format!(
+                        "{own} stands beside a list, and may only describe it; move it into the \
+                         list if it is an entry"
+                    ))
+                }
                 _ => Ok(record),
             }
         });
@@ -292,14 +323,19 @@ impl<'a> Walker<'a> {
         }
         if let Inside::Entry(own) = inside {
             self.drop_details(start, own);
+        } else if has_deeper
+            && self.found.count() - start <= MAX_RECORD_ENTRIES
+            && let Some(address) = subject.or_else(|| self.found.lone_address(start))
+            && self.found.retain(start, |range, _| !entry::surrounds(range, address)) > 0
+        {
+            self.report(record::only_its_network(address));
         }
     }
 
     /// Below an entry, its network or its reporter is no further entry.
     fn drop_details(&mut self, start: usize, own: AddressRange) {
         self.found.retain(start, |range, _| range != own);
-        let covers = |range: AddressRange| range.overlaps(own) && range.span().covers(own.span());
-        if self.found.retain(start, |range, mark| mark.named && !covers(range)) > 0 {
+        if self.found.retain(start, |range, it| it.named && !entry::surrounds(range, own)) > 0 {
             self.report(format!(
                 "the addresses within the record of {own} may only describe it; give them records \
                  of their own if they are entries"

@@ -12,6 +12,7 @@ pub struct Header<'a> {
     line: &'a str,
     /// `None` where blanks part the columns.
     separator: Option<char>,
+    names: Vec<&'a str>,
     /// Empty where no name says which column is the address.
     columns: Vec<(&'a str, Role)>,
 }
@@ -23,7 +24,7 @@ impl<'a> Header<'a> {
         let text = if is_remark(line) { text } else { line };
         let separators = split::SEPARATORS.into_iter().filter(|&it| text.contains(it));
         let separator = separators.max_by_key(|&it| text.matches(it).count());
-        let mut header = Self { line, separator, columns: Vec::new() };
+        let mut header = Self { line, separator, names: Vec::new(), columns: Vec::new() };
 
         let mut names = header.cells(text);
         let rows: Vec<_> = rows.iter().map(|row| header.cells(row)).collect();
@@ -33,6 +34,7 @@ impl<'a> Header<'a> {
         if names.iter().any(|name| is_data(name)) {
             return None;
         }
+        header.names.clone_from(&names);
         let roles: Vec<_> = names.iter().map(|name| Role::of(name)).collect();
         let holds_addresses = |column: usize| {
             rows.iter().any(|row| row.get(column).is_some_and(|it| entry::resembles(it)))
@@ -52,15 +54,21 @@ impl<'a> Header<'a> {
             (None, None) => false,
         };
 
-        // Beside a named address, other columns only matter if they look like its extent.
+        // Beside a named address, other columns only matter if they look like its extent, or like
+        // the address that the row is really about.
         let role = |(column, &role): (usize, &Role)| match named {
-            Some(named) if role == Role::Unknown && !gives_extents(&rows, named, column) => {
+            Some(named)
+                if role == Role::Unknown
+                    && !gives_extents(&rows, named, column)
+                    && !gives_subjects(&rows, named, (column, names[column])) =>
+            {
                 Role::Unrelated
             }
             _ => role,
         };
         if named.is_some() || roles.contains(&Role::Length) || roles.contains(&Role::Address) {
-            header.columns = names.into_iter().zip(roles.iter().enumerate().map(role)).collect();
+            header.columns =
+                names.iter().copied().zip(roles.iter().enumerate().map(role)).collect();
         }
         is_header.then_some(header)
     }
@@ -98,6 +106,11 @@ impl<'a> Header<'a> {
             entry::resembles(pair[0]) && (pair[1].starts_with(['/', '-', '–']) || pair[1] == "to")
         };
         cells.len() == self.columns.len() && !line.contains(';') && !cells.windows(2).any(continues)
+    }
+
+    /// A row's cells by their columns' names.
+    pub fn fields<'l>(&self, line: &'l str) -> Vec<(&'a str, &'l str)> {
+        self.names.iter().copied().zip(self.cells(line)).collect()
     }
 
     pub fn read(&self, line: &str) -> Result<impl Iterator<Item = AddressRange>, String> {
@@ -141,4 +154,16 @@ fn gives_extents(rows: &[Vec<&str>], addresses: usize, column: usize) -> bool {
         address.zip(row.get(column)).is_some_and(|(it, cell)| record::suggests_extent(it, cell))
     };
     2 * rows.iter().filter(gives_extent).count() > rows.len()
+}
+
+/// Whether in most rows a column has an address within the network in another.
+fn gives_subjects(rows: &[Vec<&str>], networks: usize, (column, name): (usize, &str)) -> bool {
+    let gives_subject = |row: &&Vec<&str>| {
+        let network = row.get(networks).and_then(|cell| entry::parse(cell).ok());
+        network
+            .zip(row.get(column))
+            .and_then(|(it, cell)| record::subject_in(it, name, cell))
+            .is_some()
+    };
+    2 * rows.iter().filter(gives_subject).count() > rows.len()
 }

@@ -4,6 +4,7 @@ use super::{
     MAX_ROW_BYTES, entry, has_address,
     header::Header,
     is_remark,
+    marks::Mark,
     row::{self, Lead, Row},
     split,
 };
@@ -33,6 +34,13 @@ pub struct Layout<'a> {
     ranges: Votes,
     /// Whether a number after an address could be a network's size.
     sizes: Votes,
+    /// Whether a row with two addresses has the lower first.
+    ascending: Votes,
+    /// Whether such a row starts after the one before it has ended.
+    sorted: Votes,
+    /// Whether all that follows an entry is a 0, a 1 or the like.
+    flags: Votes,
+    has_true_flag: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -56,10 +64,19 @@ impl<'a> Layout<'a> {
         let headers = candidates.filter_map(|line| Header::new(line, &sample));
         let header = headers.min_by_key(|header| !header.names_address());
         let mut layout = Self { header, ..Self::default() };
+        let mut previous: Option<AddressRange> = None;
         for row in sample.iter().filter_map(|line| Row::parse(line).ok()) {
+            if row.next.is_some() {
+                layout.flags.cast(row.flag().is_some());
+                layout.has_true_flag |= row.flag() == Some(true);
+            }
             layout.labelled.cast(row.lead == Lead::Words);
             if row.second.is_some() && row.as_masked().is_none() {
                 layout.ranges.cast(row.as_range().is_some_and(entry::has_network_edges));
+                layout.ascending.cast(row.as_range().is_some());
+                if let Some(end) = std::mem::replace(&mut previous, row.second) {
+                    layout.sorted.cast(end < row.first);
+                }
             } else if row.is_bare && row.second.is_none() && !row.numbers.is_empty() {
                 layout.sizes.cast(row.suggests_size());
             }
@@ -73,6 +90,14 @@ impl<'a> Layout<'a> {
             Some(header) => !header.is(line) && (!is_remark(line) || header.starts_empty(line)),
             None => !is_remark(line),
         }
+    }
+
+    /// What a row with no header says of its entry. Among other numbers, a 0 is only a score.
+    pub fn mark(&self, row: &Row) -> Option<Mark> {
+        // `NO` may be Norway, so it needs a row that says yes.
+        let is_flag = self.flags.no == 0 && (!row.has_owner() || self.has_true_flag);
+        let is_off = is_flag && row.flag() == Some(false);
+        Mark::strongest([row.verb, row.value, is_off.then_some(Mark::Off)])
     }
 
     pub fn resolve(&self, row: &Row) -> entry::Parsed {
@@ -126,12 +151,17 @@ impl<'a> Layout<'a> {
             };
         }
         range.filter(|&range| {
+            let is_table = yes > no || (self.sorted.yes >= 2 && self.sorted.no == 0);
+            let is_owned = (row.has_owner() && entry::is_local(range))
+                || (entry::has_a_network_edge(range)
+                    && (row.has_owner() || !row.numbers.is_empty()));
             let confirms = |&length: &u64| entry::prefix_at(row.first, length) == Some(range);
             entry::is_single(range)
                 || row.numbers.first().is_some_and(confirms)
                 || row.others.contains(&range)
                 || (entry::has_network_edges(range) && yes >= no)
                 || (entry::is_local(range) && yes > no)
+                || (self.ascending.no == 0 && row.next.is_some() && (is_table || is_owned))
         })
     }
 }

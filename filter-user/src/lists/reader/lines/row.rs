@@ -1,7 +1,11 @@
 //! Takes apart a row that has no header to name its columns.
 
-use super::{entry, names, split};
-use crate::{range::AddressRange, text::quoted};
+use super::{
+    entry,
+    marks::{self, Mark},
+    names, split,
+};
+use crate::{lists::List, range::AddressRange, text::quoted};
 
 /// What stands before a row's first address.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +28,14 @@ pub struct Row<'a> {
     pub others: Vec<AddressRange>,
     /// The numbers after the first address.
     pub numbers: Vec<u64>,
+    /// The first word after the entry, and whether it is the row's last.
+    pub next: Option<(&'a str, bool)>,
+    /// What its label and words such as `allow` say of it.
+    pub verb: Option<Mark>,
+    /// What the other words say that stand alone in a cell, or after the entry.
+    pub value: Option<Mark>,
+    /// Whether it names a protocol or a port.
+    pub is_narrowed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +48,7 @@ struct Word<'a> {
 
 /// More words than this before an address make a sentence.
 const MAX_LABEL_WORDS: usize = 2;
+const MAX_MARKED_CELLS: usize = 3;
 
 impl<'a> Row<'a> {
     pub fn parse(line: &'a str) -> Result<Self, String> {
@@ -48,7 +61,13 @@ impl<'a> Row<'a> {
         let Word { cell, place, text: spelling } = rest[0];
         let label = &before[at - place..];
         if label.iter().any(|word| names::excludes(word.text)) {
-            return Err(format!("{} {}", quoted(text), names::EXCEPTION));
+            return Err(marks::switched_off(text));
+        }
+        let own_cell = || words.iter().filter(|it| it.cell == cell).map(|it| it.text);
+        // The labels are Apache's, and those of csf's `s=` and `d=`.
+        let starts_rule = |word: &Word| names::is_one_of(word.text, &["require", "s", "d"]);
+        if own_cell().any(marks::is_of_a_rule) || label.iter().any(starts_rule) {
+            return Err(marks::firewall_rule(text));
         }
         let is_word = |word: &&Word| word.text.contains(char::is_alphabetic);
         if label.iter().filter(is_word).count() > MAX_LABEL_WORDS {
@@ -75,10 +94,40 @@ impl<'a> Row<'a> {
             ));
         }
 
-        let (others, numbers) = (Vec::new(), Vec::new());
-        let mut row = Self { text, lead, first, is_bare, second: None, others, numbers };
-        if rest.first().is_some_and(|word| entry::resembles(word.text)) {
-            row.second = Some(take_entry(&mut rest)?);
+        let has_second = rest.first().is_some_and(|word| entry::resembles(word.text));
+        let second = has_second.then(|| take_entry(&mut rest)).transpose()?;
+        let mut following = rest.iter().filter(|it| it.text.contains(char::is_alphanumeric));
+        let next = following.next().map(|it| (it.text, following.next().is_none()));
+        let lone = || split::cells(text, split::is_separator).map(entry::trim);
+        // hosts.allow puts its verdict last, after a colon.
+        let last = text.rsplit_once(':').map(|it| it.1.trim());
+        let verbs = lone().chain(last).chain(next.map(|it| it.0)).map(Mark::of_verb);
+        let labels = label.iter().map(|it| Mark::of_group(it.text).or(Mark::of_verb(it.text)));
+        let verb = Mark::strongest(verbs.chain(labels));
+        // In a cell of its own among others, it may be Oklahoma.
+        let is_among_words = rest.iter().take(2).all(|it| it.cell == rest[0].cell);
+        let is_ok = next.is_some_and(|it| is_ok(it.0)) && is_among_words;
+        // In a wide table, such a word is rather the name of a town or a company.
+        let is_narrow = second.is_none() && lone().count() <= MAX_MARKED_CELLS;
+        let values = lone()
+            .filter(|_| is_narrow)
+            .chain(next.filter(|it| it.1).map(|it| it.0))
+            .map(Mark::of_value);
+        let mut row = Self {
+            text,
+            lead,
+            first,
+            is_bare,
+            second,
+            others: Vec::new(),
+            numbers: Vec::new(),
+            next,
+            verb,
+            value: Mark::strongest(values.chain([is_ok.then_some(Mark::For(List::Allow))])),
+            is_narrowed: own_cell().any(marks::narrows),
+        };
+        if row.is_narrowed && verb == Some(Mark::For(List::Block)) {
+            return Err(marks::firewall_rule(text));
         }
         while let [word, after @ ..] = rest {
             // An address in the middle of a later cell is part of a remark.
@@ -102,12 +151,31 @@ impl<'a> Row<'a> {
         entry::masked(self.first, self.second?)
     }
 
+    /// The 0, 1, `yes` or the like that is all that follows the entry.
+    pub fn flag(&self) -> Option<bool> {
+        self.next.filter(|it| it.1).and_then(|it| marks::truth(it.0))
+    }
+
+    /// Whether a country's code or an AS number follows, as in tables of ranges.
+    pub fn has_owner(&self) -> bool {
+        self.next.is_some_and(|(word, _)| match word.as_bytes() {
+            [a, b] if a.is_ascii_alphabetic() => b.is_ascii_alphabetic(),
+            [b'A' | b'a', b'S' | b's', number @ ..] => number.iter().all(u8::is_ascii_digit),
+            _ => false,
+        })
+    }
+
     /// Whether a number could well be the size of a network that starts at the address.
     pub fn suggests_size(&self) -> bool {
         self.numbers.iter().any(|&number| {
             entry::suggests_length(self.first, number) || entry::suggests_count(self.first, number)
         })
     }
+}
+
+/// Postfix's word for an address that it accepts.
+pub fn is_ok(word: &str) -> bool {
+    names::is_one_of(word, &["ok"])
 }
 
 fn words(text: &str) -> Vec<Word<'_>> {

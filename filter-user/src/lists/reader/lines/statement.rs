@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    Layout, Row, Tally, entry, names,
+    Layout, Row, Tally, entry, marks, names,
     row::{self, Lead},
     split,
 };
@@ -34,6 +34,9 @@ impl<'a> Statements<'a> {
             self.create(rest)
         } else if names::is_one_of(verb, &["add"]) && !entry::resembles(rest) {
             Some(self.add(text, rest, tally))
+        } else if rest.is_empty() || rest.starts_with(['=', ':', '{', '[']) {
+            // It may be a heading.
+            None
         } else {
             names::verb(verb).map(|_| access_rules(text, layout, tally))
         }
@@ -64,7 +67,7 @@ impl<'a> Statements<'a> {
         let (element, options) = first_word(rest);
         let options = options.split('"').next().unwrap_or_default();
         if options.split_whitespace().any(|option| names::is_one_of(option, &["nomatch"])) {
-            return Err(format!("{} {}", quoted(text), names::EXCEPTION));
+            return Err(marks::switched_off(text));
         }
         if options.split_whitespace().take(2).any(entry::resembles) || element.is_empty() {
             return Err(row::among_words(text));
@@ -96,6 +99,9 @@ fn access_rules(text: &str, layout: &Layout, tally: &mut Tally) -> Result<(), St
         let row = Row::parse(rest)?;
         if row.lead != Lead::Nothing {
             return Err(row::among_words(text));
+        }
+        if row.is_narrowed {
+            return Err(marks::firewall_rule(text));
         }
         tally.ranges.push(layout.resolve(&row)?);
         tally.mark(Some(list));

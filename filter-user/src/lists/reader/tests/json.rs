@@ -1,4 +1,4 @@
-use super::{Select, assert_reads, assert_refused, assert_skips, read, shown};
+use super::{assert_reads, assert_refused, assert_skips, selected};
 
 #[test]
 fn entries_are_found_at_any_depth() {
@@ -63,14 +63,6 @@ fn json_that_is_no_list_is_refused() {
     assert_reads(&format!("{}\"::1\"{}", "[".repeat(64), "]".repeat(64)), "::1");
 }
 
-fn selected(text: &str, pairs: &[(&str, &str)]) -> String {
-    let mut select = Select::default();
-    for &(field, value) in pairs {
-        select.0.entry(field.to_owned()).or_default().push(value.to_owned());
-    }
-    read(text, &select).map_or_else(|error| error.to_string(), |reading| shown(&reading))
-}
-
 const REGIONS: &str = r#"[
     {"cidrs": [{"cidr": "::1", "tags": ["a", "b"]}, {"cidr": "::2", "region": "west"}], "region": "east"},
     {"region": "west", "id": 7, "live": true, "cidrs": ["::3"]},
@@ -101,7 +93,7 @@ fn a_select_that_misses_says_what_exists() {
             "`vest`; select one that exists, such as `east`, `west`",
         ),
         (REGIONS, &[("region", "east"), ("id", "7")], "all that `select` asks for"),
-        ("::1", &[("region", "east")], "not JSON"),
+        ("::1", &[("region", "east")], "these have none"),
     ] {
         let error = selected(text, pairs);
         assert!(error.contains(cause), "{error}");

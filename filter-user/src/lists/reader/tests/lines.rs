@@ -1,4 +1,4 @@
-use super::{assert_reads, assert_skips, reading, shown};
+use super::{assert_reads, assert_skips, reading, selected, shown};
 
 #[test]
 fn comments_blank_lines_quotes_and_line_endings_change_nothing() {
@@ -102,7 +102,7 @@ fn what_could_be_read_in_two_ways_is_reported() {
     for (line, cause) in [
         ("192.0.2.0 24", "size or just a score"),
         ("192.0.2.0;24", "size or just a score"),
-        ("apnic|NZ|ipv4|192.0.2.0|256|20110811", "size or just a score"),
+        ("NZ|192.0.2.0|256|20110811", "size or just a score"),
         ("192.0.2.1,198.51.100.7", "several addresses"),
         ("192.0.2.0/24 10.0.0.0/8", "several addresses"),
         ("224.0.0.0 255.255.255.255", "several addresses"),
@@ -149,4 +149,27 @@ fn other_text_is_not_taken_for_a_header() {
     assert_eq!(reading(&"a,b\n".repeat(300)).skipped, 300);
     assert_skips("Invalid IP address", "", 1, "not an address");
     assert_skips("net,length\n(text),(bits)\n192.0.2.0,24", "192.0.2.0/24", 2, "not an address");
+}
+
+#[test]
+fn tables_of_ranges_are_read_whatever_their_edges() {
+    assert_reads("203.0.113.5,203.0.113.77,NL", "203.0.113.5-203.0.113.77");
+    assert_reads("Lab #2; annex:203.0.113.0-203.0.113.9", "203.0.113.0-203.0.113.9");
+    assert_reads("3.0.0.0,3.5.76.7,64500,Big", "3.0.0.0-3.5.76.7");
+    assert_reads(
+        "1.0.0.0\t1.0.0.255\t64500\tA\n1.0.1.0\t1.0.3.255\t64501\tB\n2.0.0.9\t2.9.0.7\t64502\tC",
+        "1.0.0.0/24 1.0.1.0-1.0.3.255 2.0.0.9-2.9.0.7",
+    );
+    assert_skips("10.0.0.1,10.0.0.9,443", "", 1, "several addresses");
+    assert_skips("192.0.2.1,198.51.100.7,NL", "", 1, "several addresses");
+    assert_eq!(reading("192.0.2.1,192.0.2.7,NL\n192.0.2.9,192.0.2.8,NL").skipped, 2);
+}
+
+#[test]
+fn select_picks_rows_by_their_columns() {
+    let table = "Network;Country;Action\n::1;NL;deny\n::2;\"BE\";deny\nnone;FR;deny\n::3;nl;allow";
+    assert_eq!(selected(table, &[("country", "be")]), "::2");
+    assert_eq!(selected(table, &[("country", "NL"), ("action", "deny")]), "::1");
+    assert!(selected(table, &[("country", "DE")]).contains("such as `BE`, `FR`"));
+    assert!(selected(table, &[("land", "NL")]).contains("`Action`, `Country`"));
 }

@@ -1,6 +1,8 @@
 mod generated;
 mod json;
 mod lines;
+mod marks;
+mod shapes;
 
 use super::{Reading, Select, read, tally::MAX_REPORTED};
 use crate::lists::{List, MAX_ENTRIES};
@@ -34,6 +36,15 @@ fn assert_skips(text: &str, expected: &str, line: usize, cause: &str) {
 fn assert_refused(text: &str, cause: &str) {
     let error = read(text, &Select::default()).unwrap_err().to_string();
     assert!(error.contains(cause), "{error}");
+}
+
+/// The entries, or the error.
+fn selected(text: &str, pairs: &[(&str, &str)]) -> String {
+    let mut select = Select::default();
+    for &(field, value) in pairs {
+        select.0.entry(field.to_owned()).or_default().push(value.to_owned());
+    }
+    read(text, &select).map_or_else(|error| error.to_string(), |reading| shown(&reading))
 }
 
 #[test]

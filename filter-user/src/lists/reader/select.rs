@@ -72,12 +72,27 @@ impl<'a> Selector<'a> {
         }
     }
 
+    /// Judges a row that has all its fields at hand.
+    pub fn admits<'f>(&mut self, fields: impl IntoIterator<Item = (&'f str, &'f str)>) -> bool {
+        let mut held = Held::default();
+        if !self.wanted.is_empty() {
+            fields.into_iter().for_each(|(name, value)| self.see(name, value, &mut held));
+        }
+        self.note_applied(held.present);
+        held.matching == self.all()
+    }
+
     pub fn note_applied(&mut self, fields: Fields) {
         self.applied |= fields;
     }
 
     /// A slip in a name must not pass for a short list.
     pub fn check(&self, kept: usize) -> Result<()> {
+        ensure!(
+            self.wanted.is_empty() || !self.names.0.is_empty(),
+            "`select` picks records by their named fields, and these have none; add a header to the \
+             file, or leave `select` out"
+        );
         for (bit, Wanted { field, values, examples }) in self.wanted.iter().enumerate() {
             let field = quoted(field);
             if self.applied & (1 << bit) == 0 {
@@ -106,9 +121,6 @@ impl Examples {
     }
 
     fn offer(&self) -> String {
-        if self.0.is_empty() {
-            return "leave `select` out".to_owned();
-        }
         let examples: Vec<_> = self.0.iter().map(|it| quoted(it)).collect();
         format!("select one that exists, such as {}", examples.join(", "))
     }
