@@ -76,10 +76,11 @@ pub enum Stage {
     Tls,
     Respond,
     Protect,
+    Shed,
 }
 
 impl Stage {
-    pub const ALL: [Self; 4] = [Self::Defend, Self::Tls, Self::Respond, Self::Protect];
+    pub const ALL: [Self; 5] = [Self::Defend, Self::Tls, Self::Respond, Self::Protect, Self::Shed];
 
     pub const fn bit(self) -> u16 {
         1 << self as u16

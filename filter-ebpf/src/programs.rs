@@ -59,6 +59,11 @@ pub fn floodwall_protect(ctx: XdpContext) -> u32 {
 }
 
 #[xdp(frags)]
+pub fn floodwall_shed(ctx: XdpContext) -> u32 {
+    run_stage(&ctx, Stage::Shed)
+}
+
+#[xdp(frags)]
 pub fn floodwall_tls(ctx: XdpContext) -> u32 {
     run_stage(&ctx, Stage::Tls)
 }
@@ -94,8 +99,8 @@ pub fn floodwall_probe(ctx: XdpContext) -> u32 {
 fn filter(ctx: &XdpContext, framing: Framing, side: Side) -> u32 {
     let Some(generation) = Tables::default().generation() else { return XDP_PASS };
     // SAFETY: the fast path asks for this once at most, and is done with it when it returns.
-    let handover = || unsafe { scratch() }.map(|it| &mut it.handover);
-    go_on(ctx, fast_path::run(Xdp::new(ctx), generation, (framing, side), now_ns, handover))
+    let scratch = || unsafe { scratch() };
+    go_on(ctx, fast_path::run(Xdp::new(ctx), generation, (framing, side), now_ns, scratch))
 }
 
 fn run_stage(ctx: &XdpContext, stage: Stage) -> u32 {

@@ -62,7 +62,7 @@ impl DryRun<'_> {
     pub fn decision_by(self, rule: Match) -> Decision {
         self.on_copy(|cx| {
             let mut scratch = Scratch::default();
-            let next = fast_path::apply(cx, rule, || Some(&mut scratch.handover)).finish(cx);
+            let next = fast_path::apply(cx, rule, || Some(&mut scratch)).finish(cx);
             run_stages(cx.xdp, cx.generation, next, &mut scratch, self.name)
         })
     }
@@ -149,9 +149,9 @@ pub(crate) fn run(
     name: Option<&[u8]>,
 ) -> Decision {
     let mut scratch = Scratch::default();
-    let mut handover = Some(&mut scratch.handover);
+    let mut unused = Some(&mut scratch);
     let next =
-        fast_path::run(xdp, generation, (Framing::Ethernet, side), || now_ns, || handover.take());
+        fast_path::run(xdp, generation, (Framing::Ethernet, side), || now_ns, || unused.take());
     run_stages(xdp, generation, next, &mut scratch, name)
 }
 

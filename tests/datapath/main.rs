@@ -30,6 +30,7 @@ mod replies;
 mod rules;
 mod samples;
 mod sessions;
+mod shedding;
 mod stages;
 mod subnets;
 mod takeover;

@@ -62,7 +62,13 @@ mod every_kernel {
             }
         }
         assert_eq!(filter.stats(), plain.stats());
-        assert!(plain.stats().rules.iter().all(|it| it.tally.total != Default::default()));
+        assert!(
+            plain
+                .stats()
+                .rules
+                .iter()
+                .all(|it| it.tally.total != floodwall::stats::Verdicts::default())
+        );
     }
 }
 

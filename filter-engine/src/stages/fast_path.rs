@@ -10,7 +10,10 @@ use filter_common::{
     verdict::{Decision, Reason},
 };
 
-use super::handover::{Handover, Match, Next, Step};
+use super::{
+    Scratch,
+    handover::{Match, Next, Step},
+};
 pub use crate::steps::context::Side;
 use crate::{
     parse::{self, Fragment, Frame, Framing, LinkFlags, Packet},
@@ -23,19 +26,19 @@ use crate::{
     },
 };
 
-/// `handover` is called only for a packet that goes on to a stage.
+/// `scratch` is called only for a packet that goes on to a stage.
 pub fn run<'a>(
     xdp: Xdp,
     generation: &Generation,
     (framing, side): (Framing, Side),
     now_ns: impl Fn() -> u64,
-    mut handover: impl FnMut() -> Option<&'a mut Handover>,
+    mut scratch: impl FnMut() -> Option<&'a mut Scratch>,
 ) -> Next {
     let mut judge = |packet: &Packet, is_in_memory| {
         let cx = &Context { xdp, generation, packet, is_in_memory };
         let step = match screen(cx, side) {
             Break(decision) => Step::Decided(decision),
-            Continue(rule) => apply(cx, rule, &mut handover),
+            Continue(rule) => apply(cx, rule, &mut scratch),
         };
         step.finish(cx)
     };
@@ -144,7 +147,7 @@ pub(crate) fn screen(cx: &Context, side: Side) -> ControlFlow<Decision, Match> {
 pub(crate) fn apply<'a>(
     cx: &Context,
     matched: Match,
-    handover: impl FnOnce() -> Option<&'a mut Handover>,
+    scratch: impl FnOnce() -> Option<&'a mut Scratch>,
 ) -> Step {
     let rule = cx.generation.rule(matched.slot);
     if !matched.is_proxy
@@ -158,12 +161,17 @@ pub(crate) fn apply<'a>(
     } else {
         Step::Stage(Stage::Defend)
     };
-    if let Step::Stage(_) = step {
-        let Some(handover) = handover() else { return Step::Decided(Reason::StageMissing.into()) };
+    if let Step::Stage(stage) = step {
+        let Some(Scratch { handover, defence, .. }) = scratch() else {
+            return Step::Decided(Reason::StageMissing.into());
+        };
         let Some(packet) = cx.whole_packet() else {
             return Step::Decided(Reason::Malformed.into());
         };
         (handover.packet, handover.parity, handover.rule) = (packet, cx.generation.parity, matched);
+        if stage != Stage::Tls && defence.last_refusal.may_repeat(packet.time_ns) {
+            return Step::Stage(Stage::Shed);
+        }
     }
     step
 }

@@ -121,7 +121,9 @@ impl Next {
         length: u32,
     ) -> Self {
         let outcome = generation.outcome(decision);
-        xdp.tables().counter(outcome.counter).map(|it| counting::add(it, length));
+        if let Some(counter) = xdp.tables().counter(outcome.counter) {
+            counting::add(counter, length);
+        }
         Self::Done { decision, xdp_action: outcome.xdp_action.into() }
     }
 }

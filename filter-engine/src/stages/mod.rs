@@ -6,6 +6,7 @@ pub mod fast_path;
 mod handover;
 mod protect;
 mod respond;
+mod shed;
 pub(crate) mod tls;
 
 use filter_common::{
@@ -38,6 +39,7 @@ pub fn run(stage: Stage, xdp: Xdp, generation: &Generation, scratch: &mut Scratc
         Stage::Protect => {
             protect::run(cx, *rule, (&mut scratch.service, &mut scratch.defence), response)
         }
+        Stage::Shed => shed::run(cx, *rule, &mut scratch.defence, response),
         Stage::Tls => tls::run(cx, *rule, &mut scratch.hello, response),
         Stage::Respond => return respond::run(cx, response, &mut scratch.dns),
     };

@@ -16,6 +16,7 @@ use filter_common::{
 use super::{
     defend::{self, challenges, connections, source},
     handover::{Match, Response, Step},
+    shed,
 };
 use crate::{
     parse::Role,
@@ -33,6 +34,8 @@ pub struct State {
     /// The service's, if it has one. Otherwise it costs nothing.
     ceiling: Limit,
     slot: u16,
+    /// The slot of the packet's rule, for [`remember_refusal_at_ceiling`].
+    rule: u16,
     is_protected: bool,
     is_host: bool,
     is_proxy: bool,
@@ -75,9 +78,18 @@ pub fn run(
             return next;
         }
     }
+    let is_alone = cx.generation.rule(rule.slot).defended == 0;
+    if state.is_outranked
+        && is_alone
+        && cx.generation.outcome(refusal).drops()
+        && shed::may_follow(cx, &state.sender)
+    {
+        own.rule = rule.slot;
+        remember_refusal_at_ceiling(cx, own, state);
+    }
     // Nothing listens at the host's other ports, so an answer would get nobody in.
     if !own.is_host && challenges::is_due(cx, state) {
-        return challenges::challenge(cx, state, refusal, response);
+        return challenges::challenge(cx, state, refusal, response, challenges::record_challenge);
     }
     Step::Decided(refusal)
 }
@@ -170,6 +182,16 @@ subprogram!(
             service.count(Count::Capped);
         } else {
             services::count_refusal(service, &state.sender);
+        }
+    }
+);
+
+subprogram!(
+    fn remember_refusal_at_ceiling(cx: &Context, own: &State, state: &mut defend::State) {
+        if let Some(total) = Service::at(cx.tables(), own.slot).and_then(|it| it.total(own.kind()))
+        {
+            state.last_refusal.is_before_hellos = own.shares_by_name;
+            shed::remember(cx, state, (own.rule, own.slot), &total, false);
         }
     }
 );

@@ -22,7 +22,7 @@ pub fn count(cx: &Context, outcome: Outcome) {
     let (length, now_ns) = (cx.packet.length, cx.now_ns());
     let is_due = match cx.tables().counter(outcome.counter) {
         Some(counter) => is_sample_due(counter, length, now_ns),
-        None => count_extra(cx.tables(), outcome.counter, length, &{ now_ns }),
+        None => count_extra(cx.tables(), outcome.counter, length, &Time { ns: now_ns }),
     };
     // Guests send to anywhere, and that is not this host's to count.
     if !cx.packet.is_from_inside() {
@@ -44,9 +44,14 @@ pub fn add([packets, bytes, _]: &[Cell<u64>; 3], length: u32) {
     bytes.set(bytes.get() + u64::from(length));
 }
 
+/// A subprogram takes a 64-bit number only by its address.
+struct Time {
+    ns: u64,
+}
+
 subprogram!(
-    fn count_extra(tables: Tables, counter: u16, length: u32, now_ns: &u64) -> bool {
-        tables.extra_counter(counter).is_some_and(|it| is_sample_due(it, length, *now_ns))
+    fn count_extra(tables: Tables, counter: u16, length: u32, now: &Time) -> bool {
+        tables.extra_counter(counter).is_some_and(|it| is_sample_due(it, length, now.ns))
     }
 );
 

@@ -22,11 +22,16 @@ pub fn proven_since(cx: &Context) -> u32 {
     set(cx).map_or(here, |it| it.proven_since(cx.flow_time()).min(here))
 }
 
+/// Where that proof is, or would be. `None` on a host that has no such proofs.
+pub fn local_set<'a>(cx: &Context<'a>) -> Option<FlowSet<'a>> {
+    let (masks, local) = (&cx.generation.proof_mask, (cx.packet.family, cx.packet.destination));
+    proofs::has_guests(cx.tables())
+        .then(|| proofs::proof_set(cx.tables(), masks, cx.packet.sender(), Some(local)))?
+}
+
 subprogram!(
     fn find_local_proof(cx: &Context) -> u32 {
-        let (masks, local) = (&cx.generation.proof_mask, (cx.packet.family, cx.packet.destination));
-        let set = proofs::proof_set(cx.tables(), masks, cx.packet.sender(), Some(local));
-        set.map_or(u32::MAX, |it| it.proven_since(cx.flow_time()))
+        local_set(cx).map_or(u32::MAX, |it| it.proven_since(cx.flow_time()))
     }
 );
 

@@ -118,7 +118,9 @@ subprogram!(
         } else if endpoint.newcomers(tables, now) >= CROWD {
             let until = now + UNANSWERED_IDLE + CROWD_PAUSE;
             endpoint.crowd_until(tables, until, now);
-            Port::new(tables, cx.packet.destination_port).map(|it| it.crowded_until.update(until));
+            if let Some(port) = Port::new(tables, cx.packet.destination_port) {
+                port.crowded_until.update(until);
+            }
         }
         endpoint.set_newcomers(tables, CROWD, now);
     }

@@ -108,11 +108,16 @@ pub fn features(cx: &Context) -> Features {
     resemblance::features(packet.sender(), packet.source_port, packet.hop_limit, &head)
 }
 
+/// Whether the stranger that has just been counted is to be sampled.
+pub fn samples_stranger(service: Service) -> bool {
+    is_sampled(service.last_count(Count::Strangers), service.stranger_mask.load())
+}
+
 subprogram!(
     /// For a stranger's datagram that has been counted.
     pub fn sample_stranger(cx: &Context, slot: u16) {
         let Some(service) = Service::at(cx.tables(), slot) else { return };
-        if is_sampled(service.last_count(Count::Strangers), service.stranger_mask.load()) {
+        if samples_stranger(service) {
             let sample = ServiceSample {
                 session: session_hash(cx, application(cx)),
                 features: features(cx),

@@ -38,6 +38,8 @@ pub struct Sender {
     pub turn: Turn,
     /// Set if a total that it met was under pressure.
     pub met_pressure: bool,
+    /// Set if its usage decided whether a total admitted it.
+    pub had_turn: bool,
     /// Whether it has just taken tokens under pressure, and whether for bytes.
     is_charged: bool,
     pays_bytes: bool,
@@ -48,6 +50,7 @@ impl Sender {
     pub fn start(&mut self, rank: Rank, has_proxies: bool) {
         (self.session.since, self.proof.since, self.turn) = (u32::MAX, u32::MAX, Turn::FIRST);
         (self.rank, self.has_proxies, self.met_pressure) = (rank, has_proxies, false);
+        self.had_turn = false;
     }
 
     /// `since` is `u32::MAX` without a proof.
@@ -138,7 +141,7 @@ fn record_arrival(total: &Total, rank: Rank, limit: &Limit, charge: Charge, now:
 
 fn admits(
     cx: &Context,
-    sender: &Sender,
+    sender: &mut Sender,
     total: &Total,
     (limit, charge): (&Limit, Charge),
     rank: Rank,
@@ -160,6 +163,7 @@ fn admits(
     let reserves = |rank: Rank| rank.total_reserves(charge.cost, charge.headroom, recent);
     let (own, share) = (reserves(rank), charge.one_part_in(SHARE));
     let turn = if recent.refusal && turns_on_usage(total, rank, charge, &own) {
+        sender.had_turn = true;
         turn(cx, sender, rank, total.calm_at.load())
     } else {
         Turn::FIRST

@@ -86,6 +86,21 @@ impl<'a> Total<'a> {
         }
     }
 
+    /// A sum that changes with any of its state.
+    pub(crate) fn levels(&self) -> u64 {
+        let buckets =
+            [self.bucket, self.share, self.demand, self.trial].map(|it| it.full_at.load());
+        let times = [
+            self.refusal_until,
+            self.senior_until,
+            self.junior_until,
+            self.session_until,
+            self.calm_at,
+        ];
+        let sum = buckets.into_iter().fold(0, u64::wrapping_add);
+        times.into_iter().fold(sum, |sum, it| sum.wrapping_add(it.load().into()))
+    }
+
     /// Lets one more suspect in on trial, because a newcomer has finished its handshake.
     pub fn extend_trial(&self, charge: Charge) {
         if self.trial.owes(charge) > 0 {

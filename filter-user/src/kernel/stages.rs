@@ -13,6 +13,7 @@ fn program_name(stage: Stage) -> &'static str {
     match stage {
         Stage::Defend => "floodwall_defend",
         Stage::Protect => "floodwall_protect",
+        Stage::Shed => "floodwall_shed",
         Stage::Tls => "floodwall_tls",
         Stage::Respond => "floodwall_respond",
     }

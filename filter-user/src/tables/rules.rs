@@ -117,6 +117,7 @@ pub fn stages(policy: &Policy) -> u16 {
         Stage::Defend => policy.defences().next().is_some(),
         Stage::Tls => reads_hellos,
         Stage::Protect => policy.auto.is_on(),
+        Stage::Shed => policy.auto.is_on() || policy.defences().next().is_some(),
         Stage::Respond => {
             policy.auto.is_on()
                 || reads_hellos

@@ -45,13 +45,19 @@ subprogram!(
     }
 );
 
-/// For a packet that a limit refused for its rank.
-pub fn challenge(cx: &Context, state: &State, refusal: Decision, response: &mut Response) -> Step {
+/// For a packet that a limit refused for its rank. `record` is [`record`], or its subprogram.
+pub fn challenge(
+    cx: &Context,
+    state: &State,
+    refusal: Decision,
+    response: &mut Response,
+    record: impl FnOnce(&Context) -> bool,
+) -> Step {
     let challenged = Decision::new(state.slot, Reason::Challenged);
     if !cx.generation.outcome(challenged).drops() {
         return Step::Decided(challenged);
     }
-    if !record_challenge(cx) {
+    if !record(cx) {
         return Step::Decided(Decision::new(state.slot, Reason::ChallengeBudget));
     }
     let kind = if cx.packet.is_syn() { ResponseKind::Challenge } else { ResponseKind::Truncated };
@@ -59,15 +65,19 @@ pub fn challenge(cx: &Context, state: &State, refusal: Decision, response: &mut 
     Step::Stage(Stage::Respond)
 }
 
+/// Returns whether the budget allows a challenge. The entry is made either way.
+pub fn record(cx: &Context) -> bool {
+    if cx.packet.is_syn()
+        && let Some(set) = set_of_syn(cx)
+    {
+        set.set_challenged();
+    }
+    cx.meet_budget(Budget::Challenges, Pass::Take)
+}
+
 subprogram!(
-    /// Returns whether the budget allows a challenge. The entry is made either way.
-    fn record_challenge(cx: &Context) -> bool {
-        if cx.packet.is_syn()
-            && let Some(set) = set_of_syn(cx)
-        {
-            set.set_challenged();
-        }
-        cx.meet_budget(Budget::Challenges, Pass::Take)
+    pub fn record_challenge(cx: &Context) -> bool {
+        record(cx)
     }
 );
 

@@ -44,6 +44,17 @@ fn hint(cx: &Context) -> Option<Application> {
     services::tracks_sessions(cx.tables(), port, number).then(|| port.application_or(seen()))
 }
 
+fn is_spoken(hint: Application) -> bool {
+    hint != Application::UNKNOWN && hint != Application::NONE
+}
+
+/// Whether [`rank`] would leave the source's rank as it is.
+pub fn is_of_no_session(cx: &Context) -> bool {
+    hint(cx).is_none_or(|it| {
+        !is_spoken(it) && set(cx, cx.flow_hash()).and_then(SessionSet::find).is_none()
+    })
+}
+
 /// Where the flow's session would be, for [`Datagram::set_entry`]. A resolver's is elsewhere.
 pub fn flows_set<'a>(cx: &Context<'a>, state: &State) -> Option<SessionSet<'a>> {
     hint(cx).filter(|&it| it != Application::DNS).and_then(|_| set(cx, state.flow_hash))
@@ -65,9 +76,7 @@ pub fn rank(cx: &Context, state: &mut State) {
     (datagram.id, datagram.session) = (0, state.flow_hash);
     (datagram.is_news, datagram.application) = (false, Application::NONE);
     let [for_most, for_opening] = state.defence(cx).limits;
-    let is_spoken =
-        hint(cx).is_some_and(|it| it != Application::UNKNOWN && it != Application::NONE);
-    if is_spoken || for_most != for_opening {
+    if hint(cx).is_some_and(is_spoken) || for_most != for_opening {
         read_datagram(cx, state);
     }
     let is_echoed = state.datagram.entry != 0 && rank_by_session(cx, state);

@@ -19,6 +19,10 @@ pub fn meeting(cx: &Context, state: &mut State) -> impl FnMut(u8, Pass) -> bool 
         if state.defence(cx).totals.contains(index) {
             let is_admitted = totals::meet_total(cx, state);
             record_use(cx, &mut state.sender);
+            if !is_admitted {
+                hints::set(cx, hints::totals(cx, state));
+                state.is_outranked = true;
+            }
             is_admitted
         } else {
             meet_bucket(cx, state)

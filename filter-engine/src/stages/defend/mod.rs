@@ -4,8 +4,8 @@
 mod bans;
 pub mod challenges;
 pub mod connections;
-mod datagrams;
-mod hints;
+pub mod datagrams;
+pub mod hints;
 pub mod limits;
 pub mod open;
 pub mod source;
@@ -20,9 +20,11 @@ use filter_common::{
     verdict::{Decision, Reason},
 };
 
-use self::state::Order;
-pub use self::state::State;
-use super::handover::{Match, Response, Step};
+pub use self::state::{Order, State};
+use super::{
+    handover::{Match, Response, Step},
+    shed,
+};
 use crate::{
     parse::Role,
     steps::context::Context,
@@ -53,8 +55,17 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
         Break(Refusal::ByLimit(index)) => {
             state.limit = index;
             let refusal = state.limit(cx).map_or(Reason::NoRule.into(), |it| it.refusal);
+            if state.defence(cx).totals.contains(index) && shed::may_follow(cx, &state.sender) {
+                totals::remember_refusal(cx, state);
+            }
             if challenges::is_due(cx, state) {
-                return challenges::challenge(cx, state, refusal, response);
+                return challenges::challenge(
+                    cx,
+                    state,
+                    refusal,
+                    response,
+                    challenges::record_challenge,
+                );
             }
             if index == 0 && state.defence(cx).bans() && bans::completes_offence(cx, state) {
                 bans::impose_ban(cx, state);

@@ -9,6 +9,7 @@ use filter_common::{
 
 use super::datagrams::Datagram;
 use crate::{
+    stages::shed::LastRefusal,
     steps::{context::Context, limits, totals::Sender},
     tables::{buckets::PrefixBuckets, token_bucket::Pass},
 };
@@ -40,6 +41,8 @@ pub struct State {
     pub is_outranked: bool,
     /// Whether one of its buckets has refused a packet before.
     pub was_refused: bool,
+    /// Unlike the rest, it is kept from packet to packet.
+    pub last_refusal: LastRefusal,
 }
 
 /// The cheapest way through the limits. Whatever is admitted has met every step in each of them.

@@ -6,12 +6,10 @@ use filter_common::{
     rank::TRIAL,
 };
 
-use super::{
-    hints,
-    state::{Order, State},
-};
+use super::state::{Order, State};
 use crate::{
     platform::subprogram,
+    stages::shed,
     steps::{context::Context, limits, totals},
     tables::{
         token_bucket::Pass,
@@ -55,12 +53,19 @@ subprogram!(
         let Some(total) = total(cx, state, limit) else { return true };
         let (charge, pass) = (state.charge(cx, limit), state.pass);
         let is_first = pass == Pass::Look || state.order == Order::TakeAtOnce;
-        if totals::meet_at(cx, &mut state.sender, &total, (limit, charge), pass, is_first) {
-            return true;
+        totals::meet_at(cx, &mut state.sender, &total, (limit, charge), pass, is_first)
+    }
+);
+
+subprogram!(
+    pub fn remember_refusal(cx: &Context, state: &mut State) {
+        if let Some(limit) = state.limit(cx)
+            && let Some(total) = total(cx, state, limit)
+        {
+            let (slot, index) = (state.slot, state.limit.into());
+            state.last_refusal.salt = limit.salt;
+            shed::remember(cx, state, (slot, index), &total, limit.rate.counts_bytes());
         }
-        hints::set(cx, hints::totals(cx, state));
-        state.is_outranked = true;
-        false
     }
 );
 
