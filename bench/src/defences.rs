@@ -18,8 +18,13 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         let mut rotor = Rotor::load(object)?;
         rotor.set_addresses(&others[..SPOOFED])?;
         let restoring = |it: Contender| Contender { kind: Kind::RestoringXdp, ..it };
-        let floodwall =
-            |policy: &str| Floodwall::new(policy, &listed)?.into_ingress().map(restoring);
+        let floodwall = |policy: &str| {
+            let mut ours = Floodwall::new(policy, &listed)?;
+            if ours.policy.keeps_proofs() {
+                ours.filter.note_proven(&ours.policy, &others[SPOOFED..])?;
+            }
+            ours.into_ingress().map(restoring)
+        };
         let empty = rotor.contender("empty", Kind::RestoringXdp)?;
         let baseline = restoring(contenders::baseline(&mut rotor, &listed)?);
 
@@ -29,13 +34,13 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         );
         let udp = |port| Packet::udp(others[0], 40_000, port).sized(64).frame();
         let tcp = |flags| Packet::tcp(others[0], 40_000, 9999, flags).sized(64).frame();
-        for (workload, frame, measure, total, cap) in [
-            ("UDP, over the total", udp(9999), "packets", LOW, ""),
-            ("ACKs, over the total", tcp(Packet::ACK), "packets", LOW, ""),
-            ("SYNs, over the total", tcp(Packet::SYN), "connections", LOW, ""),
-            ("SYNs, each one challenged", tcp(Packet::SYN), "connections", LOW, NO_CAP),
-            ("UDP, all admitted", udp(9999), "packets", HIGH, ""),
-            ("SYNs, all admitted", tcp(Packet::SYN), "connections", HIGH, ""),
+        for (workload, frame, measure, total, cap, target) in [
+            ("UDP, over the total", udp(9999), "packets", LOW, "", 15.0),
+            ("ACKs, over the total", tcp(Packet::ACK), "packets", LOW, "", 15.0),
+            ("SYNs, over the total", tcp(Packet::SYN), "connections", LOW, "", 15.0),
+            ("SYNs, each one challenged", tcp(Packet::SYN), "connections", LOW, NO_CAP, 6.0),
+            ("UDP, all admitted", udp(9999), "packets", HIGH, "", 3.0),
+            ("SYNs, all admitted", tcp(Packet::SYN), "connections", HIGH, "", 3.0),
         ] {
             let three = floodwall(&(cap.to_owned() + &one_each(measure, total)))?;
             let nine = floodwall(&(cap.to_owned() + &everything(total)))?;
@@ -46,7 +51,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             for (own, limits) in own.into_iter().zip(["three", "nine"]) {
                 cells.push(format!("{own:.0} ({:.1}×)", baseline / own));
                 let what = format!("{name}, {workload}, {limits} limits: baseline ÷ floodwall");
-                targets.at_least(&what, baseline / own, 3.0);
+                targets.at_least(&what, baseline / own, target);
             }
             report::row(workload, &cells);
         }

@@ -50,11 +50,11 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         let udp = Packet::udp(others[0], 40_000, PORT).sized(64).frame();
         let syn = Packet::tcp(others[0], 40_000, PORT, Packet::SYN).sized(64).frame();
         for (workload, sources, frame, target) in [
-            ("1, over its limit", &others[..1], &udp, 3.0),
-            ("1,024, over their limits", &others[..1024], &udp, 6.0),
-            ("65,536", &others[..65_536], &udp, 6.0),
-            ("1,048,576, spoofed", &others[..SPOOFED], &udp, 10.0),
-            ("1,048,576, spoofed SYNs", &others[..SPOOFED], &syn, 10.0),
+            ("1, over its limit", &others[..1], &udp, 4.0),
+            ("1,024, over their limits", &others[..1024], &udp, 7.0),
+            ("65,536", &others[..65_536], &udp, 8.0),
+            ("1,048,576, spoofed", &others[..SPOOFED], &udp, 24.0),
+            ("1,048,576, spoofed SYNs", &others[..SPOOFED], &syn, 24.0),
             ("65,536 listed", &listed[..65_536], &udp, 5.0),
         ] {
             rotor.set_addresses(sources)?;

@@ -57,7 +57,7 @@ fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-fn peak_megabytes(agent: &Agent) -> Result<f64> {
+pub fn peak_megabytes(agent: &Agent) -> Result<f64> {
     Ok(Process::new(agent.pid().cast_signed())?.status()?.vmhwm.unwrap_or(0) as f64 * 1024.0 / 1e6)
 }
 

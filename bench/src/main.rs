@@ -5,9 +5,11 @@ mod contenders;
 mod defences;
 mod drills;
 mod egress;
+mod feeds;
 mod fleet;
 mod footprint;
 mod geo;
+mod gigabit;
 mod hostnames;
 mod incidents;
 mod ingress;
@@ -33,10 +35,13 @@ struct Args {
     /// The benchmark's own kernel programs
     #[arg(long, hide = true)]
     object: PathBuf,
-    /// [default: all]
+    /// [default: the headline figures, in under ten minutes]
     parts: Vec<Part>,
+    /// Run every part, which takes about three hours
+    #[arg(long, conflicts_with = "parts")]
+    all: bool,
     /// How often each figure is measured; the median is reported
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// Run only the drills whose names hold this
     #[arg(long, default_value = "", value_name = "TEXT")]
@@ -61,6 +66,10 @@ enum Part {
     Ingress,
     /// The same for spoofed packets, with every limit and a ban
     Defences,
+    /// The same for those that the autopilot refuses
+    Protected,
+    /// Real clients beside a full gigabit of forged packets, on a set clock
+    Gigabit,
     /// What hostname sections add
     Hostnames,
     /// Rules on lengths, flags and payloads
@@ -79,6 +88,8 @@ enum Part {
     Latency,
     /// The time and memory that large lists take to load
     Loading,
+    /// Endless feeds, and many decisions of CrowdSec
+    Feeds,
     /// Nanoseconds per packet with a large list
     Lists,
     /// Real clients served under attack, beside nftables
@@ -99,8 +110,18 @@ enum Part {
     Fleet,
 }
 
+const HEADLINE: [Part; 6] = [
+    Part::Autopilot,
+    Part::Ingress,
+    Part::Defences,
+    Part::Protected,
+    Part::Gigabit,
+    Part::Footprint,
+];
+const HEADLINE_DRILLS: [&str; 2] = ["Junk at a game", "300 bots that"];
+
 fn main() -> Result<ExitCode> {
-    let Args { object, parts, rounds, drill, seed, quick, minutes, countries } = Args::parse();
+    let Args { object, parts, all, rounds, drill, seed, quick, minutes, countries } = Args::parse();
     let (object, rounds) = (fs::read(object)?, usize::from(rounds));
     let cpus = <procfs::CpuInfo as procfs::Current>::current()?;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -113,10 +134,18 @@ fn main() -> Result<ExitCode> {
 
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let mut targets = Targets::default();
-    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+    let is_headline = parts.is_empty() && !all;
+    let chosen = match () {
+        () if all => Part::value_variants(),
+        () if is_headline => &HEADLINE,
+        () => &parts,
+    };
+    for part in chosen {
         match part {
             Part::Ingress => on_one_cpu(|| ingress::run(&object, rounds, &mut targets)),
             Part::Defences => on_one_cpu(|| defences::run(&object, rounds, &mut targets)),
+            Part::Protected => autopilot::under_attack::run(&object, rounds, &mut targets),
+            Part::Gigabit => on_one_cpu(|| gigabit::run(&object, seed, &mut targets)),
             Part::Hostnames => on_one_cpu(|| hostnames::run(&object, rounds, &mut targets)),
             Part::Matches => on_one_cpu(|| matches::run(&object, rounds, &mut targets)),
             Part::Geo => {
@@ -133,8 +162,12 @@ fn main() -> Result<ExitCode> {
             }
             Part::Soak => soak::run(&mut targets),
             Part::Loading => lists::run(rounds, &mut targets),
+            Part::Feeds => feeds::run(&mut targets),
             Part::Lists => on_one_cpu(|| lists::per_packet(&object, rounds, &mut targets)),
             Part::Drills => drills::run(&drill, seed, &mut targets),
+            Part::Autopilot if is_headline => HEADLINE_DRILLS
+                .iter()
+                .try_for_each(|drill| autopilot::run(drill, seed, true, &mut targets)),
             Part::Autopilot => autopilot::run(&drill, seed, quick, &mut targets),
             Part::Harmless => autopilot::harmless(&drill, seed, minutes, &mut targets),
             Part::AutopilotCost => autopilot::cost(&object, rounds, &mut targets),

@@ -83,6 +83,12 @@ impl Rotor {
 
     /// The same over another number of packets.
     pub fn time_over(&mut self, packets: u32, contender: &Contender, frame: &[u8]) -> Result<f64> {
+        self.send(packets / 2, contender, frame)?;
+        self.send(packets, contender, frame)
+    }
+
+    /// The same with no warming of the caches.
+    pub fn send(&mut self, packets: u32, contender: &Contender, frame: &[u8]) -> Result<f64> {
         let (rotor, next) = match contender.kind {
             Kind::Xdp => ("rotor", "NEXT"),
             Kind::RestoringXdp => {
@@ -96,19 +102,15 @@ impl Rotor {
             Kind::Egress => ("rotor_tx", "NEXT_TX"),
         };
         ProgramArray::try_from(self.map(next)?)?.set(0, &contender.program, 0)?;
-        let run = |repeat| {
-            let options =
-                TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::default() };
-            let result = match self.0.program(rotor) {
-                Some(Program::Xdp(rotor)) => rotor.test_run(options)?,
-                Some(Program::SchedClassifier(rotor)) => rotor.test_run(options)?,
-                _ => anyhow::bail!("no such program"),
-            };
-            ensure!(result.return_value != 0, "the rotor did not reach the program under test");
-            Ok(result.duration.as_nanos() as f64)
+        let options =
+            TestRunOptions { data_in: Some(frame), repeat: packets, ..TestRunOptions::default() };
+        let result = match self.0.program(rotor) {
+            Some(Program::Xdp(rotor)) => rotor.test_run(options)?,
+            Some(Program::SchedClassifier(rotor)) => rotor.test_run(options)?,
+            _ => anyhow::bail!("no such program"),
         };
-        run(packets / 2)?;
-        run(packets)
+        ensure!(result.return_value != 0, "the rotor did not reach the program under test");
+        Ok(result.duration.as_nanos() as f64)
     }
 
     pub fn map(&mut self, name: &str) -> Result<&mut aya::maps::Map> {

@@ -24,6 +24,8 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
     let mut rotors = [Rotor::load(object)?, Rotor::load(object)?];
     let (empty, tight, loose) =
         (rotors[0].contender("empty", Kind::Xdp)?, limited("10/s")?, limited("100000000/s")?);
+    let shared = Floodwall::new(&rule("all", "ports = 9\ntotal.packets = \"20000/s\""), &listed)?
+        .into_ingress()?;
     let frame = Packet::udp(others[0], 40_000, 9).sized(64).frame();
 
     report::heading(
@@ -35,6 +37,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         ("Its own flooder", &tight, 1, true, Some(1.6)),
         ("Its own 1,024", &tight, 1024, true, Some(1.6)),
         ("Its own 524,288, spoofed", &tight, SPOOFED / 2, true, Some(1.6)),
+        ("Its own 524,288, refused by one total", &shared, SPOOFED / 2, true, Some(1.7)),
         ("The same flooder", &tight, 1, false, None),
         ("The same source, always admitted", &loose, 1, false, None),
     ] {

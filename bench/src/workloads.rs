@@ -8,13 +8,14 @@ use std::{
 use rig::Family;
 
 pub const LISTED: usize = 100_000;
+pub const KNOWN: usize = 100_000;
 pub const SPOOFED: usize = 1 << 20;
 
 pub fn name(family: Family) -> &'static str {
     if family == Family::V4 { "IPv4" } else { "IPv6" }
 }
 
-/// Distinct random addresses: [`LISTED`] to list, and [`SPOOFED`] others.
+/// Distinct random addresses: [`LISTED`] to list, and others: [`SPOOFED`] and then [`KNOWN`].
 ///
 /// IPv4 addresses come from the whole space. IPv6 ones are each in their own /64, spread over
 /// 4,096 providers' /32s that listed and other addresses share.
@@ -36,7 +37,7 @@ pub fn addresses(family: Family) -> (Vec<IpAddr>, Vec<IpAddr>) {
     let mut seen = HashSet::new();
     let mut listed: Vec<_> = std::iter::repeat_with(&mut next)
         .filter(|it| seen.insert(*it))
-        .take(LISTED + SPOOFED)
+        .take(LISTED + SPOOFED + KNOWN)
         .collect();
     let others = listed.split_off(LISTED);
     (listed, others)

@@ -47,7 +47,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
 }
 
 /// Starts an agent, and finds its programs for each direction.
-fn start(home: &Home) -> Result<(Agent, [Contender; 2])> {
+pub fn start(home: &Home) -> Result<(Agent, [Contender; 2])> {
     let before: HashSet<_> = loaded_programs().flatten().map(|it| it.id()).collect();
     let agent = home.start();
     let find = |name, kind| {

@@ -7,6 +7,7 @@ mod quic;
 mod scene;
 mod tcp;
 mod udp;
+pub mod under_attack;
 
 use anyhow::Result;
 use rig::Family;
