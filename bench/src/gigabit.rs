@@ -14,7 +14,7 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(4);
-const TICKS: u32 = 1250;
+const TICKS: u32 = 500;
 /// 1.49 million packets a second.
 const FORGED_PER_TICK: u32 = 5952;
 /// Clients count from here, when the burst has been spent.
@@ -57,7 +57,7 @@ impl<'a> Scene<'a> {
 
 pub fn run(object: &[u8], seed: u64, targets: &mut Targets) -> Result<()> {
     report::heading(
-        "1.49 million forged packets a second, for 5 s",
+        "1.49 million forged packets a second, for 2 s",
         &["Flood", "Known clients, %", "First-time clients, %"],
     );
     let mut rotor = Rotor::load(object)?;

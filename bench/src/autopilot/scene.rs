@@ -229,7 +229,7 @@ impl Scene<'_> {
 
     fn bystanders(&self) -> Requests {
         let socket = traffic::udp_socket(&self.network.clients, address(self.family, 3), 0);
-        let server = (self.server.ip(), BYSTANDER_PORT).into();
+        let server = (address(self.family, 1), BYSTANDER_PORT).into();
         let ask = |due| {
             self.sleep_until(due);
             Request::new(due, traffic::echoes(&socket, server, 20, Duration::from_secs(1)))

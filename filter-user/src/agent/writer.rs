@@ -10,6 +10,7 @@ use log::{error, info, warn};
 use tokio::time::{Interval, sleep};
 
 use super::{
+    Database,
     bans::SavedBans,
     choice::Choice,
     feeds::{self, Downloads, Fetchers},
@@ -295,13 +296,7 @@ impl Writer {
             (None, _) => {}
         }
         if revert_after.is_none() && !force {
-            // A policy on trial has not passed the guard, so it is no measure for the next.
-            guard::check_policy(
-                &new.policy,
-                Some(&state.settled().policy),
-                database,
-                RELOAD_REMEDY,
-            )?;
+            guard_reload(&new, &state, database)?;
         }
         Choice::new(&publisher.settings, &new.policy, &publisher.pins)?;
         let store = database.get_mut()?;
@@ -347,12 +342,7 @@ impl Writer {
             Active::from_file(&publisher.settings)?.with_feeds(Some(&state.active), database)?;
         new.ensure_files_are_read()?;
         if !force {
-            guard::check_policy(
-                &new.policy,
-                Some(&state.settled().policy),
-                database,
-                RELOAD_REMEDY,
-            )?;
+            guard_reload(&new, &state, database)?;
         }
         Choice::new(&publisher.settings, &new.policy, &publisher.pins)?;
         let changes = changes(&state.active.source.text, &new.source.text)?;
@@ -403,4 +393,9 @@ impl Writer {
         self.fetchers.start(&mut self.lists);
         self.fleet.follow_policy(&mut self.lists)
     }
+}
+
+fn guard_reload(new: &Active, state: &State, database: &Database) -> Result<()> {
+    // A policy on trial has not passed the guard, so it is no measure for the next.
+    guard::check_policy(&new.policy, Some(&state.settled().policy), database, RELOAD_REMEDY)
 }

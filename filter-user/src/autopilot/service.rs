@@ -25,6 +25,8 @@ use crate::{
 const SAMPLES: [f64; 2] = [600.0, 100.0];
 /// Under a flood, strangers are sampled this many times as often.
 const FLOOD_SAMPLES: f64 = 8.0;
+/// The datagrams a second that are timed at a new service.
+const FIRST_TIMINGS: f64 = 10.0;
 
 /// A second. More than this would be forged, and would only wash the table of usage out.
 const MOST_COUNTED_SYNS: f64 = 10_000.0;
@@ -181,9 +183,13 @@ impl Service {
             stranger_gap: (rates.arrivals - rates.regulars)
                 / samples
                 / if is_busy { FLOOD_SAMPLES } else { 1.0 },
-            // Over UDP these samples only show where the server is.
+            // Over UDP these samples only show where the server is, but the gap also paces the
+            // timing of sessions. Among many services that would long leave nothing to compare with.
             answer_gap: match self.name.protocol {
                 TCP => rates.answers / samples,
+                UDP if usual.lacks_timings() && rates.regulars >= FIRST_TIMINGS => {
+                    rates.regulars / FIRST_TIMINGS
+                }
                 UDP => rates.replies / samples * 5.0,
                 _ => rates.replies / SAMPLES[1],
             },

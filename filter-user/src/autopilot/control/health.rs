@@ -15,6 +15,8 @@ const LATE_SHARE: f64 = 0.7;
 const OVERLOAD: f64 = 1.5;
 /// A wait of this many times the patience is harm even where the queue does not grow.
 const STANDING_DELAY: f64 = 5.0;
+/// A service whose answers are all late still completes some part of its load.
+const LEAST_ANSWERED: f64 = 0.05;
 const STALL: f64 = 0.3;
 /// A request that has waited this long on a quiet service was abandoned.
 const ABANDONED: f64 = 10.0;
@@ -215,19 +217,51 @@ fn by_answers(window: &Reading, usual: &Usual) -> Assessment {
     Assessment { health, passed, completed, delay, turns_away, ..Assessment::default() }
 }
 
-/// For a UDP service whose sockets cannot be seen.
+/// For a UDP service whose sockets cannot be seen. Any later answer to a session counts as that
+/// to its timed datagram, so a loss mostly shows as a delay.
 fn by_sessions(window: &Reading, usual: &Usual) -> Assessment {
     let passed = window.passed / window.seconds;
     let Some(expected) = usual.answered_share().filter(|_| window.requests >= 12.0) else {
         return Assessment { passed, completed: passed, ..Assessment::default() };
     };
-    let answered = (window.answers / window.requests / expected).min(1.0);
+    let answered =
+        ((window.answers - window.late_answers) / window.requests / expected).clamp(0.0, 1.0);
+    let delay = window.delay / window.answers.max(1.0);
     let harm = Harm::Unanswered { share: 1.0 - answered };
     let health = match answered {
-        0.0 => Health::Stalled,
+        _ if window.answers == 0.0 => Health::Stalled,
         ..0.5 => Health::Overloaded(harm),
         ..0.75 => Health::Strained(harm),
+        _ if delay > usual.delay_without_queue() => {
+            Health::Queueing(Harm::Delay { seconds: delay })
+        }
         _ => Health::Fine,
     };
-    Assessment { health, passed, completed: passed * answered, ..Assessment::default() }
+    // Many losses go unseen, and a ceiling that starts too low does less harm than one too high.
+    let completed = passed * answered.powi(2).max(LEAST_ANSWERED);
+    Assessment { health, passed, completed, delay, ..Assessment::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guest_that_answers_each_session_only_now_and_then_is_failing() {
+        let usual = r#"{"seconds": 60, "requests": 100, "answers": 100, "delay": 0.1}"#;
+        let usual: Usual = serde_json::from_str(usual).unwrap();
+        let health = |late_answers, delay: f64| {
+            let timed = Reading {
+                requests: 20.0,
+                answers: 20.0,
+                late_answers,
+                delay: 20.0 * delay,
+                ..Reading::default()
+            };
+            by_sessions(&Reading { seconds: 0.1, passed: 2800.0, ..timed }, &usual).health
+        };
+        assert_eq!(health(0.0, 0.005), Health::Fine);
+        assert!(matches!(health(1.0, 0.06), Health::Queueing(_)));
+        assert!(matches!(health(16.0, 0.2), Health::Overloaded(_)));
+    }
 }

@@ -10,6 +10,8 @@ use super::{Reading, Transport};
 const MEMORY: f64 = 3600.0;
 /// No answer is late by less than this. Schedulers and garbage collectors pause for less.
 const LEAST_PATIENCE: f64 = 0.1;
+/// A queue that adds less than this to the mean delay is not noticed.
+const LEAST_QUEUE: f64 = 0.015;
 const RECENT_SECONDS: usize = 5;
 
 /// The rates are for each second.
@@ -55,15 +57,29 @@ impl Usual {
 
     /// An answer that takes longer is late.
     pub fn patience(&self) -> f64 {
+        self.delay_and_more(LEAST_PATIENCE)
+    }
+
+    /// A longer mean delay shows a queue.
+    pub fn delay_without_queue(&self) -> f64 {
+        self.delay_and_more(LEAST_QUEUE)
+    }
+
+    fn delay_and_more(&self, least: f64) -> f64 {
         let delay = self.delay().unwrap_or(0.0).max(self.own_delay);
         // No more than two thirds of any set of answers can exceed their mean by half.
-        delay + LEAST_PATIENCE.max(delay / 2.0)
+        delay + least.max(delay / 2.0)
     }
 
     /// Of its sessions' datagrams. `None` if too few were seen, or too few are answered to tell by.
     pub fn answered_share(&self) -> Option<f64> {
         let share = (self.answers / self.requests).min(1.0);
         (self.requests * self.seconds >= 5.0 && share >= 0.5).then_some(share)
+    }
+
+    /// Whether so few of its datagrams were timed that they say little.
+    pub fn lacks_timings(&self) -> bool {
+        self.requests * self.seconds < 20.0
     }
 
     pub fn accept_delay(&mut self, delay: f64) {

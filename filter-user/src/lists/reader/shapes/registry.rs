@@ -16,9 +16,12 @@ fn cells(line: &str) -> Vec<&str> {
     lines::cells(line, lines::is_separator).map(entry::trim).take(FIELDS.len()).collect()
 }
 
+/// The records are told by their cells, and the summaries before them by the registry.
 pub fn recognises(line: &str) -> bool {
-    matches!(cells(line)[..], [registry, _, kind, _, _, _, ..]
-        if is_one_of(registry, &REGISTRIES) && is_one_of(kind, &["asn", "ipv4", "ipv6"]))
+    let [registry, _, kind, start, _, _, ..] = cells(line)[..] else { return false };
+    is_one_of(kind, &["asn", "ipv4", "ipv6"])
+        && (is_one_of(registry, &REGISTRIES)
+            || (entry::resembles(start) && !start.contains('/') && line.contains('|')))
 }
 
 pub fn read(text: &str, found: &mut Found) -> Result<()> {
