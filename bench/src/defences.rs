@@ -5,7 +5,7 @@ use rig::{Family, Packet};
 
 use crate::{
     contenders::{self, Floodwall},
-    policies::{HIGH, LOW, NO_CAP, PLAIN, everything, one_each},
+    policies::{HIGH, LOW, NO_CAP, PLAIN, SMALL_TABLES, everything, one_each},
     report::{self, Targets, alternate},
     rotor::{Contender, Kind, Rotor},
     workloads::{self, SPOOFED},
@@ -30,7 +30,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
 
         report::heading(
             &format!("{name}, a million spoofed sources, ns per packet net of the empty program"),
-            &["Packets", "Baseline", "Three limits", "Nine limits"],
+            &["Packets", "Baseline", "Three limits", "Nine limits", "Three, in small tables"],
         );
         let udp = |port| Packet::udp(others[0], 40_000, port).sized(64).frame();
         let tcp = |flags| Packet::tcp(others[0], 40_000, 9999, flags).sized(64).frame();
@@ -44,15 +44,18 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         ] {
             let three = floodwall(&(cap.to_owned() + &one_each(measure, total)))?;
             let nine = floodwall(&(cap.to_owned() + &everything(total)))?;
-            let all = [&empty, &baseline, &three, &nine];
-            let [empty, rest @ ..] = alternate::<4>(rounds, |turn| rotor.time(all[turn], &frame))?;
-            let [baseline, own @ ..] = rest.map(|it| it.minus(&empty).median());
+            let small = format!("{SMALL_TABLES}{cap}{}", one_each(measure, total));
+            let small = Floodwall::new(&small, &listed)?.into_ingress().map(restoring)?;
+            let all = [&empty, &baseline, &three, &nine, &small];
+            let [empty, rest @ ..] = alternate::<5>(rounds, |turn| rotor.time(all[turn], &frame))?;
+            let [baseline, own @ .., small] = rest.map(|it| it.minus(&empty).median());
             let mut cells = vec![format!("{baseline:.0}")];
             for (own, limits) in own.into_iter().zip(["three", "nine"]) {
                 cells.push(format!("{own:.0} ({:.1}×)", baseline / own));
                 let what = format!("{name}, {workload}, {limits} limits: baseline ÷ floodwall");
                 targets.at_least(&what, baseline / own, target);
             }
+            cells.push(format!("{small:.0}"));
             report::row(workload, &cells);
         }
 

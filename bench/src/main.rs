@@ -110,14 +110,8 @@ enum Part {
     Fleet,
 }
 
-const HEADLINE: [Part; 6] = [
-    Part::Autopilot,
-    Part::Ingress,
-    Part::Defences,
-    Part::Protected,
-    Part::Gigabit,
-    Part::Footprint,
-];
+const HEADLINE: [Part; 5] =
+    [Part::Autopilot, Part::Ingress, Part::Defences, Part::Protected, Part::Footprint];
 const HEADLINE_DRILLS: [&str; 2] = ["Junk at a game", "300 bots that"];
 
 fn main() -> Result<ExitCode> {

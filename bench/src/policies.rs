@@ -5,6 +5,10 @@ pub const PORT: u16 = 9999;
 /// It stays in the cache, which shows how much of a packet's cost is the wait for its bucket.
 pub const SMALL_TABLE: &str = "tables.buckets = 4096\n";
 
+/// The same for a defence.
+pub const SMALL_TABLES: &str = "tables = { buckets = 4096, proven-sources = 4096, sessions = 4096, \
+                                accepted-flows = 4096, challenges = 4096, bans = 1024 }\n";
+
 /// A defence without the challenge, whose answer would spoil the frame for the next run.
 pub const EVERY_FEATURE: &str = r#"
     proxies = "192.0.2.1"
