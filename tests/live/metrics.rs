@@ -84,7 +84,9 @@ fn prometheus_counts_the_packets_sent_and_has_data_for_every_panel() {
     host.sh("curl -sS --noproxy '*' 127.0.0.1:9559/metrics | promtool check metrics");
     host.sh(&format!("promtool test rules {}", contrib("prometheus/alerts-test.yml").display()));
     let page = get(host, "/metrics").stdout;
-    assert!(!page.contains("198.18.") && !page.contains("11.0.0.1"), "{page}");
+    // The server's own address is the only one that may be a label.
+    let others = page.replace("destination=\"198.18.0.1\"", "");
+    assert!(!others.contains("198.18.") && !others.contains("11.0.0.1"), "{page}");
     let rules = fs::read_to_string(contrib("prometheus/alerts.yml")).unwrap();
     for word in rules
         .split(|c: char| !c.is_alphanumeric() && c != '_')

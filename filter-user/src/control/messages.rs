@@ -311,7 +311,7 @@ pub struct InterfaceStatus {
     /// Why it is in generic mode or not filtered, and any warning about other tc programs or its side.
     pub note: Option<String>,
     /// Whether it faces guests.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inside: bool,
 }
 
