@@ -194,6 +194,11 @@ pub fn joined(items: &[impl fmt::Display]) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
+/// The lines of a file with a key or a password, without blank ones and comments.
+pub(crate) fn secret_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\r', '\n']).map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'))
+}
+
 /// RFC 3339, to the second.
 pub fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()

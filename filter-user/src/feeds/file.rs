@@ -64,10 +64,7 @@ fn read_body(file: File, allowance: Allowance) -> Result<Body> {
 pub(super) fn read_secret(path: &Path) -> Result<HeaderValue> {
     let read = || {
         let text = read_regular(path, MAX_SECRET_BYTES)?.0;
-        let mut lines = text
-            .split(['\r', '\n'])
-            .map(str::trim)
-            .filter(|it| !it.is_empty() && !it.starts_with('#'));
+        let mut lines = text::secret_lines(&text);
         let value = lines.next().filter(|_| lines.next().is_none()).and_then(|it| it.parse().ok());
         let mut value: HeaderValue = value.context("write the secret alone, on one line")?;
         value.set_sensitive(true);

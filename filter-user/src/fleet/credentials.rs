@@ -2,6 +2,8 @@
 
 use anyhow::{Result, bail};
 
+use crate::text::secret_lines;
+
 /// Only tests may print them.
 #[cfg_attr(test, derive(Debug, PartialEq))]
 pub enum Credentials<'a> {
@@ -14,8 +16,7 @@ pub enum Credentials<'a> {
 impl<'a> Credentials<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
         const SEED_LENGTH: usize = 58;
-        let lines = text.split(['\r', '\n']).map(str::trim);
-        let lines: Vec<_> = lines.filter(|it| !it.is_empty() && !it.starts_with('#')).collect();
+        let lines: Vec<_> = secret_lines(text).collect();
         if text.contains("BEGIN NATS USER JWT") {
             return Ok(Self::Jwt(lines.join("\n") + "\n"));
         }

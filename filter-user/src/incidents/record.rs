@@ -1,6 +1,6 @@
 //! An incident as it is stored and shown. Add fields with defaults, so that older files still read.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -169,6 +169,15 @@ impl Rates {
 }
 
 impl Incident {
+    /// In whole seconds.
+    pub fn length(&self) -> Duration {
+        Duration::try_from_secs_f64(self.seconds.round()).unwrap_or_default()
+    }
+
+    pub fn refused_share(&self) -> f64 {
+        self.summary.refused_packets as f64 / self.summary.packets.max(1) as f64
+    }
+
     pub(super) fn new(start: SystemTime, usual: UsualRates) -> Self {
         let started_at = timestamp(start);
         let id = started_at.replace(['-', ':', 'Z'], "").replace('T', "-");

@@ -15,7 +15,7 @@ use crate::{
 /// The parts of a policy that items add to, as its files have them.
 pub struct Written {
     pub rules: Vec<Rule>,
-    proxies: Addresses,
+    pub proxies: Addresses,
 }
 
 impl Written {

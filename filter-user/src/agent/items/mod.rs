@@ -171,9 +171,8 @@ impl Writer {
     /// The proxies of the policy's files come first.
     pub fn list_items(&self, kind: Kind) -> Vec<ShownItem> {
         let active = self.lists.active();
-        let written = Active::clone(&active).without_items().policy.proxies.ranges;
-        let written = written.into_iter().filter(|_| kind == Kind::Proxy);
-        let written = written.map(|it| ShownItem {
+        let written = active.written.proxies.ranges.iter().filter(|_| kind == Kind::Proxy);
+        let written = written.map(|&it| ShownItem {
             address: Some(it),
             in_force: true,
             ..ShownItem::default()

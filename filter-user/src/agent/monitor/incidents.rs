@@ -133,7 +133,7 @@ impl Incidents {
 
     fn end(&mut self, incident: &Incident, evidence: &[Frame]) {
         self.store(incident, evidence);
-        let length = humantime::format_duration(Duration::from_secs_f64(incident.seconds.round()));
+        let length = humantime::format_duration(incident.length());
         let peak = abridged(incident.summary.peak.packets_per_second);
         if incident.alerted {
             let refusals = incident.refusals.iter().take(NAMED);

@@ -68,18 +68,14 @@ fn row(incident: &Incident) -> [String; 8] {
     [
         summary.id.clone(),
         summary.started_at.clone(),
-        times::span(length(incident).as_secs())
+        times::span(incident.length().as_secs())
             + if summary.ended_at.is_some() { "" } else { " so far" },
         abridged(summary.peak.packets_per_second),
         abridged(summary.peak.bits_per_second),
-        story::percent(summary.refused_packets as f64 / summary.packets.max(1) as f64),
+        story::percent(incident.refused_share()),
         joined(&summary.targets),
         summary.senders(1),
     ]
-}
-
-fn length(incident: &Incident) -> Duration {
-    Duration::try_from_secs_f64(incident.seconds.round()).unwrap_or_default()
 }
 
 fn rule_name(incident: &Incident) -> String {
@@ -113,7 +109,7 @@ fn show(
     }
 
     let end = if incident.summary.ended_at.is_some() {
-        incident.start() + length(incident)
+        incident.start() + incident.length()
     } else {
         SystemTime::now()
     };

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{length, rule_name};
+use super::rule_name;
 use crate::{
     cli::{output::labelled, times},
     control::ShownBan,
@@ -59,7 +59,7 @@ pub fn verdict_on(signature: Option<&Signature>) -> String {
 }
 
 pub fn tell(home: &Home, incident: &Incident, bans: &[ShownBan]) -> String {
-    let (summary, lasted) = (&incident.summary, times::span(length(incident).as_secs()));
+    let (summary, lasted) = (&incident.summary, times::span(incident.length().as_secs()));
     let time = match &summary.ended_at {
         Some(end) => format!("{} to {end}, {lasted}", summary.started_at),
         None => format!("since {}, {lasted} so far", summary.started_at),
@@ -118,8 +118,7 @@ fn traits(Incident { traffic, .. }: &Incident) -> String {
 }
 
 fn outcome(incident: &Incident, bans: &[ShownBan]) -> Vec<(&'static str, String)> {
-    let summary = &incident.summary;
-    let share = percent(summary.refused_packets as f64 / summary.packets.max(1) as f64);
+    let share = percent(incident.refused_share());
     let mut lines = vec![("refused", format!("{share} of the attack"))];
     lines.extend(incident.refusals.iter().take(NAMED).map(|it| {
         let observed = if it.verdict == "dropped" { "" } else { ", only observed" };

@@ -29,7 +29,7 @@ pub struct Api {
 
 #[derive(Deserialize)]
 struct Stream<'a> {
-    // Both keys are always there, and null stands for none.
+    // Null stands for none. `new` must be there, or any JSON object would read as an answer.
     #[serde(borrow, deserialize_with = "Option::deserialize")]
     new: Option<Vec<Decision<'a>>>,
     #[serde(borrow, default)]
