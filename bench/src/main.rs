@@ -2,6 +2,7 @@
 
 mod autopilot;
 mod contenders;
+mod cost;
 mod defences;
 mod drills;
 mod egress;
@@ -43,7 +44,7 @@ struct Args {
     /// How often each figure is measured; the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Run only the drills whose names hold this
+    /// Run only the drills, and the rows of `cost`, whose names hold this
     #[arg(long, default_value = "", value_name = "TEXT")]
     drill: String,
     /// Picks the drills' addresses and ports [default: at random]
@@ -62,12 +63,12 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
-    /// Nanoseconds per incoming packet
+    /// What a packet costs beside the baseline
+    Cost,
+    /// Nanoseconds per incoming packet, under more policies and beside xdp-filter
     Ingress,
     /// The same for spoofed packets, with every limit and a ban
     Defences,
-    /// The same for those that the autopilot refuses
-    Protected,
     /// Real clients beside a full gigabit of forged packets, on a set clock
     Gigabit,
     /// What hostname sections add
@@ -110,8 +111,7 @@ enum Part {
     Fleet,
 }
 
-const HEADLINE: [Part; 5] =
-    [Part::Autopilot, Part::Ingress, Part::Defences, Part::Protected, Part::Footprint];
+const HEADLINE: [Part; 4] = [Part::Autopilot, Part::Cost, Part::Gigabit, Part::Footprint];
 const HEADLINE_DRILLS: [&str; 2] = ["Junk at a game", "300 bots that"];
 
 fn main() -> Result<ExitCode> {
@@ -138,7 +138,7 @@ fn main() -> Result<ExitCode> {
         match part {
             Part::Ingress => on_one_cpu(|| ingress::run(&object, rounds, &mut targets)),
             Part::Defences => on_one_cpu(|| defences::run(&object, rounds, &mut targets)),
-            Part::Protected => autopilot::under_attack::run(&object, rounds, &mut targets),
+            Part::Cost => cost::run(&object, rounds, &drill, &mut targets),
             Part::Gigabit => on_one_cpu(|| gigabit::run(&object, seed, &mut targets)),
             Part::Hostnames => on_one_cpu(|| hostnames::run(&object, rounds, &mut targets)),
             Part::Matches => on_one_cpu(|| matches::run(&object, rounds, &mut targets)),

@@ -47,7 +47,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
 }
 
 /// Starts an agent, and finds its programs for each direction.
-pub fn start(home: &Home) -> Result<(Agent, [Contender; 2])> {
+pub fn start_agent(home: &Home) -> Result<(Agent, [Contender; 2])> {
     let before: HashSet<_> = loaded_programs().flatten().map(|it| it.id()).collect();
     let agent = home.start();
     let find = |name, kind| {
@@ -69,8 +69,8 @@ fn per_packet(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()>
     let [on, off] = [(); 2].map(|()| Network::default());
     let _servers = (traffic::Echo::new(&on.server, PORT), traffic::file_server(&on.server, PORT));
     let homes = [Home::new(&on.server, ""), Home::new(&off.server, "auto.mode = \"off\"")];
-    let without = start(&homes[1])?;
-    let agents = [start(&homes[0])?, without];
+    let without = start_agent(&homes[1])?;
+    let agents = [start_agent(&homes[0])?, without];
     let usual = Flooding::start(&on.clients, USUAL_LOAD, |n| {
         Packet::udp(address(Family::V4, 2), 4000 + n as u16 % 100, PORT)
     });

@@ -7,13 +7,15 @@ mod quic;
 mod scene;
 mod tcp;
 mod udp;
-pub mod under_attack;
 
 use anyhow::Result;
 use rig::Family;
 
 use self::scene::{Defence, Outcome, Scene};
-pub use self::{cost::run as cost, harmless::run as harmless};
+pub use self::{
+    cost::{run as cost, start_agent},
+    harmless::run as harmless,
+};
 use crate::{
     drills,
     report::{self, Targets},

@@ -1,0 +1,145 @@
+//! The rows for the built-in policy, under a real agent.
+
+use std::{io::Write, net::TcpStream, thread, time::Duration};
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use rig::{
+    Agent, Family, Home, Network, Packet, address,
+    crowd::{Flooding, client, forged},
+    eventually,
+    servers::{INPUT, Server},
+    traffic,
+};
+
+use super::{Row, Table, restoring};
+use crate::{autopilot::start_agent, drills::stage::network_of_many_clients, rotor::Contender};
+
+const PORT: u16 = 4000;
+
+/// Starts an agent that has the table's listed addresses and known sources.
+fn start(table: &mut Table, home: &Home) -> Result<(Agent, [Contender; 2])> {
+    let (agent, [ingress, egress]) = start_agent(home)?;
+    home.write("list", &floodwall::text::joined(table.listed).replace(", ", "\n"));
+    home.cli("block import list --force");
+    // The host's data proves the peer that it goes to.
+    let known: Vec<_> = table.known.iter().copied().cycle().take(1 << 17).collect();
+    let data = Packet::tcp(known[0], 40_000, PORT + 1, Packet::ACK).reversed().sized(80);
+    table.rotor.set_addresses(&known)?;
+    table.rotor.send(known.len() as u32, &egress, &data.frame())?;
+    Ok((agent, [ingress, egress]))
+}
+
+/// A running agent would share the CPU, and take the packets for a new flood. A ceiling holds for
+/// minutes without it. `counter` is a path in `stats`.
+fn measure(
+    table: &mut Table,
+    row: &Row,
+    (network, home, agent): (&Network, &Home, &Agent),
+    ingress: &Contender,
+    counter: &str,
+) -> Result<()> {
+    let count = || {
+        agent.signal(Signal::SIGCONT);
+        let count = home.packets(counter);
+        agent.signal(Signal::SIGSTOP);
+        Ok(count)
+    };
+    network.server.run(|| {
+        rig::pin_to_cpu(1);
+        table.measure(row, ingress, count, |_| Ok(()))
+    })
+}
+
+pub fn protected(table: &mut Table) -> Result<()> {
+    let (family, sources) = (table.family, table.forged);
+    for (name, is_tcp) in
+        [("UDP that the autopilot refuses", false), ("SYNs that the autopilot refuses", true)]
+    {
+        if !table.wants(name) {
+            continue;
+        }
+        let network = network_of_many_clients();
+        let _servers = [
+            Server::game(&network.server, PORT, Duration::from_micros(250)),
+            Server::application(&network.server, PORT, 1, |_| Duration::from_millis(20)),
+        ];
+        let home = Home::new(&network.server, "");
+        let (agent, [ingress, _]) = start(table, &home)?;
+        let players = Flooding::start(&network.clients, 200, move |_| {
+            Packet::udp(address(family, 2), 1, PORT).carrying(INPUT.to_vec())
+        });
+        thread::sleep(Duration::from_secs(4));
+        let flood = (!is_tcp).then(|| {
+            Flooding::start(&network.clients, 20_000, move |n| {
+                Packet::udp(forged(family, n), 40_000, PORT).sized(64)
+            })
+        });
+        let mut bots = None;
+        eventually("the service is protected", || {
+            bots = is_tcp.then(|| visit_as_bots(&network, family));
+            home.cli("service list").stdout.contains("protected")
+        });
+        thread::sleep(Duration::from_secs(1));
+        agent.signal(Signal::SIGSTOP);
+        drop((players, flood, bots));
+
+        let (packet, ingress) = if is_tcp {
+            (Packet::tcp(sources[0], 40_000, PORT, Packet::SYN), restoring(ingress))
+        } else {
+            (Packet::udp(sources[0], 40_000, PORT), ingress)
+        };
+        let row = Row { name, target: 15.0, sources, frame: packet.sized(64).frame() };
+        measure(table, &row, (&network, &home, &agent), &ingress, "dropped")?;
+    }
+    Ok(())
+}
+
+/// 300 bots each ask for a page, which is far more than the application serves.
+fn visit_as_bots(network: &Network, family: Family) -> Vec<TcpStream> {
+    let server = (address(family, 1), PORT).into();
+    let visit = |n| {
+        let (from, patience) = (client(family, n, 0), Duration::from_millis(5));
+        let mut stream = traffic::connect(&network.clients, from, server, patience).ok()?;
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").ok().map(|()| stream)
+    };
+    (0..300).filter_map(visit).collect()
+}
+
+pub fn in_peace(table: &mut Table) -> Result<()> {
+    /// Datagrams a second. The busier a service is, the smaller is the share that it samples.
+    const USUAL_LOAD: u32 = 10_000;
+    let rows = [
+        ("In peace, segments of 1,024 clients", 1024, 3.0),
+        ("In peace, segments of 65,536 clients", 65_536, 5.0),
+        ("In peace, datagrams of 1,024 clients", 1024, 3.0),
+        ("In peace, datagrams of 65,536 clients", 65_536, 5.0),
+    ];
+    for (name, count, target) in rows {
+        if !table.wants(name) {
+            continue;
+        }
+        let (network, family) = (Network::default(), table.family);
+        let server = &network.server;
+        let _servers = (traffic::Echo::new(server, PORT), traffic::file_server(server, PORT));
+        let home = Home::new(server, "");
+        let (agent, [ingress, egress]) = start(table, &home)?;
+        let sources = &table.known[..count];
+        let mut packet = Packet::tcp(sources[0], 40_000, PORT, Packet::ACK).sized(64);
+        if name.contains("datagrams") {
+            let usual = Flooding::start(&network.clients, USUAL_LOAD, move |n| {
+                Packet::udp(address(family, 2), 4000 + n as u16 % 100, PORT)
+            });
+            thread::sleep(Duration::from_secs(4));
+            let found = home.json(&format!("service show udp/{PORT}"));
+            ensure!(found["state"] == "calm", "the service is not in peace: {found}");
+            agent.signal(Signal::SIGSTOP);
+            drop(usual);
+            packet = Packet::udp(sources[0], 40_000, PORT).sized(64);
+            server.run(|| table.make_sessions([&ingress, &egress], sources, &packet))?;
+        }
+        let row = Row { name, target, sources, frame: packet.frame() };
+        measure(table, &row, (&network, &home, &agent), &ingress, "passed")?;
+    }
+    Ok(())
+}

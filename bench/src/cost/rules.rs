@@ -1,0 +1,97 @@
+//! The rows for a policy's own limits.
+
+use std::{thread, time::Duration};
+
+use anyhow::Result;
+use floodwall::stats::Verdicts;
+use rig::{Packet, rule};
+
+use super::{Row, Table, restoring};
+use crate::{
+    contenders::Floodwall,
+    policies::{LOW, NO_CAP, PORT, one_each, rules},
+    rotor::{PACKETS, Rotor},
+};
+
+fn counted(ours: &Floodwall, pick: impl Fn(&Verdicts) -> u64) -> Result<u64> {
+    Ok(pick(&ours.filter.stats(&ours.policy)?.all.total))
+}
+
+fn with_known_sources(table: &Table, policy: &str) -> Result<Floodwall> {
+    let mut ours = Floodwall::new(policy, table.listed)?;
+    ours.filter.note_proven(&ours.policy, table.known)?;
+    Ok(ours)
+}
+
+pub fn one_limit(table: &mut Table) -> Result<()> {
+    let frame = Packet::udp(table.forged[0], 40_000, PORT).sized(64).frame();
+    for (name, count, target) in [
+        ("One limit, one flooder", 1, 4.0),
+        ("One limit, 1,024 flooders", 1024, 7.0),
+        ("One limit, 65,536 flooders", 65_536, 8.0),
+        ("One limit, a million forged sources", table.forged.len(), 24.0),
+    ] {
+        if table.wants(name) {
+            let ours = Floodwall::new(&rules(1), table.listed)?;
+            let row = Row { name, target, sources: &table.forged[..count], frame: frame.clone() };
+            let judged = || counted(&ours, |it| it.passed.packets + it.dropped.packets);
+            table.measure(&row, &ours.ingress()?, judged, |_| Ok(()))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn forged_at_total(table: &mut Table) -> Result<()> {
+    let sources = table.forged;
+    let tcp = |flags| Packet::tcp(sources[0], 40_000, PORT, flags);
+    for (name, packet, measure, budget, target) in [
+        ("UDP that a total refuses", Packet::udp(sources[0], 40_000, PORT), "packets", "", 15.0),
+        ("ACKs that a total refuses", tcp(Packet::ACK), "packets", "", 15.0),
+        ("SYNs that a total refuses", tcp(Packet::SYN), "connections", "", 15.0),
+        ("SYNs, each one challenged", tcp(Packet::SYN), "connections", NO_CAP, 6.0),
+    ] {
+        if table.wants(name) {
+            let ours = with_known_sources(table, &(budget.to_owned() + &one_each(measure, LOW)))?;
+            let row = Row { name, target, sources, frame: packet.sized(64).frame() };
+            let dropped = || counted(&ours, |it| it.dropped.packets);
+            table.measure(&row, &restoring(ours.ingress()?), dropped, |_| Ok(()))?;
+        }
+    }
+    Ok(())
+}
+
+/// The total's burst is so large that what a flood must leave in it admits a whole turn of sessions.
+pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
+    const LIMITS: &str = "per-source.packets = \"1000/s\"\ntotal.packets = \"2M/s burst 8M\"";
+    let name = "65,536 sessions, admitted under attack";
+    if !table.wants(name) {
+        return Ok(());
+    }
+    let ours = with_known_sources(table, &rule("game", &format!("ports = {PORT}\n{LIMITS}")))?;
+    let (sources, forged, ingress) = (&table.known[..65_536], table.forged, ours.ingress()?);
+    let datagram = Packet::udp(sources[0], 40_000, PORT).sized(64);
+    table.make_sessions([&ingress, &ours.egress()?], sources, &datagram)?;
+    thread::sleep(Duration::from_secs(2));
+
+    let flooded = std::cell::Cell::new(0);
+    let flood = |rotor: &mut Rotor| {
+        let before = counted(&ours, |it| it.passed.packets)?;
+        let refused = counted(&ours, |it| it.dropped.packets)?;
+        rotor.set_addresses(forged)?;
+        for _ in 0..64 {
+            rotor.send(PACKETS, &ingress, &datagram.frame())?;
+            if counted(&ours, |it| it.dropped.packets)? > refused {
+                flooded.set(flooded.get() + counted(&ours, |it| it.passed.packets)? - before);
+                return rotor.set_addresses(sources);
+            }
+        }
+        anyhow::bail!("this machine cannot fill the total")
+    };
+    let admitted = || Ok(counted(&ours, |it| it.passed.packets)? - flooded.get());
+    table.measure(
+        &Row { name, target: 6.0, sources, frame: datagram.frame() },
+        &ingress,
+        admitted,
+        flood,
+    )
+}
