@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use netlink_packet_core::{DefaultNla, NLA_F_NESTED};
+use netlink_packet_core::NLA_F_NESTED;
 
 use super::{
     Interface,
     generic_netlink::{self, Answer},
+    raw_message::encode,
 };
 
 /// With 4 KB pages, the most that drivers without multi-buffer XDP take.
@@ -93,8 +94,8 @@ fn name(interface: &Interface) -> Option<String> {
 }
 
 fn xdp_features(index: u32) -> Option<XdpFeatures> {
-    let device = DefaultNla::new(netdev::IFINDEX, index.to_ne_bytes().to_vec());
-    let answer = generic_netlink::ask("netdev", netdev::DEV_GET, &device).ok()?;
+    let device = encode(netdev::IFINDEX, &index.to_ne_bytes());
+    let answer = generic_netlink::ask("netdev", netdev::DEV_GET, &device, 0).ok()?;
     let features = answer.number(netdev::XDP_FEATURES)?;
     Some(XdpFeatures {
         native: features & netdev::XDP_ACT_BASIC != 0,
@@ -103,9 +104,9 @@ fn xdp_features(index: u32) -> Option<XdpFeatures> {
 }
 
 fn ask_ethtool(command: u8, index: u32) -> Option<Answer> {
-    let device = DefaultNla::new(ethtool::HEADER_DEV_INDEX, index.to_ne_bytes().to_vec());
-    let header = DefaultNla::new(ethtool::HEADER | NLA_F_NESTED, generic_netlink::encoded(&device));
-    generic_netlink::ask("ethtool", command, &header).ok()
+    let device = encode(ethtool::HEADER_DEV_INDEX, &index.to_ne_bytes());
+    let header = encode(ethtool::HEADER | NLA_F_NESTED, &device);
+    generic_netlink::ask("ethtool", command, &header, 0).ok()
 }
 
 fn active_features(index: u32) -> Vec<String> {

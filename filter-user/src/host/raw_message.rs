@@ -3,11 +3,11 @@
 use std::{io, net::IpAddr};
 
 use netlink_packet_core::{
-    DecodeError, DefaultNla, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable,
+    DecodeError, DefaultNla, Emitable, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable,
     NlasIterator,
 };
 
-use super::{generic_netlink::encoded, netlink::Netlink};
+use super::netlink::Netlink;
 
 pub struct RawMessage {
     pub kind: u16,
@@ -26,7 +26,10 @@ impl RawMessage {
 }
 
 pub fn encode(kind: u16, value: &[u8]) -> Vec<u8> {
-    encoded(&DefaultNla::new(kind, value.to_vec()))
+    let attribute = DefaultNla::new(kind, value.to_vec());
+    let mut bytes = vec![0; attribute.buffer_len()];
+    attribute.emit(&mut bytes);
+    bytes
 }
 
 /// Each attribute's type and value.

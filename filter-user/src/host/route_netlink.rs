@@ -4,13 +4,12 @@
 //! parser refuses the whole message for either.
 
 use netlink_packet_core::{
-    DecodeError, DefaultNla, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable,
-    NlasIterator,
+    DecodeError, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable, NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use nix::libc::{IFLA_IFNAME, RTM_NEWLINK, RTM_NEWROUTE};
 
-use super::generic_netlink::encoded;
+use super::raw_message::encode;
 
 /// The sizes of `ifinfomsg` and `rtmsg`.
 const LINK_HEADER: usize = 16;
@@ -40,8 +39,7 @@ impl NetlinkDeserializable for Lenient {
                     value = String::from_utf8_lossy(&value).into_owned().into_bytes();
                 }
                 // With those before it, since one attribute may say how to read a later one.
-                let longer =
-                    [&kept[..], &encoded(&DefaultNla::new(attribute.kind(), value))].concat();
+                let longer = [&kept[..], &encode(attribute.kind(), &value)].concat();
                 if parse(&longer).is_ok() {
                     kept = longer;
                 }

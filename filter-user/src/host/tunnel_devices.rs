@@ -4,14 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use filter_common::{address::Family, protocol::UDP};
 use netlink_packet_core::NLM_F_DUMP;
-use netlink_sys::protocols::{NETLINK_GENERIC, NETLINK_ROUTE};
+use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::libc::{
-    CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME, CTRL_CMD_GETFAMILY, GENL_ID_CTRL, IFLA_INFO_DATA,
-    IFLA_LINKINFO, IPPROTO_GRE, IPPROTO_IPIP, IPPROTO_IPV6, RTM_GETLINK,
+    IFLA_INFO_DATA, IFLA_LINKINFO, IPPROTO_GRE, IPPROTO_IPIP, IPPROTO_IPV6, RTM_GETLINK,
 };
 
 use super::{
-    Connection, Interface,
+    Connection, Interface, generic_netlink,
     raw_message::{RawMessage, address, attribute, attributes, encode},
 };
 use crate::range::{AddressRange, Span};
@@ -81,14 +80,8 @@ fn settings(device: &Interface) -> Option<Vec<u8>> {
 }
 
 fn wireguard_settings(device: &Interface) -> Option<Vec<u8>> {
-    let ask = |kind, command, argument: Vec<u8>, flags| {
-        let payload = [vec![command, 1, 0, 0], argument].concat();
-        RawMessage { kind, payload }.ask(NETLINK_GENERIC, flags, 4).ok()
-    };
-    let name = encode(CTRL_ATTR_FAMILY_NAME as u16, b"wireguard\0");
-    let family = ask(GENL_ID_CTRL as u16, CTRL_CMD_GETFAMILY as u8, name, 0)?;
-    let id = u16::from_ne_bytes(*attribute(&family, CTRL_ATTR_FAMILY_ID as u16)?.first_chunk()?);
-    ask(id, WG_CMD_GET_DEVICE, encode(WGDEVICE_A_IFINDEX, &device.index.to_ne_bytes()), NLM_F_DUMP)
+    let index = encode(WGDEVICE_A_IFINDEX, &device.index.to_ne_bytes());
+    Some(generic_netlink::ask("wireguard", WG_CMD_GET_DEVICE, &index, NLM_F_DUMP).ok()?.0)
 }
 
 /// The peer that has the longest of the allowed prefixes around an address.
