@@ -48,9 +48,8 @@ pub(super) async fn fetch_file(feed: &Feed, path: &Path) -> Result<FeedCopy> {
 }
 
 fn open_list(path: &Path) -> Result<(File, u64, Version)> {
-    let (file, signature) = open_regular(path, MAX_FILE_BYTES)?;
-    let size = file.metadata()?.len();
-    Ok((file, size, Version { tag: Some(signature), last_modified: None }))
+    let (file, metadata) = open_regular(path, MAX_FILE_BYTES)?;
+    Ok((file, metadata.len(), Version { tag: Some(describe(&metadata)), last_modified: None }))
 }
 
 fn read_body(file: File, allowance: Allowance) -> Result<Body> {
@@ -63,7 +62,7 @@ fn read_body(file: File, allowance: Allowance) -> Result<Body> {
 /// A header's value. No error quotes it.
 pub(super) fn read_secret(path: &Path) -> Result<HeaderValue> {
     let read = || {
-        let text = read_regular(path, MAX_SECRET_BYTES)?.0;
+        let text = read_regular(path, MAX_SECRET_BYTES)?;
         let mut lines = text::secret_lines(&text);
         let value = lines.next().filter(|_| lines.next().is_none()).and_then(|it| it.parse().ok());
         let mut value: HeaderValue = value.context("write the secret alone, on one line")?;
@@ -73,19 +72,17 @@ pub(super) fn read_secret(path: &Path) -> Result<HeaderValue> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Returns the text and its [`signature`].
-pub(super) fn read_regular(path: &Path, max_bytes: u64) -> Result<(String, String)> {
-    let (file, signature) = open_regular(path, max_bytes)?;
-    Ok((text::read(file, max_bytes)?, signature))
+pub(super) fn read_regular(path: &Path, max_bytes: u64) -> Result<String> {
+    text::read(open_regular(path, max_bytes)?.0, max_bytes)
 }
 
-pub(crate) fn open_regular(path: &Path, max_bytes: u64) -> Result<(File, String)> {
+pub(crate) fn open_regular(path: &Path, max_bytes: u64) -> Result<(File, Metadata)> {
     // Opening a pipe by mistake must not wait for a writer.
     let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
     let metadata = file.metadata()?;
     ensure!(metadata.is_file(), "it is not a regular file");
     text::ensure_fits(metadata.len(), max_bytes)?;
-    Ok((file, describe(&metadata)))
+    Ok((file, metadata))
 }
 
 /// Changes whenever the file is written or replaced. `None` if it is not there.

@@ -26,7 +26,7 @@ pub struct Names {
 
 impl Names {
     pub fn read(path: &Path) -> Result<Self> {
-        let names = file::read_regular(path, MAX_BYTES).and_then(|(text, _)| Self::parse(&text));
+        let names = file::read_regular(path, MAX_BYTES).and_then(|text| Self::parse(&text));
         let mut names =
             names.with_context(|| format!("cannot use the names in {}", path.display()))?;
         names.warning = names.warning.map(|it| format!("{}: {it}", path.display()));

@@ -3,7 +3,7 @@
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use futures_util::future::join_all;
 
-use super::store_backoff;
+use super::{FeedState, store_backoff};
 use crate::{
     agent::{Database, policies::Active},
     feeds::{self, Backoff, FeedCopy, Version},
@@ -27,7 +27,8 @@ impl Downloads {
     /// The reload fails then, and one that is tried again must not ask those servers too soon.
     pub fn store_backoffs(&self, database: &mut Database) {
         for (feed, fetched) in &self.0 {
-            if let (Err(error), Some(backoff)) = (fetched, Backoff::after(feed, fetched, None))
+            if let Err(error) = fetched
+                && let Some(backoff) = Backoff::after(feed, fetched, None)
                 && backoff.refused.is_none()
             {
                 store_backoff(database, &feed.key(), Some(&backoff.because(&format!("{error:#}"))));
@@ -45,23 +46,27 @@ fn needed(feed: &Feed, error: &Error) -> Error {
 
 impl Active {
     /// The feeds that let traffic in and have no version yet.
-    pub fn missing_feeds(&self) -> Vec<Feed> {
-        let missing = self.feeds().filter(|it| it.1.facts.is_none() && self.policy.lets_in(it.0));
-        missing.filter(|it| !it.0.is_crowdsec()).map(|it| it.0.clone()).collect()
+    fn missing(&self) -> impl Iterator<Item = (&Feed, &FeedState)> {
+        self.feeds().filter(|(feed, state)| {
+            state.facts.is_none() && self.policy.lets_in(feed) && !feed.is_crowdsec()
+        })
     }
 
-    /// Fails if the server of a [missing feed](Self::missing_feeds) wants no request now.
+    pub fn missing_feeds(&self) -> Vec<Feed> {
+        self.missing().map(|it| it.0.clone()).collect()
+    }
+
+    /// Fails if the server of a [missing feed](Self::missing) wants no request now.
     pub fn ensure_servers_are_willing(&self) -> Result<()> {
-        let missing = self.missing_feeds();
-        self.feeds().filter(|it| missing.contains(it.0)).try_for_each(|(feed, state)| {
+        self.missing().try_for_each(|(feed, state)| {
             let willing = state.backoff.iter().try_for_each(|it| it.ensure_server_is_willing(feed));
             willing.map_err(|error| needed(feed, &error))
         })
     }
 
-    /// Fails unless each of the [missing feeds](Self::missing_feeds) then has addresses.
+    /// Fails unless each of the [missing feeds](Self::missing) then has addresses.
     pub fn take_downloads(&mut self, Downloads(mut downloads): Downloads) -> Result<()> {
-        let missing: Vec<_> = self.missing_feeds().iter().map(Feed::key).collect();
+        let missing: Vec<_> = self.missing().map(|it| it.0.key()).collect();
         let feeds = self.policy.feeds.iter_mut().zip(&mut self.feed_states);
         for (feed, state) in feeds.filter(|it| missing.contains(&it.0.key())) {
             let index = downloads.iter().position(|it| it.0.key() == feed.key());
