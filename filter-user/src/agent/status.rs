@@ -25,8 +25,7 @@ impl Agent {
         let (writer, interfaces) = (self.writer.report(), self.interfaces.report());
         let (missing_feeds, stale_feeds) = active.feed_troubles();
         let mut problems = interfaces.problems.clone();
-        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.problems);
-        problems.extend(faults.chain(&writer.fleet.problem).cloned().chain(missing_feeds));
+        problems.extend(writer.faults().chain(&writer.fleet.problem).cloned().chain(missing_feeds));
         Status {
             in_force: problems.is_empty(),
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -32,8 +32,7 @@ impl Agent {
     /// One line for `systemctl status`.
     fn headline(&self, awaited: &[String]) -> String {
         let (writer, interfaces) = (self.writer.report(), self.interfaces.report());
-        let faults = writer.sizes.as_ref().err().into_iter().chain(&writer.problems);
-        let line = if let Some(problem) = awaited.iter().chain(faults).next() {
+        let line = if let Some(problem) = awaited.iter().chain(writer.faults()).next() {
             format!("NOT in force: {problem}")
         } else {
             let active = self.publisher.active();

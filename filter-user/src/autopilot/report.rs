@@ -1,5 +1,7 @@
 //! What the autopilot says of itself, in figures and in sentences.
 
+use std::cmp::Ordering;
+
 use filter_common::{
     protocol::{TCP, UDP},
     service::{HOST, MOST_SERVICES},
@@ -58,6 +60,13 @@ pub struct ServiceReport {
     pub closed_connections: usize,
     /// In words.
     pub summary: String,
+}
+
+impl ServiceReport {
+    /// By state, and then the busiest first.
+    pub(crate) fn worst_first(a: &Self, b: &Self) -> Ordering {
+        b.state.cmp(&a.state).then(b.arrivals_per_second.total_cmp(&a.arrivals_per_second))
+    }
 }
 
 pub(crate) struct Event {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     capture::Frame,
-    insight::{Episodes, Interval, Names, ONSET_SECONDS, Turn},
+    insight::{Episodes, Interval, Names, ONSET_SECONDS, Rates, Turn},
     policy::Alerts,
     range::AddressRange,
     samples::{Batch, SampledHello, SampledPacket},
@@ -30,6 +30,7 @@ const LONGEST_UNREFUSED: f64 = 3600.0;
 /// After a longer time with no agent, an attack is a new one.
 const LONGEST_GAP: Duration = Duration::from_mins(10);
 const MOST_REFUSALS: usize = 20;
+const MOST_SERVICES: usize = 20;
 
 /// What the filter saw in about a second.
 pub struct Second {
@@ -110,7 +111,8 @@ impl Tracker {
         let unsolicited = usual
             .filter(|_| !is_stale)
             .map_or(0.0, |it| now.unsolicited_per_second - UNUSUAL * it.unsolicited_per_second);
-        let (refused, seconds) = (second.interval.rates().refused(), second.interval.seconds);
+        let rates = second.interval.rates();
+        let (refused, seconds) = (rates.refused(), second.interval.seconds);
         let (rate, was_on) = (refused.max(unsolicited), self.is_on());
         let turn = self.episodes.record_rate(rate, &second.interval, alerts);
 
@@ -126,13 +128,9 @@ impl Tracker {
             let start = second.end - Duration::from_secs_f64(seconds);
             Current::new(Incident::new(start, usual.unwrap_or_default()), start, &self.usual)
         });
-        current.follow(&second);
+        current.follow(&second, &rates);
         if rate >= threshold {
-            current.add(
-                second_without_usual(&second, now, usual),
-                second,
-                unsolicited >= threshold,
-            );
+            current.add(without_usual(&rates, now, usual), second, unsolicited >= threshold);
         }
         current.refusing_seconds =
             if refused >= threshold { current.refusing_seconds + seconds } else { 0.0 };
@@ -191,14 +189,14 @@ impl Tracker {
             known.extend(services);
             known.sort();
             known.dedup();
-            known.truncate(MOST_REFUSALS);
+            known.truncate(MOST_SERVICES);
         }
     }
 }
 
 /// The attack's own packets and bits a second: all that is refused, and what passes beyond the usual.
-fn second_without_usual(second: &Second, now: UsualRates, usual: Option<UsualRates>) -> [f64; 2] {
-    let (rates, usual) = (second.interval.rates(), usual.unwrap_or(now).passed);
+fn without_usual(rates: &Rates, now: UsualRates, usual: Option<UsualRates>) -> [f64; 2] {
+    let usual = usual.unwrap_or(now).passed;
     [
         rates.refused() + (now.passed.packets_per_second - usual.packets_per_second).max(0.0),
         rates.dropped.bits_per_second
@@ -229,8 +227,7 @@ impl Current {
     }
 
     /// For every second, the quiet ones between pulses too.
-    fn follow(&mut self, second: &Second) {
-        let rates = second.interval.rates();
+    fn follow(&mut self, second: &Second, rates: &Rates) {
         let all = [rates.passed, rates.dropped, rates.would_drop];
         let point = Point {
             packets_per_second: all.iter().map(|it| it.packets_per_second).sum::<f64>().round()

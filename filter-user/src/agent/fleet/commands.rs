@@ -154,7 +154,7 @@ impl Member {
         let (now, wall, mut blocks) = (self.clock.now(), SystemTime::now(), Vec::new());
         for ban in bans.iter().filter(|ban| rules.contains(&ban.rule)) {
             let Ok(left) = ban.until.duration_since(wall) else { continue };
-            let key = EntryKey { list: List::Block, range: ban.source, tag: ban_tag()? };
+            let key = ban_key(ban.source)?;
             let end = now + left.as_millis() as Millis;
             // Another host may have banned the source for longer.
             let known = lists.database.get()?.fleet_record(&key, now)?;
@@ -177,10 +177,7 @@ impl Member {
     /// Whether a ban is in force, and the fleet has neither a block for it nor that block's removal.
     pub fn has_missed(&self, ban: &Ban, lists: &Lists) -> bool {
         let now = self.clock.now();
-        let record = || {
-            let key = EntryKey { list: List::Block, range: ban.source, tag: ban_tag()? };
-            lists.database.get()?.fleet_record(&key, now)
-        };
+        let record = || lists.database.get()?.fleet_record(&ban_key(ban.source)?, now);
         ban.until > SystemTime::now()
             && !record().is_ok_and(|it| it.is_some_and(|it| it.removed || it.is_live(now)))
     }
@@ -208,10 +205,9 @@ impl Member {
             // A ban that the kernel has only just imposed is newer than the removal.
             bans.save(lists, Some(self));
             let (now, store) = (self.clock.now(), lists.database.get()?);
-            let tag = ban_tag()?;
             let is_removed = |range| {
-                let key = EntryKey { list: List::Block, range, tag: tag.clone() };
-                store.fleet_record(&key, now).is_ok_and(|it| it.is_some_and(|it| it.removed))
+                let record = ban_key(range).and_then(|key| store.fleet_record(&key, now));
+                record.is_ok_and(|it| it.is_some_and(|it| it.removed))
             };
             let goes = |ban: &Ban| {
                 rules.contains(&ban.rule) && lifted.covers(ban.source) && is_removed(ban.source)
@@ -294,6 +290,10 @@ fn rules_that_share(policy: &Policy) -> HashSet<String> {
 
 fn ban_tag() -> Result<Tag> {
     BAN_TAG.parse().map_err(anyhow::Error::msg)
+}
+
+fn ban_key(range: AddressRange) -> Result<EntryKey> {
+    Ok(EntryKey { list: List::Block, range, tag: ban_tag()? })
 }
 
 /// Refuses to remove an allow that this host needs. With `force`, returns a note instead.

@@ -313,9 +313,7 @@ impl Sheet {
 
         // Anyone can make a host that forwards learn of more services, so only some are listed.
         let mut shown: Vec<_> = all.watched.iter().collect();
-        shown.sort_by(|a, b| {
-            b.state.cmp(&a.state).then(b.arrivals_per_second.total_cmp(&a.arrivals_per_second))
-        });
+        shown.sort_by(|a, b| ServiceReport::worst_first(a, b));
         shown.truncate(MOST_SERVICES_SHOWN);
         let add = |about, value: fn(&ServiceReport) -> Option<f64>| {
             self.add(

@@ -25,7 +25,7 @@ use super::{
     worker::{Chore, Part, Worker, every},
 };
 use crate::{
-    autopilot::{Services, State},
+    autopilot::{ServiceReport, Services, State},
     control::Blocked,
     explain::{Explanation, Question, SampledDrop, Subject},
     host::Namespace,
@@ -179,9 +179,7 @@ impl Monitor {
     pub fn top(&self) -> Result<Top> {
         let mut services = self.services()?.watched;
         services.retain(|it| it.state != State::Calm);
-        services.sort_by(|a, b| {
-            b.state.cmp(&a.state).then(b.arrivals_per_second.total_cmp(&a.arrivals_per_second))
-        });
+        services.sort_by(ServiceReport::worst_first);
         let (open, filter) = (self.connections.open(), self.publisher.filter.lock());
         let interval = self.history.until(Instant::now(), &filter.counts()?);
         let (now, packets) = (filter.time()?, filter.sampled_packets(&mut Cursor::default())?);

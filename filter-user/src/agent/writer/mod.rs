@@ -62,10 +62,17 @@ pub struct Writer {
 
 pub struct WriterReport {
     pub sizes: Result<[usize; 2], String>,
-    pub problems: Vec<String>,
+    problems: Vec<String>,
     pub warnings: Vec<String>,
     pub fleet: FleetReport,
     pub proxy_warnings: Vec<String>,
+}
+
+impl WriterReport {
+    /// All that keeps the stored lists and items from being in force.
+    pub fn faults(&self) -> impl Iterator<Item = &String> {
+        self.sizes.as_ref().err().into_iter().chain(&self.problems)
+    }
 }
 
 impl Part for Writer {
