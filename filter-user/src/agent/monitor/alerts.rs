@@ -40,27 +40,16 @@ impl Alerts {
         fields.remove("id").map(|id| fields.insert("incident".to_owned(), id));
         *self.fields.lock() = fields;
     }
-}
 
-/// Decides when a feed deserves an alert.
-pub struct FeedAlarms {
-    pub alerts: Alerts,
-    stale_feeds: BTreeSet<String>,
-}
-
-impl FeedAlarms {
-    pub fn new(alerts: Alerts) -> Self {
-        Self { alerts, stale_feeds: BTreeSet::new() }
-    }
-
-    pub fn follow_feeds(&mut self) {
-        let stale = self.alerts.publisher.active().stale_feeds();
-        let known = std::mem::replace(&mut self.stale_feeds, stale.keys().cloned().collect());
+    /// Raises one for each feed that has turned stale. `known` has those of the last call.
+    pub fn follow_stale_feeds(&self, known: &mut BTreeSet<String>) {
+        let stale = self.publisher.active().stale_feeds();
         for (_, trouble) in stale.iter().filter(|it| !known.contains(it.0)) {
-            self.alerts.raise("feed-stale", format!("feed stale: {trouble}"));
+            self.raise("feed-stale", format!("feed stale: {trouble}"));
         }
         for name in known.iter().filter(|it| !stale.contains_key(*it)) {
             info!("feed {} is no longer stale", quoted(name));
         }
+        *known = stale.into_keys().collect();
     }
 }

@@ -1,4 +1,4 @@
-//! The pages of the metrics endpoint. No label is ever a source, and the addresses of destinations
+//! The Prometheus metrics. No label is ever a source, and the addresses of destinations
 //! and services are bounded in number.
 
 use std::{net::IpAddr, time::SystemTime};
@@ -8,17 +8,14 @@ use filter_common::{
     protocol::TCP,
     verdict::{Reason, Verdict},
 };
-use log::{error, info};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
-use tokio::sync::mpsc;
 
-use super::{Monitor, destinations::ShownDestinations};
+use super::Monitor;
 use crate::{
-    agent::{Agent, policies::Active},
+    agent::policies::Active,
     autopilot::{ServiceReport, Services, State},
     control::Status,
     kernel::Filter,
-    outlets::{Endpoint, Page, Visit},
     policy::Policy,
     samples::Decider,
     stats::Verdicts,
@@ -26,29 +23,11 @@ use crate::{
 
 const MOST_SERVICES_SHOWN: usize = 100;
 
-pub struct Exporter {
-    visits: mpsc::Sender<Visit>,
-    endpoint: Option<Endpoint>,
-    /// Why the policy's port is not open, if it is not.
-    pub failure: Option<String>,
-    destinations: ShownDestinations,
-    reload_failures: u64,
-    last_reload_failed: bool,
-}
-
-impl Exporter {
-    pub fn new(visits: mpsc::Sender<Visit>) -> Self {
-        let (endpoint, failure, destinations, reload_failures, last_reload_failed) =
-            Default::default();
-        Self { visits, endpoint, failure, destinations, reload_failures, last_reload_failed }
-    }
-}
-
 /// The metrics of one scrape. All names get the prefix `floodwall_`.
 #[derive(Default)]
-struct Sheet(Registry);
+struct Scrape(Registry);
 
-impl Sheet {
+impl Scrape {
     /// A name that ends in `_total` makes a counter.
     fn add<const N: usize, Label: AsRef<str>>(
         &self,
@@ -78,94 +57,42 @@ impl Sheet {
     }
 }
 
-impl Agent {
-    pub(in crate::agent) async fn show_page(self, Visit { page, answer }: Visit) {
-        // The details are for root, and anyone may ask here.
-        let body = match page {
-            Page::Health => Ok("ok\n".to_owned()),
-            Page::Readiness if self.status().await.in_force => Ok("ready\n".to_owned()),
-            Page::Readiness => Err("not ready; `floodwall status` says why".to_owned()),
-            Page::Metrics => {
-                let status = self.status().await;
-                self.monitor.run(move |it| it.metrics(&status)).wait().await.flatten().map_err(
-                    |error| {
-                        error!("cannot gather the metrics: {error:#}");
-                        "cannot gather the metrics; see the agent's log".to_owned()
-                    },
-                )
-            }
-        };
-        // The visitor may have left.
-        let _ = answer.send(body);
-    }
-}
-
 impl Monitor {
-    pub fn note_reload(&mut self, failed: bool) {
-        self.exporter.reload_failures += u64::from(failed);
-        self.exporter.last_reload_failed = failed;
-    }
-
-    /// Opens or closes the port to suit the policy, and returns why it cannot. A busy one is tried
-    /// again on the next call.
-    pub fn open_endpoint(&mut self) -> Option<String> {
-        let (exporter, wanted) = (&mut self.exporter, self.publisher.active().policy.metrics);
-        exporter.endpoint.take_if(|open| wanted.is_none_or(|it| it.listen != open.address));
-        let known = exporter.failure.take();
-        let address = wanted.map(|it| it.listen).filter(|_| exporter.endpoint.is_none())?;
-        match Endpoint::open(address, exporter.visits.clone()) {
-            Ok(endpoint) => {
-                exporter.endpoint = Some(endpoint);
-                info!("metrics are at http://{address}/metrics");
-            }
-            Err(cause) => {
-                let why = format!(
-                    "cannot serve metrics on {address}: {cause}; free the port, or change `metrics.listen`. The filter stays on"
-                );
-                if known.as_ref() != Some(&why) {
-                    error!("{why}");
-                }
-                exporter.failure = Some(why);
-            }
-        }
-        exporter.failure.clone()
-    }
-
-    fn metrics(&mut self, status: &Status) -> Result<String> {
-        let sheet = Sheet::default();
+    pub(super) fn metrics(&mut self, status: &Status) -> Result<String> {
+        let scrape = Scrape::default();
         let (filter, active) = self.publisher.lock();
-        sheet.add_traffic(&filter, &active.policy)?;
-        sheet.add_tables(&filter, &active.policy)?;
+        scrape.add_traffic(&filter, &active.policy)?;
+        scrape.add_tables(&filter, &active.policy)?;
         let destinations = filter.destinations()?;
         drop(filter);
-        sheet.add_destinations(&self.exporter.destinations.choose(destinations))?;
-        sheet.add_feeds(&active)?;
-        self.add_connections(&sheet, &active.policy)?;
-        sheet.add_services(&self.services()?)?;
-        self.add_health(&sheet, status)?;
+        scrape.add_destinations(&self.exporter.destinations.choose(destinations))?;
+        scrape.add_feeds(&active)?;
+        self.add_connections(&scrape, &active.policy)?;
+        scrape.add_services(&self.services()?)?;
+        self.add_health(&scrape, status)?;
         if let Some(fleet) = &status.fleet {
-            sheet.one(
+            scrape.one(
                 ("fleet_connected", "1 if this host is in step with its fleet."),
                 fleet.connected,
             )?;
-            sheet.one(
+            scrape.one(
                 ("fleet_unshared_changes", "Changes that wait for the fleet."),
                 fleet.unshared_changes as f64,
             )?;
-            sheet.one(
+            scrape.one(
                 ("fleet_skipped_records_total", "Malformed or newer records."),
                 fleet.skipped_records as f64,
             )?;
         }
-        Ok(TextEncoder::new().encode_to_string(&sheet.0.gather())?)
+        Ok(TextEncoder::new().encode_to_string(&scrape.0.gather())?)
     }
 
-    fn add_connections(&self, sheet: &Sheet, policy: &Policy) -> Result<()> {
+    fn add_connections(&self, scrape: &Scrape, policy: &Policy) -> Result<()> {
         let open = self.connections.open();
         let rules = policy.rules.iter().filter(|it| it.matches_protocol(TCP)).map(|it| &*it.name);
         let series =
             rules.chain([""]).map(|it| ([it], open.by_rule.get(it).map_or(0.0, |&it| it as f64)));
-        sheet.add(
+        scrape.add(
             ("open_connections", "TCP connections that peers hold open."),
             ["rule"],
             series,
@@ -176,27 +103,27 @@ impl Monitor {
             };
             ([cause.verdict.name(), rule], count as f64)
         });
-        sheet.add(
+        scrape.add(
             ("connections_total", "Packets that open a connection, estimated from samples."),
             ["verdict", "rule"],
             series,
         )
     }
 
-    fn add_health(&self, sheet: &Sheet, status: &Status) -> Result<()> {
-        let (exporter, alarms, policy) = (&self.exporter, &self.alarms, &status.policy);
+    fn add_health(&self, scrape: &Scrape, status: &Status) -> Result<()> {
+        let (exporter, policy) = (&self.exporter, &status.policy);
         let info = [([&status.version, &policy.digest, &policy.mode.to_string()], 1.0)];
-        sheet.add(
+        scrape.add(
             ("info", "The agent's version and its policy."),
             ["version", "policy", "mode"],
             info,
         )?;
-        sheet.one(("ready", "1 if the policy and the lists are in force."), status.in_force)?;
+        scrape.one(("ready", "1 if the policy and the lists are in force."), status.in_force)?;
         let interfaces = status.interfaces.iter().map(|it| {
             let mode = it.mode.map_or("none".to_owned(), |mode| mode.to_string());
             ([it.name.clone(), mode], it.mode.is_some().into())
         });
-        sheet.add(
+        scrape.add(
             ("interface_attached", "1 if the filter is on an interface."),
             ["interface", "mode"],
             interfaces,
@@ -205,27 +132,27 @@ impl Monitor {
             .lists
             .iter()
             .flat_map(|it| [(["allow"], it.allow as f64), (["block"], it.block as f64)]);
-        sheet.add(
+        scrape.add(
             ("list_entries", "The entries of a list, without the feeds'."),
             ["list"],
             sizes,
         )?;
 
-        sheet.one(
+        scrape.one(
             ("under_attack", "1 from the alert that an attack started until it ends."),
             self.incidents.tracker.has_alerted(),
         )?;
-        sheet.one(
+        scrape.one(
             ("alerts_lost_total", "Alerts that the webhook never took."),
-            alarms.alerts.outlets.webhook.lost() as f64,
+            self.alerts.outlets.webhook.lost() as f64,
         )?;
-        sheet.one(
+        scrape.one(
             ("reload_failures_total", "Reloads that were refused."),
             exporter.reload_failures as f64,
         )?;
         let is_behind =
             exporter.last_reload_failed || self.publisher.active().instead_of_file.is_some();
-        sheet.one(
+        scrape.one(
             (
                 "policy_outdated",
                 "1 if the policy file was refused or reverted, and an older policy applies.",
@@ -235,7 +162,7 @@ impl Monitor {
     }
 }
 
-impl Sheet {
+impl Scrape {
     fn add_traffic(&self, filter: &Filter, policy: &Policy) -> Result<()> {
         let (counts, enforces) = (filter.counts()?, policy.enforces(None));
         // A series that starts at 0 lets `rate` see its first packets.

@@ -2,11 +2,12 @@
 
 mod alerts;
 mod destinations;
+mod exporter;
 mod incidents;
 mod metrics;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
@@ -17,7 +18,7 @@ use log::debug;
 use tokio::{sync::mpsc, time::Interval};
 
 pub use self::alerts::Alerts;
-use self::{alerts::FeedAlarms, incidents::Incidents, metrics::Exporter};
+use self::{exporter::Exporter, incidents::Incidents};
 use super::{
     autopilot::Pilot,
     connections::Connections,
@@ -54,7 +55,8 @@ pub struct Monitor {
     /// Those that have been read since the last full second.
     unrecorded: (Vec<SampledPacket>, Vec<SampledHello>),
     incidents: Incidents,
-    alarms: FeedAlarms,
+    alerts: Alerts,
+    stale_feeds: BTreeSet<String>,
     exporter: Exporter,
     connections: Worker<Connections>,
     pilot: Worker<Pilot>,
@@ -104,7 +106,8 @@ impl Monitor {
             packets_read: Cursor::default(),
             hellos_read: Cursor::default(),
             unrecorded: Default::default(),
-            alarms: FeedAlarms::new(alerts),
+            alerts,
+            stale_feeds: BTreeSet::new(),
             exporter: Exporter::new(visits),
             connections,
             pilot,
@@ -129,7 +132,7 @@ impl Monitor {
         if let Err(error) = followed {
             debug!("cannot follow the traffic: {error:#}");
         }
-        self.alarms.follow_feeds();
+        self.alerts.follow_stale_feeds(&mut self.stale_feeds);
         self.open_endpoint();
     }
 
