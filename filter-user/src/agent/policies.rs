@@ -16,7 +16,7 @@ use super::{
 use crate::{
     geo, kernel,
     policy::{Checked, Feed, Mode, Policy, Source, Sources},
-    store::Role,
+    store::{Role, Store},
     tables,
     text::counted,
 };
@@ -68,6 +68,17 @@ impl Active {
         Self::new(Sources::find(settings.policy.as_deref(), None)?, settings)
     }
 
+    /// Fills in all that the policy's text leaves out: feeds, files of names, locations and stored items.
+    pub fn loaded(self, current: Option<&Self>, database: &Database) -> Result<Self> {
+        let active = self.without_items().with_feeds(current, database)?;
+        let held = || current.iter().flat_map(|it| it.stored_items()).cloned().collect();
+        let items = database.get().and_then(Store::items).unwrap_or_else(|_| held());
+        Ok(active
+            .with_names(current, database)?
+            .with_locations(database)?
+            .with_items(items, database))
+    }
+
     /// The file's policy, or else the last good one.
     pub fn at_start(settings: &Settings, database: &Database) -> Result<Self> {
         Self::or_last_good(Self::from_file(settings), None, settings, database)
@@ -89,7 +100,7 @@ impl Active {
         let last_good = stored(Role::LastGood);
 
         let from_file = from_file.and_then(|new| {
-            let new = new.with_feeds(current, database)?;
+            let new = new.loaded(current, database)?;
             if settings.force || last_good.as_ref().is_some_and(|good| good.digest == new.digest) {
                 return Ok(new);
             }
@@ -116,7 +127,7 @@ impl Active {
             (Err(error), Some(good)) => {
                 let why = format!("running the last good policy, because {error:#}");
                 error!("{why}");
-                Self { instead_of_file: Some(why), ..good }.with_feeds(current, database)?
+                Self { instead_of_file: Some(why), ..good }.loaded(current, database)?
             }
             (Err(error), None) => return Err(error),
         };

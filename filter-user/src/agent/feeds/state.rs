@@ -8,7 +8,6 @@ use crate::{
     agent::{Database, guard, policies::Active},
     feeds::{self, Backoff, FeedCopy, FeedMetadata},
     policy::{Feed, FeedAction, Origin},
-    store::Store,
     text::{counted, joined, quoted},
 };
 
@@ -119,20 +118,13 @@ impl FeedState {
 
 impl Active {
     /// Gives each feed its addresses: those of the `current` policy, the database or the file.
-    /// The files of names, the locations and the stored items follow.
     pub fn with_feeds(mut self, current: Option<&Self>, database: &Database) -> Result<Self> {
-        self = self.without_items();
         self.feed_states =
             self.policy.feeds.iter_mut().map(|it| FeedState::load(it, current, database)).collect();
         if self.policy.blocks_by_feed() {
             self.policy.spared = guard::essential_addresses(&self.policy)?;
         }
-        let held = || current.iter().flat_map(|it| it.stored_items()).cloned().collect();
-        let items = database.get().and_then(Store::items).unwrap_or_else(|_| held());
-        Ok(self
-            .with_names(current, database)?
-            .with_locations(database)?
-            .with_items(items, database))
+        Ok(self)
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = (&Feed, &FeedState)> {

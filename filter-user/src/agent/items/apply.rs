@@ -7,7 +7,7 @@ use crate::{
     geo,
     items::{StoredItem, Subject},
     kernel,
-    policy::{Addresses, Policy, Rule, Source, read_rules},
+    policy::{Addresses, Located, Policy, Rule, Source, read_rules},
     tables,
     text::quoted,
 };
@@ -57,25 +57,8 @@ impl Active {
             if group.is_empty() {
                 continue;
             }
-            let mut policy = active.policy.clone();
-            let end = policy.rules.len() - active.written.rules.len();
-            policy.rules.splice(end..end, group.iter().map(|it| it.1.clone()));
-            let fitted = (|| {
-                policy.ensure_room()?;
-                if policy.locations().keys().any(|it| !located.contains_key(it)) {
-                    located.extend(geo::load(&policy)?.located);
-                }
-                policy.set_locations(&located);
-                tables::check_fit(&policy)?;
-                let remedy = "allow that address on this host, and reload";
-                if is_shared {
-                    guard::check_policy(&policy, Some(&active.policy), database, remedy)
-                } else {
-                    Ok(())
-                }
-            })();
-            match (fitted, group) {
-                (Ok(()), _) => active.policy = policy,
+            match (active.policy_with(group, is_shared, &mut located, database), group) {
+                (Ok(policy), _) => active.policy = policy,
                 (Err(error), [(index, _)]) => {
                     active.items[*index].refusal = Some(format!("{error:#}"));
                 }
@@ -86,6 +69,30 @@ impl Active {
             }
         }
         active
+    }
+
+    /// The policy with these after its other stored rules. `located` gains the locations that they need.
+    fn policy_with(
+        &self,
+        rules: &[(usize, Rule)],
+        are_shared: bool,
+        located: &mut Located,
+        database: &Database,
+    ) -> Result<Policy> {
+        let mut policy = self.policy.clone();
+        let end = policy.rules.len() - self.written.rules.len();
+        policy.rules.splice(end..end, rules.iter().map(|it| it.1.clone()));
+        policy.ensure_room()?;
+        if policy.locations().keys().any(|it| !located.contains_key(it)) {
+            located.extend(geo::load(&policy)?.located);
+        }
+        policy.set_locations(located);
+        tables::check_fit(&policy)?;
+        if are_shared {
+            let remedy = "allow that address on this host, and reload";
+            guard::check_policy(&policy, Some(&self.policy), database, remedy)?;
+        }
+        Ok(policy)
     }
 
     /// Applies a proxy or a hostname, or returns a rule.

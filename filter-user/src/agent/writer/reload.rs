@@ -138,8 +138,7 @@ impl Writer {
 
     fn read_policy(&self, state: &State) -> Result<Active> {
         let Lists { publisher, database, .. } = &self.lists;
-        let new =
-            Active::from_file(&publisher.settings)?.with_feeds(Some(&state.active), database)?;
+        let new = Active::from_file(&publisher.settings)?.loaded(Some(&state.active), database)?;
         new.ensure_files_are_read()?;
         Ok(new)
     }
