@@ -23,6 +23,7 @@ use crate::{
 
 pub type Key<T> = Option<Spanned<T>>;
 
+/// `document.rs` lists those that are no section, and those that a later file adds to.
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct PolicyKeys {
@@ -147,17 +148,9 @@ pub struct LimitKeys {
 /// Parsed once the unit is known. A bare number gets that far too, for the better message.
 pub struct LimitText(pub String);
 
-impl std::str::FromStr for LimitText {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self(text.to_owned()))
-    }
-}
-
 impl<'de> Deserialize<'de> for LimitText {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        crate::text::spelling(from, "a rate in quotes, like \"100/s\"")
+        crate::text::spelling(from, "a rate in quotes, like \"100/s\"").map(|Text(text)| Self(text))
     }
 }
 

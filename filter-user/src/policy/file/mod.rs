@@ -1,5 +1,6 @@
 //! From a policy file to a [`Policy`], with errors that name the file, line, key and remedy.
 
+mod addresses;
 mod conditions;
 mod document;
 mod feeds;
@@ -11,8 +12,8 @@ mod keys;
 mod limiting;
 mod origins;
 mod outlets;
-mod proxies;
 mod sizes;
+mod warnings;
 
 use std::{
     collections::HashSet,
@@ -27,9 +28,7 @@ use filter_common::generation::{FIRST_RULE, NARROW_RULES, RULE_SLOTS};
 use toml::Spanned;
 
 use self::keys::{AutoKeys, Key, LimitText, PolicyKeys, RuleFileKeys, RuleKeys};
-use super::{
-    Auto, AutoMode, Checked, FeedAction, Limit, Mode, Policy, Rule, Source, Sources, Unit, lint,
-};
+use super::{Auto, AutoMode, Checked, Limit, Mode, Policy, Rule, Source, Sources, Unit, lint};
 use crate::{
     range::AddressSet,
     text::{printable, quoted},
@@ -40,6 +39,7 @@ const BUILTIN: &str = include_str!("../builtin.toml");
 const MAX_RULES: usize = 2000;
 const ROOM_FOR_BUILTIN: usize = 4;
 const _: () = assert!(MAX_RULES + ROOM_FOR_BUILTIN <= RULE_SLOTS - FIRST_RULE as usize);
+const ALL_OBSERVES: &str = "nothing is dropped while the whole policy observes";
 
 pub fn parse(sources: &Sources, tick: Duration) -> Result<Checked> {
     let builtin = Source { text: BUILTIN.to_owned(), ..Source::built_in() }.into();
@@ -143,31 +143,12 @@ impl Reader<'_> {
             let key = format!("rule {}", quoted(&rules[index].name));
             self.warn(&places[index], &key, format!("it can never match: {cause}"));
         }
-        let users =
-            rules.iter().flat_map(|rule| [&rule.from, &rule.not_from, &rule.to]).chain([&proxies]);
-        let used: HashSet<_> = users.flat_map(|it| &it.feeds).collect();
-        for (feed, place) in feeds.iter().zip(&feed_places) {
-            if feed.action == FeedAction::Match && !used.contains(&feed.name) {
-                let message = format!(
-                    "nothing uses it; name it as \"@{}\" in `from`, `to` or `proxies`",
-                    feed.name
-                );
-                self.warn(place, &format!("feed {}", quoted(&feed.name)), message);
-            }
-        }
+        self.warn_of_unused_feeds(&feeds, &feed_places, &rules, &proxies);
         if keys.mode != Mode::Observe {
             self.warn_of_health_checks(&rules, &places, &proxies);
         }
         rules.extend_from_slice(appended);
-        for (rule, place) in rules.iter().zip(&places) {
-            if let Some(port) = lint::open_quic_port(rule, &rules) {
-                let message = format!(
-                    "UDP port {port} is open, and QUIC's server names are not read; if the server \
-                     speaks HTTP/3, drop that port, and clients use TCP"
-                );
-                self.warn(place, &format!("rule {}", quoted(&rule.name)), message);
-            }
-        }
+        self.warn_of_open_quic(&rules, &places);
 
         Ok(Policy {
             interfaces,
@@ -200,11 +181,7 @@ impl Reader<'_> {
     fn auto(&mut self, keys: AutoKeys, mode: Mode, has_builtin_rules: bool) -> Auto {
         let mode = match keys.mode {
             Some(own) if mode == Mode::Observe && *own.get_ref() == AutoMode::Enforce => {
-                self.warn(
-                    &own.span(),
-                    "auto.mode",
-                    "nothing is dropped while the whole policy observes",
-                );
+                self.warn(&own.span(), "auto.mode", ALL_OBSERVES);
                 own.into_inner()
             }
             Some(own) => own.into_inner(),
@@ -252,11 +229,7 @@ impl Reader<'_> {
             if let Some(own) =
                 keys.mode.as_ref().filter(|it| mode == Mode::Observe && *it.get_ref() != mode)
             {
-                self.warn(
-                    &own.span(),
-                    "rule.mode",
-                    "nothing is dropped while the whole policy observes",
-                );
+                self.warn(&own.span(), "rule.mode", ALL_OBSERVES);
             }
 
             let rule = self.rule(text, keys, &place)?;
