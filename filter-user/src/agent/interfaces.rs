@@ -37,7 +37,7 @@ pub struct Interfaces {
     states: BTreeMap<String, State>,
     /// By interface: that it seems to be on the other side, and the remedy.
     side_warnings: BTreeMap<String, String>,
-    open_connections: own_flows::OpenConnections,
+    earlier_connections: own_flows::EarlierConnections,
     /// By interface: what other tc programs mean for the egress program, and the remedy.
     tc_warnings: BTreeMap<String, String>,
     watcher: Watcher,
@@ -85,7 +85,7 @@ impl Interfaces {
         watcher: Watcher,
         choice: Choice,
     ) -> Self {
-        let (states, side_warnings, open_connections, tc_warnings) = Default::default();
+        let (states, side_warnings, earlier_connections, tc_warnings) = Default::default();
         let poll = every(Duration::from_secs(1));
         Self {
             publisher,
@@ -93,7 +93,7 @@ impl Interfaces {
             choice,
             states,
             side_warnings,
-            open_connections,
+            earlier_connections,
             tc_warnings,
             watcher,
             poll,
@@ -215,7 +215,7 @@ impl Interfaces {
             // Verifying takes a second, and is better done before packets can arrive.
             self.publisher.filter.lock().load(Framing::Ethernet)?;
         }
-        self.open_connections.follow_policy(&self.publisher);
+        self.earlier_connections.follow_policy(&self.publisher);
         self.check_tc();
         Ok(())
     }
@@ -223,7 +223,7 @@ impl Interfaces {
     /// Does what a reload or a revert leaves to do. Returns the problems.
     pub fn follow_policy(&mut self) -> Vec<String> {
         let Publisher { settings, pins, .. } = &*self.publisher;
-        self.open_connections.follow_policy(&self.publisher);
+        self.earlier_connections.follow_policy(&self.publisher);
         // A reload has checked this. A revert is worth more than the interfaces that it is on.
         if let Ok(choice) = Choice::new(settings, &self.publisher.active().policy, pins) {
             self.choice = choice;

@@ -1,7 +1,7 @@
 //! The agent: it loads the filter, and keeps it in step with the policy and the database.
 //!
 //! Five parts each have a thread: the `writer`, the `interfaces`, the `monitor`, the `autopilot` and
-//! the count of `connections`. They share the `publisher`, and the loop in `service` only hands them work.
+//! the count of `connections`. They share the `publisher`, and `main_loop` only hands them work.
 //! `docs/agent.md` has the reasons.
 
 mod autopilot;
@@ -19,6 +19,7 @@ mod interfaces;
 mod items;
 mod listing;
 mod lists;
+mod main_loop;
 mod monitor;
 mod names;
 mod own_flows;
@@ -26,7 +27,6 @@ mod policies;
 mod policy_file;
 mod proxies;
 mod publisher;
-mod service;
 mod status;
 mod systemd;
 mod worker;
@@ -38,7 +38,7 @@ use anyhow::{Result, ensure};
 use log::{error, info, warn};
 use tokio::sync::{Mutex, mpsc};
 
-pub use self::service::run;
+pub use self::main_loop::run;
 use self::{
     autopilot::Pilot,
     bans::SavedBans,

@@ -63,11 +63,11 @@ impl Active {
             NameFile::load(path, held.map(|it| it.patterns.clone()).or_else(stored))
         };
         self.name_files = paths.iter().map(load).collect::<Result<_>>()?;
-        self.lend_names();
+        self.fill_in_names();
         Ok(self)
     }
 
-    fn lend_names(&mut self) {
+    fn fill_in_names(&mut self) {
         for section in self.policy.hostnames_mut() {
             if let Some(file) =
                 self.name_files.iter().find(|it| section.match_file.as_deref() == Some(it.path()))
@@ -114,7 +114,7 @@ fn take_names(path: &Path, lists: &mut Lists) -> Result<()> {
         lists.amend(&seen, |active| {
             let changed = file.patterns != old.patterns;
             active.name_files[index] = file;
-            active.lend_names();
+            active.fill_in_names();
             Ok(changed)
         })
     };

@@ -44,12 +44,12 @@ pub fn catch_up(filter: &mut Filter, policy: &Policy, outward: &BTreeSet<u32>) -
 
 /// What the policy before needed to know of open connections.
 #[derive(Default)]
-pub struct OpenConnections {
+pub struct EarlierConnections {
     kept_proofs: bool,
     read_hellos: bool,
 }
 
-impl OpenConnections {
+impl EarlierConnections {
     /// Their peers keep their place at a total, and they are past their hellos.
     pub fn follow_policy(&mut self, publisher: &Publisher) {
         let (policy, filter) = (&publisher.active().policy, || publisher.filter.lock());

@@ -76,7 +76,7 @@ impl<P: Part> Worker<P> {
                 *busy_since.lock() = Some(Instant::now());
                 match next {
                     Ok(Some(Message::Job(job))) => job(&mut part, &publish),
-                    Ok(Some(Message::Stop(heir))) => return drop(heir.send(part)),
+                    Ok(Some(Message::Stop(sender))) => return drop(sender.send(part)),
                     Ok(None) => return,
                     Err(chore) => {
                         chore(&mut part);
@@ -112,8 +112,8 @@ impl<P: Part> Worker<P> {
 
     /// Takes the part back, after the jobs that are queued.
     pub async fn stop(self) -> Result<P> {
-        let (heir, part) = oneshot::channel();
-        let _ = self.messages.send(Message::Stop(heir));
+        let (sender, part) = oneshot::channel();
+        let _ = self.messages.send(Message::Stop(sender));
         Pending(part).wait().await
     }
 

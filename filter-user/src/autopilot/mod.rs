@@ -8,7 +8,7 @@ mod background;
 mod control;
 mod discovery;
 mod held;
-mod holders;
+mod inspections;
 mod proxies;
 mod report;
 mod resemblance;
@@ -28,7 +28,7 @@ use std::{
 use anyhow::Result;
 
 use self::{
-    background::Background, control::Permission, discovery::Discovery, holders::Inspections,
+    background::Background, control::Permission, discovery::Discovery, inspections::Inspections,
     samples::Sampling, saved::Saver, schedule::Schedule, service::Service, signals::Sensors,
 };
 pub(crate) use self::{

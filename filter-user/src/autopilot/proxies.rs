@@ -13,13 +13,13 @@ const LEAST: (f64, f64) = (4.0, 2.0);
 /// The heaviest sources among the connections that were answered, by Misra and Gries's method.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Callers {
+pub struct HeaviestSources {
     all: f64,
-    heaviest: Vec<Caller>,
+    heaviest: Vec<SourceCount>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Caller {
+struct SourceCount {
     source: AddressRange,
     count: f64,
     is_lasting: bool,
@@ -27,14 +27,14 @@ struct Caller {
     since: f64,
 }
 
-impl Callers {
+impl HeaviestSources {
     pub fn record(&mut self, now: f64, source: AddressRange) {
         self.all += 1.0;
         if let Some(known) = self.heaviest.iter_mut().find(|it| it.source == source) {
             known.count += 1.0;
             known.is_lasting |= now - known.since >= LEAST.1;
         } else if self.heaviest.len() < TRACKED {
-            self.heaviest.push(Caller { source, count: 1.0, is_lasting: false, since: now });
+            self.heaviest.push(SourceCount { source, count: 1.0, is_lasting: false, since: now });
         } else {
             self.heaviest.iter_mut().for_each(|it| it.count -= 1.0);
             self.heaviest.retain(|it| it.count > 0.0);
@@ -65,12 +65,13 @@ mod tests {
     #[test]
     fn balancers_are_found_among_direct_clients_and_a_busy_client_is_not() {
         for (balancers, share, expected) in [(1, 0.7, 1), (3, 0.95, 3), (1, 0.3, 0), (20, 1.0, 0)] {
-            let (mut callers, mut random) = (Callers::default(), fastrand::Rng::with_seed(1));
+            let (mut sources, mut random) =
+                (HeaviestSources::default(), fastrand::Rng::with_seed(1));
             for time in 0..2000 {
                 let n = if random.f64() < share { random.u32(..balancers) } else { random.u32(..) };
-                callers.record(time.into(), IpAddr::from(n.to_be_bytes()).into());
+                sources.record(time.into(), IpAddr::from(n.to_be_bytes()).into());
             }
-            assert_eq!(callers.proxies().len(), expected, "{balancers} with {share}");
+            assert_eq!(sources.proxies().len(), expected, "{balancers} with {share}");
         }
     }
 }

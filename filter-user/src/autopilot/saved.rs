@@ -15,7 +15,7 @@ use log::warn;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Autopilot, background::Due, control::Usual, held::UsualOpen, proxies::Callers,
+    Autopilot, background::Due, control::Usual, held::UsualOpen, proxies::HeaviestSources,
     resemblance::Histograms,
 };
 use crate::{kernel::Client, policy::ServiceName};
@@ -33,7 +33,7 @@ const PERIOD: [f64; 2] = [5.0, 300.0];
 pub struct Profile {
     pub usual: Usual,
     pub open: UsualOpen,
-    pub callers: Callers,
+    pub callers: HeaviestSources,
     pub first_datagrams: Histograms,
     pub is_forwarded: bool,
 }

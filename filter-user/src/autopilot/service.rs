@@ -9,7 +9,7 @@ use filter_common::{
 
 use super::{
     control::{Controller, Permission, Reading, Transport},
-    holders::Holding,
+    inspections::Holding,
     report::Told,
     resemblance::Strangers,
     saved::Profile,

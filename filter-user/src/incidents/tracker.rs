@@ -153,7 +153,7 @@ impl Tracker {
 
     fn end(&mut self) -> Option<Event> {
         let mut current = self.current.take()?;
-        let mut incident = current.tell(&self.usual);
+        let mut incident = current.describe(&self.usual);
         incident.summary.ended_at =
             Some(timestamp(current.start + Duration::from_secs_f64(incident.seconds)));
         let rates = &mut incident.rates;
@@ -167,7 +167,7 @@ impl Tracker {
 
     /// The one that is on, as far as it has come.
     pub fn incident(&self) -> Option<Incident> {
-        self.current.as_ref().filter(|_| self.is_on()).map(|it| it.tell(&self.usual))
+        self.current.as_ref().filter(|_| self.is_on()).map(|it| it.describe(&self.usual))
     }
 
     pub fn evidence(&mut self) -> Vec<Frame> {
@@ -283,7 +283,7 @@ impl Current {
         self.names.record(Batch { samples: hellos, is_cut: false });
     }
 
-    fn tell(&self, usual: &Usual) -> Incident {
+    fn describe(&self, usual: &Usual) -> Incident {
         let mut incident = self.incident.clone();
         // The samples of an earlier agent are gone, and what it made of them stands until these weigh more.
         if incident.summary.packets <= 2 * self.packets_before

@@ -24,7 +24,7 @@ const SAVE_EVERY: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_mins(1);
 const NAMED: usize = 3;
 
-pub struct Incidents {
+pub struct Recorder {
     publisher: Arc<Publisher>,
     alerts: Alerts,
     archive: Archive,
@@ -37,7 +37,7 @@ pub struct Incidents {
     pub failure: Option<String>,
 }
 
-impl Incidents {
+impl Recorder {
     pub fn new(publisher: Arc<Publisher>, alerts: Alerts) -> Self {
         let (archive, tracker) = (Archive::of(&publisher.settings.home), Tracker::new());
         let (evidence_read, pruned, failure) = Default::default();
@@ -82,7 +82,8 @@ impl Incidents {
                     });
                 }
                 Event::Began if events.len() == 1 => {
-                    self.save().inspect(|it| info!("a flood has begun. {}", self.whence(it)));
+                    self.save()
+                        .inspect(|it| info!("a flood has begun. {}", self.sources_and_targets(it)));
                 }
                 Event::Began => {}
             }
@@ -144,13 +145,13 @@ impl Incidents {
             let text = format!(
                 "attack ended after {length}, at up to {peak} packets a second: refused {refused} ({}). {}",
                 joined(&causes),
-                self.whence(incident)
+                self.sources_and_targets(incident)
             );
             self.alerts.raise("attack-ended", text);
         } else {
             info!(
                 "the flood ended after {length}, at up to {peak} packets a second. {}",
-                self.whence(incident)
+                self.sources_and_targets(incident)
             );
         }
         self.alerts.set_incident(None);
@@ -164,12 +165,12 @@ impl Incidents {
             abridged(rates.refused()),
             abridged(rates.passed.packets_per_second),
             joined(&causes),
-            self.whence(incident)
+            self.sources_and_targets(incident)
         )
     }
 
     /// Who sent it at what, and where to read more.
-    fn whence(&self, incident: &Incident) -> String {
+    fn sources_and_targets(&self, incident: &Incident) -> String {
         let names: Vec<_> =
             incident.traffic.hostnames.iter().take(NAMED).map(|it| quoted(&it.name)).collect();
         let rest =

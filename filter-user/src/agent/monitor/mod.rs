@@ -18,7 +18,7 @@ use log::debug;
 use tokio::{sync::mpsc, time::Interval};
 
 pub use self::alerts::Alerts;
-use self::{exporter::Exporter, incidents::Incidents};
+use self::{exporter::Exporter, incidents::Recorder};
 use super::{
     autopilot::Pilot,
     connections::Connections,
@@ -54,7 +54,7 @@ pub struct Monitor {
     hellos_read: Cursor,
     /// Those that have been read since the last full second.
     unrecorded: (Vec<SampledPacket>, Vec<SampledHello>),
-    incidents: Incidents,
+    incidents: Recorder,
     alerts: Alerts,
     stale_feeds: BTreeSet<String>,
     exporter: Exporter,
@@ -98,7 +98,7 @@ impl Monitor {
         let debug_log = publisher.settings.debug.then(|| DebugLog::new(&mut filter)).transpose()?;
         drop(filter);
         Ok(Self {
-            incidents: Incidents::new(publisher.clone(), alerts.clone()),
+            incidents: Recorder::new(publisher.clone(), alerts.clone()),
             publisher,
             history,
             drops: RecentDrops::default(),

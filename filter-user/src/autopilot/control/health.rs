@@ -75,7 +75,7 @@ pub struct Assessment {
 }
 
 #[derive(Default)]
-pub struct Gauge {
+pub struct Assessor {
     /// The latest comes first.
     readings: VecDeque<Reading>,
     /// When the first and the latest request came that no answer has followed.
@@ -85,7 +85,7 @@ pub struct Gauge {
     last_queue: f64,
 }
 
-impl Gauge {
+impl Assessor {
     pub fn assess(
         &mut self,
         now: f64,

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{
     ceiling::{Ceiling, Futile},
-    health::{Assessment, Gauge, Health},
+    health::{Assessment, Assessor, Health},
     usual::Learner,
 };
 pub use self::{
@@ -110,7 +110,7 @@ pub struct Controller {
     pub rates: Reading,
     pub protection: Option<Protection>,
     learner: Learner,
-    gauge: Gauge,
+    assessor: Assessor,
     found: Assessment,
     /// The arrivals beyond the unusual rate, summed since there last were none.
     surge: f64,
@@ -130,7 +130,7 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(now: f64, transport: Transport, usual: Usual) -> Self {
-        let (rates, learner, gauge, found, trouble) = Default::default();
+        let (rates, learner, assessor, found, trouble) = Default::default();
         Self {
             transport,
             calm_load: usual.lately(),
@@ -138,7 +138,7 @@ impl Controller {
             rates,
             protection: None,
             learner,
-            gauge,
+            assessor,
             found,
             surge: 0.0,
             is_busy: false,
@@ -181,7 +181,7 @@ impl Controller {
         let reading = &signals.reading;
         self.rates.follow(reading, (reading.seconds / 0.3).min(1.0));
         self.follow_surge(now, reading);
-        self.found = self.gauge.assess(now, signals, self.transport, &self.usual);
+        self.found = self.assessor.assess(now, signals, self.transport, &self.usual);
         if reading.answers > 0.0 {
             self.answered_at = Some(now);
         }

@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 
 use super::{
     super::{Expiry, body::Body, download::WHOLE, file::read_secret, memory},
-    decisions::News,
+    decisions::Update,
 };
 use crate::{
     lists::{Contents, Lifetime, coverage::coverage},
@@ -58,8 +58,8 @@ impl Api {
     }
 
     /// A full poll gives every decision in force, and another what has changed since the last.
-    pub async fn poll(&mut self, is_full: bool, max_coverage: Percentage) -> Result<News> {
-        let news = async {
+    pub async fn poll(&mut self, is_full: bool, max_coverage: Percentage) -> Result<Update> {
+        let update = async {
             let body = self.get(is_full).await?;
             spawn_blocking(move || {
                 let _parsing = memory::parsing();
@@ -68,8 +68,8 @@ impl Api {
             })
             .await?
         };
-        let news = news.await;
-        news.with_context(|| {
+        let update = update.await;
+        update.with_context(|| {
             format!("cannot use CrowdSec at {}", Origin::CrowdSec(self.settings.clone()))
         })
     }
@@ -105,24 +105,24 @@ impl Api {
     }
 }
 
-fn parse(json: &[u8], is_full: bool, max_coverage: Percentage) -> Result<News> {
+fn parse(json: &[u8], is_full: bool, max_coverage: Percentage) -> Result<Update> {
     let Stream { new, deleted } = serde_json::from_slice(json).map_err(|error| {
         anyhow!("its answer is no stream of decisions ({error}); check `crowdsec.url`")
     })?;
-    let (mut news, now) = (News::default(), SystemTime::now());
+    let (mut update, now) = (Update::default(), SystemTime::now());
     for decision in new.iter().flatten().filter(|it| it.is_ban() && !it.has_ended()) {
         match decision.expiry(now, max_coverage) {
-            Ok(expiry) => news.new.push((decision.id, expiry)),
+            Ok(expiry) => update.new.push((decision.id, expiry)),
             Err(error) => {
-                news.skipped += 1;
-                news.first_skipped.get_or_insert(format!("decision {}: {error}", decision.id));
+                update.skipped += 1;
+                update.first_skipped.get_or_insert(format!("decision {}: {error}", decision.id));
             }
         }
     }
     // A full poll also lists every decision that has ever ended.
     let deleted = deleted.iter().flatten().filter(|it| it.is_ban() && !is_full);
-    news.deleted.extend(deleted.filter_map(|it| Some((it.id, it.value.parse().ok()?))));
-    Ok(news)
+    update.deleted.extend(deleted.filter_map(|it| Some((it.id, it.value.parse().ok()?))));
+    Ok(update)
 }
 
 impl Decision<'_> {
@@ -171,9 +171,9 @@ mod tests {
             decision(7, "ban", "Ip", "nobody", "1h"),
             simulated,
         ]});
-        let news = parse(stream.to_string().as_bytes(), false, Percentage(20)).unwrap();
-        assert_eq!((news.new.iter().map(|it| it.0).collect(), news.skipped), (vec![1, 2], 2));
-        let left = news.new[0].1.at.duration_since(SystemTime::now()).unwrap();
+        let update = parse(stream.to_string().as_bytes(), false, Percentage(20)).unwrap();
+        assert_eq!((update.new.iter().map(|it| it.0).collect(), update.skipped), (vec![1, 2], 2));
+        let left = update.new[0].1.at.duration_since(SystemTime::now()).unwrap();
         assert!((14_300..14_399).contains(&left.as_secs()), "{left:?}");
     }
 

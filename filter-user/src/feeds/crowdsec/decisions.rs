@@ -12,7 +12,7 @@ use crate::{lists::MAX_ENTRIES, range::AddressRange};
 
 /// What one poll brought.
 #[derive(Default)]
-pub struct News {
+pub struct Update {
     pub new: Vec<(i64, Expiry)>,
     pub deleted: Vec<(i64, AddressRange)>,
     pub skipped: u32,
@@ -42,17 +42,17 @@ impl Decisions {
         }
     }
 
-    pub fn apply(&mut self, news: News) -> Result<Applied> {
+    pub fn apply(&mut self, update: Update) -> Result<Applied> {
         ensure!(
-            self.ends.len() + news.new.len() <= MAX_ENTRIES,
+            self.ends.len() + update.new.len() <= MAX_ENTRIES,
             "it has more than {MAX_ENTRIES} decisions"
         );
-        if let Some(first) = &news.first_skipped {
-            log::warn!("skipped {} of CrowdSec's decisions, such as {first}", news.skipped);
+        if let Some(first) = &update.first_skipped {
+            log::warn!("skipped {} of CrowdSec's decisions, such as {first}", update.skipped);
         }
-        self.skipped = self.skipped.saturating_add(news.skipped);
-        let (mut changed, mut unknown) = (news.skipped > 0, HashSet::new());
-        for key in news.deleted {
+        self.skipped = self.skipped.saturating_add(update.skipped);
+        let (mut changed, mut unknown) = (update.skipped > 0, HashSet::new());
+        for key in update.deleted {
             if self.ends.remove(&key).is_some() {
                 changed = true;
             } else {
@@ -61,8 +61,8 @@ impl Decisions {
         }
         let is_out_of_step =
             !unknown.is_empty() && self.ends.keys().any(|it| unknown.contains(&it.1));
-        changed |= !news.new.is_empty();
-        self.ends.extend(news.new.into_iter().map(|(id, it)| ((id, it.range), it.at)));
+        changed |= !update.new.is_empty();
+        self.ends.extend(update.new.into_iter().map(|(id, it)| ((id, it.range), it.at)));
         Ok(match (is_out_of_step, changed) {
             (true, _) => Applied::OutOfStep,
             (_, true) => Applied::Changed,

@@ -84,13 +84,13 @@ impl Bouncer {
     async fn poll(&mut self) -> Result<Option<FeedCopy>> {
         let mut is_full = self.next_full_poll.is_none_or(|it| it <= Instant::now());
         loop {
-            let news = self.api.poll(is_full, self.feed.max_coverage).await?;
+            let update = self.api.poll(is_full, self.feed.max_coverage).await?;
             self.checked_at = Some(SystemTime::now());
             if is_full {
                 (self.decisions, self.next_full_poll) =
                     (Decisions::default(), Some(Instant::now() + FULL_POLL));
             }
-            match self.decisions.apply(news)? {
+            match self.decisions.apply(update)? {
                 decisions::Applied::Unchanged if !is_full => return Ok(None),
                 decisions::Applied::OutOfStep if !is_full => is_full = true,
                 _ => return self.copy().map(Some),
