@@ -12,7 +12,7 @@ pub const USUAL_MAX_PERCENT: u8 = 20;
 /// Refuses entries that cover so much that they look like an accident.
 pub fn refuse_excess(entries: &[AddressRange]) -> Result<()> {
     // Sorting millions of single addresses takes time, and they cannot add up to much.
-    let large: Vec<_> = entries.iter().copied().filter(|it| it.first() != it.last()).collect();
+    let large: Vec<_> = entries.iter().copied().filter(|it| !it.is_single()).collect();
     let contents = Contents::new(&large);
     for (family, name) in [(Family::V4, "IPv4"), (Family::V6, "IPv6")] {
         let of_family = large.iter().filter(|it| it.family() == family);

@@ -94,6 +94,10 @@ impl AddressRange {
         self.overlaps(address.into())
     }
 
+    pub(crate) fn is_single(self) -> bool {
+        self.first() == self.last()
+    }
+
     fn address(self, number: u128) -> IpAddr {
         match self.family {
             Family::V4 => Ipv4Addr::from_bits((number >> 96) as u32).into(),

@@ -141,7 +141,7 @@ impl Decision<'_> {
         // One stray range must not keep all other decisions out.
         let share = || coverage(&Contents::new(&[range]), range.family()) * 100.0;
         ensure!(
-            range.first() == range.last() || share() <= max_coverage.0.into(),
+            range.is_single() || share() <= max_coverage.0.into(),
             "{range} is wider than `max-coverage`"
         );
         let left =

@@ -71,10 +71,6 @@ fn padded_range(text: &str) -> Option<AddressRange> {
     AddressRange::new(address(first)?, address(last)?)
 }
 
-pub fn is_single(range: AddressRange) -> bool {
-    range.first() == range.last()
-}
-
 /// Whether a range holds all of another, and more.
 pub fn surrounds(outer: AddressRange, inner: AddressRange) -> bool {
     outer != inner && outer.overlaps(inner) && outer.span().covers(inner.span())
@@ -98,12 +94,12 @@ pub fn masked(address: AddressRange, mask: AddressRange) -> Option<AddressRange>
         |bits: u32| Some(bits.count_ones()).filter(|&n| n >= 8 && n == bits.leading_ones());
     let wildcard = || prefix_at(address, length(!bits.to_bits())?.into());
     let netmask = length(bits.to_bits()).map(|length| widen(address, length));
-    netmask.or_else(wildcard).filter(|_| is_single(address) && is_single(mask))
+    netmask.or_else(wildcard).filter(|_| address.is_single() && mask.is_single())
 }
 
 /// The range between two single addresses.
 pub fn between(first: AddressRange, last: AddressRange) -> Option<AddressRange> {
-    AddressRange::new(first.first(), last.last()).filter(|_| is_single(first) && is_single(last))
+    AddressRange::new(first.first(), last.last()).filter(|_| first.is_single() && last.is_single())
 }
 
 /// Whether a range starts and ends where networks do, as two unrelated addresses hardly would.

@@ -71,7 +71,7 @@ pub fn read(fields: &[Field]) -> Result<Record, String> {
 pub fn subject_in(network: AddressRange, name: &str, value: &str) -> Option<AddressRange> {
     const DETAILS: [&str; 5] = ["gateway", "router", "reporter", "example", "sample"];
     let address = entry::resembles(value).then(|| entry::parse(value).ok())??;
-    let is_inside = entry::is_single(address)
+    let is_inside = address.is_single()
         && entry::surrounds(network, address)
         && ![network.first(), network.last()].contains(&address.first());
     let is_detail = || DETAILS.iter().any(|it| names::letters(name).contains(it));
@@ -96,7 +96,7 @@ fn range(first: &Field, last: &Field) -> Parsed {
 /// Reads a field's address, with the size that another field gives it.
 fn sized(field: &Field, fields: &[Field]) -> Parsed {
     let address = entry::parse(&field.value)?;
-    if !entry::is_single(address) || field.value.contains('/') {
+    if !address.is_single() || field.value.contains('/') {
         return Ok(address);
     }
     let unclear = |size: &Field| {

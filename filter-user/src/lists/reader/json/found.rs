@@ -79,7 +79,7 @@ impl<'a> Found<'a> {
     /// The first entry from `start` on that is one address, and the value of a field.
     pub fn lone_address(&self, start: usize) -> Option<AddressRange> {
         let mut entries = self.tally.ranges[start..].iter().zip(&self.settings[start..]);
-        entries.find(|(range, it)| !it.listed && range.first() == range.last()).map(|it| *it.0)
+        entries.find(|(range, it)| !it.listed && range.is_single()).map(|it| *it.0)
     }
 
     /// Marks the entries from `start` on, unless something nearer to them has.

@@ -185,8 +185,8 @@ impl<'a> Walker<'a> {
     /// Reads `"range": ["192.0.2.1", "192.0.2.9"]`, as nftables writes it.
     fn join_ends(&mut self, start: usize) {
         if let [first, last] = self.found.tally.ranges[start..]
-            && entry::is_single(first)
-            && entry::is_single(last)
+            && first.is_single()
+            && last.is_single()
         {
             self.found.truncate(start);
             self.take(&format!("{first}-{last}"), true);
@@ -197,9 +197,7 @@ impl<'a> Walker<'a> {
     fn check_row(&mut self, start: usize, number: Option<u64>) {
         let unclear = match self.found.tally.ranges[start..] {
             [one, other] => entry::between(one, other).or(entry::masked(one, other)).is_some(),
-            [one] => {
-                entry::is_single(one) && number.is_some_and(|it| entry::suggests_length(one, it))
-            }
+            [one] => one.is_single() && number.is_some_and(|it| entry::suggests_length(one, it)),
             _ => false,
         };
         if unclear {
@@ -298,7 +296,7 @@ impl<'a> Walker<'a> {
                     entry::parse(&field.value).map(|_| record)
                 }
                 (Some(&own), _) if has_deeper && !record.named => {
-                    subject = Some(own).filter(|&it| entry::is_single(it));
+                    subject = Some(own).filter(|&it| it.is_single());
                     Err(format!(
                         "{own} stands beside a list, and may only describe it; move it into the \
                          list if it is an entry"

@@ -156,7 +156,7 @@ impl<'a> Layout<'a> {
                 || (entry::has_a_network_edge(range)
                     && (row.has_owner() || !row.numbers.is_empty()));
             let confirms = |&length: &u64| entry::prefix_at(row.first, length) == Some(range);
-            entry::is_single(range)
+            range.is_single()
                 || row.numbers.first().is_some_and(confirms)
                 || row.others.contains(&range)
                 || (entry::has_network_edges(range) && yes >= no)

@@ -152,7 +152,7 @@ fn lone_entry(line: &str) -> Option<AddressRange> {
     // A `;` may instead lead to the next column.
     let next = comment.strip_prefix(';').and_then(|rest| rest.split([';', '#']).next());
     let next = entry::trim(next.unwrap_or_default());
-    let is_size = entry::is_single(range) && next.trim_start_matches('/').parse::<u64>().is_ok();
+    let is_size = range.is_single() && next.trim_start_matches('/').parse::<u64>().is_ok();
     let is_address = entry::resembles(next) && entry::parse(next).is_ok();
     (!is_size && !is_address && !is_mark(next)).then_some(range)
 }

@@ -80,7 +80,7 @@ impl<'a> Row<'a> {
         };
 
         let first = take_entry(&mut rest)?;
-        let is_bare = entry::is_single(first) && !spelling.contains('/');
+        let is_bare = first.is_single() && !spelling.contains('/');
         if let [word, after @ ..] = rest
             && names::is_one_of(word.text, &["mask", "netmask"])
         {

@@ -74,7 +74,7 @@ impl<'a> Statements<'a> {
         }
         let range = entry::parse(entry::trim(element.trim_end_matches([',', ';'])))?;
         tally.ranges.push(match self.netmasks.get(set) {
-            Some(&length) if entry::is_single(range) => entry::widen(range, length),
+            Some(&length) if range.is_single() => entry::widen(range, length),
             _ => range,
         });
         if self.last_set.0 != set {
