@@ -106,6 +106,15 @@ fn wrong_usage_exits_with_2() {
         ("why 192.0.2.1 --protocol icmp --port 1", "Usage: floodwall why"),
         ("stop", "`detach` takes the filter off"),
         ("stauts", "status"),
+        ("autopilot", "`service list`"),
+        ("service restart", "`systemctl restart floodwall`"),
+        ("service tcp/443", "use `service show tcp/443`"),
+        ("incident last", "use `incident show last`"),
+        ("proxy 192.0.2.1", "use `proxy add 192.0.2.1`"),
+        ("rule web.toml", "use `rule add web.toml`"),
+        ("rule delete web", "use `rule remove NAME`"),
+        ("block add example.com", "goes after --hostname"),
+        ("why example.com", "goes after --hostname"),
     ] {
         assert_eq!(home.try_cli(arguments).says(remedy).code, Some(2), "{arguments}");
         let ran = home.try_cli(&format!("{arguments} --json"));

@@ -161,6 +161,8 @@ fn stats_count_each_packet_once_and_watch_repeats() {
     }
     assert_eq!(stats["would_drop"], json!({ "packets": 0, "bytes": 0 }));
 
+    home.cli("stats").says("matched by a rule that drops");
+
     let mut watch = network.server.spawn(home.command("stats --watch").stdout(Stdio::piped()));
     let lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(

@@ -190,7 +190,7 @@ fn restarts_in_an_attack_give_one_incident_and_one_alert_at_each_end() {
     assert!(!home.path().join("x").exists());
 
     // Challenged SYNs must be told as they came, and not as the ACKs that went back.
-    let story = home.cli("incident show last").says("flags syn (100%)").says("challenged of");
+    let story = home.cli("incident show").says("flags syn (100%)").says("(challenged, rule `");
     assert!(!story.stdout.contains('\x1b'));
     let routes = assert_routers_accept(&network, &home);
     assert!(

@@ -82,7 +82,7 @@ fn why_names_what_decides_and_its_undo_works() {
     assert_reaches(&network, client, false);
     let told =
         home.cli(&format!("why {client}")).says("dropped (block-list)").says("block 198.18.0.2/31");
-    let told = told.says("`scanner`").says("block-list, udp/7 (1 sample)").stdout;
+    let told = told.says("`scanner`").says("dropped at udp/7, in 1 sample").stdout;
     assert!(!told.contains("passed"), "{told}");
     undo("");
 

@@ -18,9 +18,11 @@ Under attack? As root, with no configuration:
   floodwall top                              See who is sending what
   floodwall block add 203.0.113.7 --for 1h   Block a sender
   floodwall why 203.0.113.7                  See what happens to an address, and how to undo it
+  floodwall incident show last               See what happened in the latest attack
   floodwall detach                           Take the filter off
 
-`floodwall check --help` shows a policy with limits of your own.
+`floodwall check --help` shows a policy with limits of your own. The manual is in docs/, which the
+package puts in /usr/share/doc/floodwall. Its page under-attack.md goes from symptom to command.
 Exit status: 0 done, 1 failed, 2 wrong usage.";
 
 const POLICY_EXAMPLE: &str = r#"Example of a policy, for /etc/floodwall/policy.toml:
@@ -47,7 +49,7 @@ const POLICY_HELP: &str =
     after_help = OVERVIEW
 )]
 pub struct Cli {
-    /// Keep the control socket, the database and the pins in this folder
+    /// Keep the agent's socket, database and other state in this folder
     #[arg(
         long,
         global = true,
@@ -65,14 +67,16 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Attach the filter, and run the agent in the foreground
+    /// Start filtering, and stay in the foreground as the agent that other commands talk to
     #[command(after_help = "Example: floodwall run eth0 --observe\n\n\
-                            Ctrl-C takes off what this run first attached. After SIGTERM or a \
-                            crash the filter stays on. SIGHUP reloads, and SIGUSR1 detaches.")]
+                            It needs no policy: its autopilot protects a service that fails \
+                            under a flood. Ctrl-C takes the filter off, unless it was on before \
+                            this run. After SIGTERM or a crash the filter stays on. SIGHUP \
+                            reloads, and SIGUSR1 detaches.")]
     Run(Run),
     /// Show what is filtered and how; fails unless the policy and lists are in force
     Status,
-    /// Show packets and bytes by verdict, reason and rule
+    /// Count what was passed and dropped, by reason and rule, and say what each reason means
     Stats {
         /// Repeat every second, with rates
         #[arg(long)]
@@ -82,10 +86,21 @@ pub enum Command {
         to: Option<AddressRange>,
     },
     /// Watch the traffic: rates, reasons for drops, and the heaviest senders
-    #[command(after_help = "With --json, or into a pipe, it prints one snapshot.")]
+    #[command(
+        after_help = "Keys: a, p and d sort by all, passed or dropped packets, tab shows more, \
+                            space pauses, and q quits. A ~ marks an estimate. `floodwall stats` says \
+                            what the reasons mean.\n\n\
+                            With --json, or into a pipe, it prints one snapshot."
+    )]
     Top,
     /// Show the services that the autopilot watches, and what it is doing for them
-    #[command(subcommand, after_help = "Example: floodwall service show tcp/443")]
+    #[command(
+        subcommand,
+        after_help = "Example: floodwall service show tcp/443\n\n\
+                      A service is a port that something serves. When one fails under a flood, the \
+                      autopilot holds it at a rate that it can bear, which is its ceiling, and lets \
+                      real clients in first."
+    )]
     Service(ServiceCommand),
     /// Explain what happens to an address's packets, and how to undo it
     #[command(after_help = "Example: floodwall why 203.0.113.7 --protocol tcp --port 443")]
@@ -100,10 +115,19 @@ pub enum Command {
     #[command(after_help = "Example: floodwall capture -w - --dropped | tshark -r -")]
     Capture(Capture),
     /// Drop everything from some addresses, or refuse a TLS name
-    #[command(subcommand, after_help = "Example: floodwall block add 203.0.113.0/24 --for 1h")]
+    #[command(
+        subcommand,
+        after_help = "Example: floodwall block add 203.0.113.0/24 --for 1h\n\n\
+                      A block is yours to make, and covers every port. For the bans that rules \
+                      impose by themselves, see `floodwall ban`."
+    )]
     Block(ListCommand),
     /// Pass everything from some addresses, whatever the blocks and limits say
-    #[command(subcommand, after_help = "Example: floodwall allow add 192.0.2.7 --comment office")]
+    #[command(subcommand, after_help = "Example: floodwall allow add 192.0.2.7 --comment office\n\n\
+                      For a load balancer, use `floodwall proxy add`. Allowing it would let a flood \
+                      through it pass every limit.",
+        mut_subcommand("add", |it| hide(hide(it, "hostnames"), "close")),
+        mut_subcommand("remove", |it| hide(it, "hostnames")))]
     Allow(ListCommand),
     /// Add rules that go before the policy's, without editing it
     #[command(
@@ -117,19 +141,23 @@ pub enum Command {
     /// Show or lift the bans that rules have imposed
     #[command(
         subcommand,
-        after_help = "A rule's `ban` key imposes them, and packets that could be forged earn none. \
-                      To shut an address out yourself, use `floodwall block add`."
+        after_help = "A rule with a `ban` key bans a source that keeps exceeding its limit. The ban \
+                      covers only that rule, and ends by itself. To shut an address out yourself, use `floodwall block add`."
     )]
     Ban(BanCommand),
-    /// Show, fetch or check published lists
+    /// Show, fetch or check feeds, which are lists of addresses that others publish
     #[command(
         subcommand,
         after_help = "A feed is a section of the policy:\n\n  [[feed]]\n  name = \"drop\"\n  \
                       action = \"block\"\n  url = \"https://www.spamhaus.org/drop/drop_v4.json\""
     )]
     Feed(FeedCommand),
-    /// See the other hosts that share blocks and allows
-    #[command(subcommand)]
+    /// See the other hosts that share blocks, allows, bans and rules with this one
+    #[command(
+        subcommand,
+        after_help = "A host joins with a [fleet] section in its policy. `--fleet` then makes a \
+                      change on every host, as in `floodwall block add 203.0.113.7 --fleet`."
+    )]
     Fleet(FleetCommand),
     /// Check a policy; needs no root and no agent
     #[command(after_help = POLICY_EXAMPLE)]
@@ -164,6 +192,11 @@ pub enum Command {
     Doctor(Doctor),
     /// Flood a server in private namespaces, without and with the filter
     Demo,
+}
+
+/// `allow` shares its definition with `block`, and refuses the options that only suit a block.
+fn hide(command: clap::Command, option: &str) -> clap::Command {
+    command.mut_arg(option, |it| it.hide(true))
 }
 
 #[derive(Debug, Args)]
@@ -240,21 +273,22 @@ pub struct Capture {
 pub enum IncidentCommand {
     /// Show each incident's time, targets, peak and heavy sources
     List,
-    /// Say what happened in one, and how a rule or a provider could drop it
+    /// Say what happened in an attack, and how a rule or a provider could drop it
     Show(ShowIncident),
 }
 
 #[derive(Debug, Args)]
 pub struct ShowIncident {
-    /// As `incident list` gives it, or `last`
+    /// An ID from `incident list`, or `last`
+    #[arg(default_value = "last")]
     pub id: String,
     /// Write its sample of packets to this file, or with - to standard output
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
-    /// Print only its signature, as Flowspec for GoBGP and BIRD, or for the one that is named
+    /// Print only the Flowspec that would drop the attack at your provider's router
     #[arg(long, value_name = "ROUTER", num_args = 0..=1, require_equals = true, default_missing_value = "both")]
     pub flowspec: Option<Router>,
-    /// Print only its signature, as a [[rule]] for `rule add`
+    /// Print only the [[rule]] that would drop the attack here, for `rule add`
     #[arg(long, conflicts_with = "flowspec")]
     pub rule: bool,
 }
@@ -268,7 +302,9 @@ pub enum Router {
 
 #[derive(Debug, Subcommand)]
 pub enum RuleCommand {
-    /// Store the [[rule]] sections of a file; one with a stored rule's name replaces it
+    /// Store and apply the [[rule]] sections of a file; each replaces a stored rule of its name
+    #[command(after_help = "Example: floodwall rule add emergency.toml --for 1h\n\n\
+                            `floodwall check --help` shows a rule.")]
     Add {
         /// The file, or - for standard input
         file: PathBuf,
@@ -281,6 +317,7 @@ pub enum RuleCommand {
     List,
     /// Remove stored rules
     Remove {
+        /// As `rule list` shows them
         #[arg(value_name = "NAME", required = true)]
         names: Vec<String>,
         #[command(flatten)]
@@ -320,7 +357,7 @@ pub enum ProxyCommand {
 
 #[derive(Debug, Args)]
 pub struct Hostnames {
-    /// Instead of addresses, a TLS server name like example.com or '*.example.com'; only for `block`
+    /// Instead of addresses, a TLS server name like example.com or '*.example.com'
     #[arg(
         id = "hostnames",
         long = "hostname",
@@ -343,7 +380,7 @@ pub struct Doctor {
 
 #[derive(Debug, Args)]
 pub struct Why {
-    /// The sender; of a prefix, as `top` and `ban list` show for IPv6, its first address
+    /// The sender's address; a prefix stands for its first address
     #[arg(
         value_name = "ADDR",
         value_parser = |text: &str| usage::range(text).map(AddressRange::first),
@@ -353,7 +390,7 @@ pub struct Why {
     /// tcp, udp, icmp or a number [default: any]
     #[arg(long, value_name = "P")]
     pub protocol: Option<Protocol>,
-    /// The destination port [default: any, or with --hostname that of TLS]
+    /// The destination port [default: any, or with --hostname usually 443]
     #[arg(long, value_name = "N", value_parser = usage::port)]
     pub port: Option<u16>,
     /// The sender's port [default: any]
@@ -440,7 +477,7 @@ pub enum ListCommand {
         /// Only this tag's
         #[arg(long)]
         tag: Option<Tag>,
-        /// Write the addresses for a balancer: blocks, bans and CrowdSec's decisions, less those allowed
+        /// Print only the addresses, for a balancer; the block list then gains bans and CrowdSec's decisions, and loses allowed addresses
         #[arg(long, conflicts_with = "tag")]
         format: Option<super::export::Format>,
         /// With --format, also write the addresses of the feeds
@@ -473,7 +510,7 @@ pub enum FeedCommand {
     Refresh {
         /// The feed [default: all]
         name: Option<String>,
-        /// Take a version that has turned empty or whose coverage leaps, and ask a server that has told us to wait
+        /// Accept a list that has turned empty or changed by more than `max-change`, and fetch even if the server said to wait
         #[arg(long)]
         force: bool,
     },
@@ -540,7 +577,7 @@ pub struct Details {
 
 #[derive(Debug, Args)]
 pub struct Tagged {
-    /// A name for a group of entries, which are added and removed apart from other groups
+    /// The group of entries to change; an entry is removed only under the tag that it was added with
     #[arg(long, default_value = DEFAULT_TAG)]
     pub tag: Tag,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     args::{Details, ProxyCommand, Reach, RuleCommand, Tagged},
-    ask, incidents, input,
+    ask, incidents, input, listing,
     lists::Outcome,
     output::Output,
     times,
@@ -59,7 +59,7 @@ pub fn proxy(home: &Home, command: ProxyCommand, output: Output) -> Result<()> {
                 if entries.is_empty() {
                     "no proxy is listed\n".to_owned()
                 } else {
-                    table("ADDRESS", &entries)
+                    listing::table("ADDRESS", &entries)
                 }
             })
         }
@@ -103,23 +103,6 @@ pub fn list(home: &Home, kind: Kind, tag: Option<&Tag>) -> Result<Vec<ShownItem>
     let mut items: Vec<ShownItem> = ask(home, &Request::Items(kind))?;
     items.retain(|it| tag.is_none_or(|tag| it.tag.as_deref() == Some(tag.as_str())));
     Ok(items)
-}
-
-pub fn table(title: &str, items: &[ShownItem]) -> String {
-    let row = |it: &ShownItem| {
-        let name = it.name.clone().or(it.address.map(|it| it.to_string())).unwrap_or_default();
-        [
-            if it.in_force { name } else { format!("{name} (not in force)") },
-            it.expires_at.as_deref().map_or("never".to_owned(), times::deadline),
-            it.tag.clone().unwrap_or_else(|| "(policy file)".to_owned()),
-            it.origin.clone().unwrap_or_else(|| "-".to_owned()),
-            it.comment.clone().unwrap_or_default(),
-        ]
-    };
-    text::table(
-        [title, "EXPIRES", "TAG", "SHARED BY", "COMMENT"],
-        &items.iter().map(row).collect::<Vec<_>>(),
-    )
 }
 
 /// As TOML that a policy or `rule add` takes.

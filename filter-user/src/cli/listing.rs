@@ -1,4 +1,5 @@
-//! `block list` and `allow list`, which print entries as they arrive.
+//! `block list` and `allow list`, which print entries as they arrive, and the table that they share
+//! with `proxy list`.
 
 use std::{
     borrow::Cow,
@@ -9,14 +10,15 @@ use anyhow::Result;
 
 use super::{agent::send, items, output::Output, times};
 use crate::{
-    control::{Request, ShownEntry},
+    control::{Request, ShownEntry, ShownItem},
     home::Home,
     items::Kind,
     lists::{List, Tag},
     text::{printable, quoted, write_json},
 };
 
-const HEADING: [&str; 5] = ["ADDRESS", "EXPIRES", "TAG", "SHARED BY", "COMMENT"];
+type Cells<'a> = [Cow<'a, str>; 5];
+
 const SHARED_BY: usize = 3;
 
 pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Result<()> {
@@ -43,28 +45,16 @@ pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Resul
     }
 
     // The list is read twice, first for the widths of the columns, so that it is never held whole.
-    let (mut widths, mut is_shared) = (HEADING.map(str::len), false);
+    let mut columns = Columns::new("ADDRESS");
     for_each(home, &request, |entry| {
-        (is_empty, is_shared) = (false, is_shared || entry.origin.is_some());
-        for (width, cell) in widths.iter_mut().zip(cells(&entry)) {
-            *width = cell.chars().count().max(*width);
-        }
+        is_empty = false;
+        columns.make_room(&as_item(entry));
         Ok(())
     })?;
-    let mut line = String::new();
-    let mut print = |cells: [Cow<str>; 5]| {
-        line.clear();
-        for column in (0..cells.len()).filter(|&it| it != SHARED_BY || is_shared) {
-            let gap = widths[column].saturating_sub(cells[column].chars().count()) + 2;
-            line.push_str(&cells[column]);
-            line.extend(std::iter::repeat_n(' ', gap));
-        }
-        writeln!(out, "{}", line.trim_end_matches(' '))
-    };
     match tag {
         _ if !is_empty => {
-            print(HEADING.map(Cow::from))?;
-            for_each(home, &request, |entry| print(cells(&entry)))?;
+            out.write_all(columns.heading().as_bytes())?;
+            for_each(home, &request, |it| out.write_all(columns.row(&as_item(it)).as_bytes()))?;
         }
         _ if !names.is_empty() => {}
         Some(tag) => {
@@ -73,9 +63,17 @@ pub fn show(home: &Home, list: List, tag: Option<&Tag>, output: Output) -> Resul
         None => writeln!(out, "the {list} list is empty")?,
     }
     if !names.is_empty() {
-        write!(out, "{}{}", if is_empty { "" } else { "\n" }, items::table("HOSTNAME", &names))?;
+        write!(out, "{}{}", if is_empty { "" } else { "\n" }, table("HOSTNAME", &names))?;
     }
     Ok(out.flush()?)
+}
+
+pub(crate) fn table(title: &'static str, items: &[ShownItem]) -> String {
+    let mut columns = Columns::new(title);
+    for item in items {
+        columns.make_room(item);
+    }
+    std::iter::once(columns.heading()).chain(items.iter().map(|it| columns.row(it))).collect()
 }
 
 fn for_each(
@@ -93,12 +91,59 @@ fn for_each(
     }
 }
 
-fn cells(entry: &ShownEntry) -> [Cow<'_, str>; 5] {
+fn as_item(ShownEntry { address, expires_at, tag, comment, origin }: ShownEntry) -> ShownItem {
+    let address = Some(address);
+    ShownItem { address, expires_at, tag, comment, origin, in_force: true, ..ShownItem::default() }
+}
+
+/// A table's layout. SHARED BY is left out unless some row came from a fleet.
+struct Columns {
+    titles: [&'static str; 5],
+    widths: [usize; 5],
+    is_shared: bool,
+}
+
+impl Columns {
+    fn new(title: &'static str) -> Self {
+        let titles = [title, "EXPIRES", "TAG", "SHARED BY", "COMMENT"];
+        Self { titles, widths: titles.map(str::len), is_shared: false }
+    }
+
+    fn make_room(&mut self, item: &ShownItem) {
+        self.is_shared |= item.origin.is_some();
+        for (width, cell) in self.widths.iter_mut().zip(cells(item)) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+
+    fn heading(&self) -> String {
+        self.line(&self.titles.map(Cow::from))
+    }
+
+    fn row(&self, item: &ShownItem) -> String {
+        self.line(&cells(item))
+    }
+
+    fn line(&self, cells: &Cells) -> String {
+        let mut line = String::with_capacity(self.widths.iter().map(|it| it + 2).sum());
+        for column in (0..cells.len()).filter(|&it| it != SHARED_BY || self.is_shared) {
+            let gap = self.widths[column].saturating_sub(cells[column].chars().count()) + 2;
+            line.push_str(&cells[column]);
+            line.extend(std::iter::repeat_n(' ', gap));
+        }
+        line.truncate(line.trim_end_matches(' ').len());
+        line + "\n"
+    }
+}
+
+fn cells(item: &ShownItem) -> Cells<'_> {
+    let address = || item.address.map(|it| it.to_string()).unwrap_or_default().into();
+    let name = item.name.as_deref().map_or_else(address, printable);
     [
-        entry.address.to_string().into(),
-        entry.expires_at.as_deref().map_or("never".into(), |it| times::deadline(it).into()),
-        printable(entry.tag.as_deref().unwrap_or("(policy file)")),
-        printable(entry.origin.as_deref().unwrap_or("-")),
-        printable(entry.comment.as_deref().unwrap_or_default()),
+        if item.in_force { name } else { format!("{name} (not in force)").into() },
+        item.expires_at.as_deref().map_or("never".into(), |it| times::deadline(it).into()),
+        printable(item.tag.as_deref().unwrap_or("(policy file)")),
+        printable(item.origin.as_deref().unwrap_or("-")),
+        printable(item.comment.as_deref().unwrap_or_default()),
     ]
 }

@@ -18,6 +18,7 @@ mod listing;
 mod lists;
 mod output;
 mod progress;
+mod reasons;
 mod replay;
 mod services;
 mod stats;

@@ -72,11 +72,11 @@ fn describe(service: &ServiceReport) -> String {
         _ => "in a guest or on another machine, so only its traffic shows how it fares",
     };
     let mut lines = vec![("server", place.to_owned())];
-    lines.extend(
-        service
-            .usual_delay_seconds
-            .map(|it| ("usually", format!("it answers in {:.0} ms", it * 1000.0))),
-    );
+    lines.extend(service.usual_delay_seconds.map(|seconds| {
+        let delay =
+            if seconds < 0.001 { "under 1".to_owned() } else { format!("{:.0}", seconds * 1000.0) };
+        ("usually", format!("it answers in {delay} ms"))
+    }));
     lines.extend(
         (service.usual_open >= 0.5).then(|| {
             ("usually", format!("it has {} connections open", abridged(service.usual_open)))
@@ -91,7 +91,7 @@ fn describe(service: &ServiceReport) -> String {
         (
             "proxies",
             format!(
-                "{}: most connections come from there, so those are never refused",
+                "{}: most connections come from there, so the autopilot never refuses those",
                 joined(&service.proxies)
             ),
         )

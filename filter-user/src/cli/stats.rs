@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{ask, output::Output};
+use super::{ask, output::Output, reasons};
 use crate::{
     control::Request,
     home::Home,
@@ -27,7 +27,10 @@ pub fn show(home: &Home, to: Option<AddressRange>, watch: bool, output: Output) 
     let request = to.map_or(Request::Stats, Request::StatsTo);
     let mut stats: Stats = ask(home, &request)?;
     if !watch {
-        return output.show(&stats, || totals(&lines(&stats)) + &names(&stats.hostnames));
+        return output.show(&stats, || {
+            let lines = lines(&stats);
+            totals(&lines) + &names(&stats.hostnames) + &legend(&lines)
+        });
     }
     let separator = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
     let (mut before, mut then) = (lines(&stats), Instant::now());
@@ -64,6 +67,21 @@ pub fn totals(lines: &[Line]) -> String {
         [verdict, reason, rule, total.packets.to_string(), total.bytes.to_string()]
     });
     text::table(["VERDICT", "REASON", "RULE", ">PACKETS", ">BYTES"], &rows.collect::<Vec<_>>())
+}
+
+/// What the reasons in `lines` mean, after a blank line. It is empty if there are none.
+fn legend(lines: &[Line]) -> String {
+    let mut rows = Vec::new();
+    for ([_, reason, _], _) in lines {
+        let row = reasons::meaning(reason).map(|it| [reason.clone(), it.to_owned()]);
+        if let Some(row) = row.filter(|it| !rows.contains(it)) {
+            rows.push(row);
+        }
+    }
+    if rows.is_empty() {
+        return String::new();
+    }
+    format!("\n{}", text::table(["REASON", "MEANING"], &rows))
 }
 
 /// The table of server names, after a blank line. It is empty if there are none.

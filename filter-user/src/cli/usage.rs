@@ -8,14 +8,21 @@ use clap::{
 };
 
 use super::{args::Cli, output};
-use crate::{lists::Lifetime, range::AddressRange, text::quoted};
+use crate::{lists::Lifetime, policy::ServiceName, range::AddressRange, text::quoted};
 
 pub fn parse() -> Result<Cli, Error> {
     Cli::try_parse().map_err(|mut error| {
         let word = error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
         let is_unknown =
             matches!(error.kind(), ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument);
-        if is_unknown && let Some(tip) = word.and_then(|it| tip(&command_name(), &it.to_string())) {
+        let advice = match (word, error.get(ContextKind::InvalidValue)) {
+            (Some(word), _) if is_unknown => tip(&command_name(), &word.to_string()),
+            (Some(argument), Some(value)) if argument.to_string().starts_with("[ADDR]") => {
+                tip_for_name(&command_name(), &value.to_string())
+            }
+            _ => None,
+        };
+        if let Some(tip) = advice {
             // These go by spelling alone, and would offer `top` for `stop`.
             error.remove(ContextKind::SuggestedSubcommand);
             error.remove(ContextKind::SuggestedArg);
@@ -54,14 +61,36 @@ fn tip(command: &str, word: &str) -> Option<String> {
         ("", "deny" | "drop" | "blacklist") => "use `block add ADDR`",
         ("", "whitelist") => "use `allow add ADDR`",
         ("", "unblock") => "use `block remove ADDR`",
+        ("", "unallow") => "use `allow remove ADDR`",
+        ("", "version") => "use `--version`",
+        ("", "auto" | "autopilot") => "`service list` shows what the autopilot is doing",
+        ("", "log" | "logs" | "history" | "attacks") => {
+            "`incident list` shows past attacks, and `journalctl -u floodwall` the service's log"
+        }
+        ("service", "start" | "stop" | "restart" | "status") => &format!(
+            "for floodwall's own service, use `systemctl {word} floodwall`; \
+             `service list` shows those that it protects"
+        ),
+        ("service", _) if word.parse::<ServiceName>().is_ok() => {
+            &format!("use `service show {word}`")
+        }
+        ("incident", _) if word == "last" || word.starts_with(|c: char| c.is_ascii_digit()) => {
+            &format!("use `incident show {word}`")
+        }
+        ("rule", "rm" | "del" | "delete") => "use `rule remove NAME`",
+        ("rule", _) if word.contains('.') && !word.starts_with('-') => {
+            &format!("use `rule add {word}`")
+        }
         ("", "unban") => "use `ban remove ADDR`",
         ("", "list" | "ls" | "show") => "use `block list`, `allow list`, `ban list` or `feed list`",
-        ("block" | "allow", _) if is_address => &format!("use `{command} add {word}`"),
-        ("block" | "allow", "flush" | "clear") => &format!("use `{command} remove --all`"),
+        ("block" | "allow" | "proxy", _) if is_address => &format!("use `{command} add {word}`"),
+        ("block" | "allow" | "proxy", "flush" | "clear") => {
+            &format!("use `{command} remove --all`")
+        }
         ("block" | "allow", "--ttl" | "--timeout" | "--duration" | "--time" | "--expires") => {
             "`add` and `import` take a time like this: `--for 10m`"
         }
-        ("block" | "allow" | "ban", "rm" | "del" | "delete") => {
+        ("block" | "allow" | "proxy" | "ban", "rm" | "del" | "delete") => {
             &format!("use `{command} remove ADDR`")
         }
         ("ban", _) if is_address || word == "add" => {
@@ -74,6 +103,19 @@ fn tip(command: &str, word: &str) -> Option<String> {
         _ => return None,
     };
     Some(meant.to_owned())
+}
+
+/// For a hostname or a file's name where an address belongs.
+fn tip_for_name(command: &str, word: &str) -> Option<String> {
+    let (_, ending) = word.rsplit_once('.')?;
+    let is_name = !ending.is_empty() && ending.chars().all(char::is_alphabetic);
+    let meant = match command {
+        "block" => "a TLS server name goes after --hostname, and a file after `block import`",
+        "allow" => "a file goes after `allow import`, and a DNS name in a feed's `hosts`",
+        "why" => "a TLS server name goes after --hostname",
+        _ => return None,
+    };
+    is_name.then(|| meant.to_owned())
 }
 
 /// Reads an argument, and knows what is often typed in its place. It warns of host bits here,

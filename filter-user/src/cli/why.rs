@@ -12,7 +12,7 @@ use super::{
     args::Why,
     ask,
     output::{self, Output},
-    times, usage,
+    reasons, times, usage,
 };
 use crate::{
     control::Request,
@@ -133,9 +133,14 @@ fn rules(cases: &[RuleVerdict], overall: &Ruling) -> Vec<(&'static str, String)>
             format!("{packets}: {}: {}", ruling.verdict.replace('_', " "), ruling.because),
         ));
         for bucket in buckets {
-            let state = if bucket.refuses { ", refusing" } else { "" };
+            let state = match (bucket.refuses, bucket.tokens >= 1.0) {
+                (false, _) => "",
+                (true, false) => ", refusing",
+                // What is left may be kept for senders of a higher rank.
+                (true, true) => ", but refusing this sender",
+            };
             lines.push((
-                "  bucket",
+                "  limit",
                 format!(
                     "{} {}: {:.0} left{state}",
                     bucket.name,
@@ -169,13 +174,12 @@ fn listing(Listing { list, address, feed, tag, origin, expires_at, comment }: &L
 }
 
 fn sampled(drop: &SampledDrop) -> String {
-    let rule = drop.rule.as_ref().map(|it| format!(" of {}", quoted(it))).unwrap_or_default();
     format!(
-        "{} ago, {}: {}{rule}, {} ({})",
+        "{} ago, {} at {}, in {}: {}",
         times::span(drop.seconds_ago),
         drop.verdict.replace('_', " "),
-        drop.reason,
         drop.service,
-        counted(drop.samples as usize, "sample", "samples")
+        counted(drop.samples as usize, "sample", "samples"),
+        reasons::describe(&drop.reason, drop.rule.as_deref())
     )
 }

@@ -52,6 +52,10 @@ pub fn run(home: &Home, command: IncidentCommand, output: Output) -> Result<()> 
             let id = arguments.id.trim();
             let incident =
                 all.rfind(|it| it.summary.id == id || id == "last").with_context(|| {
+                    if id == "last" {
+                        return "there is no incident yet; one begins by itself with an attack"
+                            .to_owned();
+                    }
                     format!(
                         "there is no incident {}; {} shows them",
                         quoted(id),

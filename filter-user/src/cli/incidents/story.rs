@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::rule_name;
 use crate::{
-    cli::{output::labelled, times},
+    cli::{output::labelled, reasons, times},
     control::ShownBan,
     home::Home,
     incidents::{Incident, Point, Share, Signature},
@@ -122,7 +122,8 @@ fn outcome(incident: &Incident, bans: &[ShownBan]) -> Vec<(&'static str, String)
     let mut lines = vec![("refused", format!("{share} of the attack"))];
     lines.extend(incident.refusals.iter().take(NAMED).map(|it| {
         let observed = if it.verdict == "dropped" { "" } else { ", only observed" };
-        ("", format!("{} as {}{observed}", abridged(it.packets as f64), it.cause()))
+        let cause = reasons::describe(&it.reason, it.rule.as_deref());
+        ("", format!("{} packets{observed}: {cause}", abridged(it.packets as f64)))
     }));
     if !incident.protected_services.is_empty() {
         lines.push(("autopilot", format!("protected {}", joined(&incident.protected_services))));
@@ -139,7 +140,7 @@ fn outcome(incident: &Incident, bans: &[ShownBan]) -> Vec<(&'static str, String)
     lines.push((
         "clients",
         incident.known_clients.map_or(
-            "none that was known before it sent anything".to_owned(),
+            "no client from before the attack sent anything during it".to_owned(),
             |it| {
                 format!(
                     "{} of the packets of {} passed",
