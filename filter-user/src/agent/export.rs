@@ -60,7 +60,8 @@ fn banned(lists: &Lists) -> Result<Vec<AddressRange>> {
     })
 }
 
-/// A feed's addresses without those that no feed may block.
+/// A feed's addresses without those that no feed may block. `Layers::class` in `tables/feeds.rs`
+/// leaves the same ones out for the kernel.
 fn in_force(feed: &Feed, policy: &Policy, family: Family) -> Union {
     let spared = policy.spared.iter().filter(|_| feed.action.list() == Some(List::Block));
     let private = private::RANGES.iter().filter(|_| feed.leaves_private_out());
