@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Part of the pins' names. Raise it when the layout or meaning of a generation or a cell changes.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// Room for rules, the two below included.
 pub const RULE_SLOTS: usize = 2048;
@@ -289,6 +289,6 @@ mod tests {
     #[test]
     fn the_version_goes_with_these_sizes() {
         let sizes = [size_of::<Generation>(), size_of::<Rule>(), size_of::<crate::lists::Class>()];
-        assert_eq!((VERSION, sizes), (5, [14_868_480, 720, 32]));
+        assert_eq!((VERSION, sizes), (6, [14_868_480, 720, 32]));
     }
 }

@@ -75,6 +75,11 @@ impl Rate {
         self.per_packet + (((self.per_byte * length as u64) >> BYTE_FRACTION_BITS) & !EPOCH_MASK)
     }
 
+    /// The debt of an empty bucket.
+    pub const fn depth(&self) -> u64 {
+        self.depth
+    }
+
     pub const fn counts_bytes(&self) -> bool {
         self.per_packet == 0
     }

@@ -75,6 +75,10 @@ impl Rank {
         self.level() <= Self::KNOWN.level()
     }
 
+    pub const fn is_of_sessions(self) -> bool {
+        self.level() == Self::SESSION.level()
+    }
+
     pub const fn is_lowest(self) -> bool {
         self.level() == Self::STRAY.level()
     }

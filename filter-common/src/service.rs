@@ -16,6 +16,8 @@ pub const MOST_SERVICES: usize = 4096;
 /// The slot of whatever belongs to no service, such as packets for closed ports.
 pub const HOST: u16 = 0;
 pub const SLOTS: usize = (MOST_SERVICES + 1).next_power_of_two();
+/// The sets of the table of proxies and capped sources.
+pub const SOURCE_SETS: usize = 4096;
 /// CPUs beyond this many share their counts with others.
 pub const MOST_CPU_GROUPS: usize = 8;
 /// A ceiling ends by itself this long after its agent last renewed it.

@@ -65,6 +65,12 @@ impl Entry {
         (now as u64).wrapping_sub(self.0 >> Self::TIME_SHIFT) & Self::TIME_MASK
     }
 
+    /// Whether one flow's peer has sent since an answer of the last ten seconds. That datagram put the flow in
+    /// the table of heard flows for much longer, so this one need not.
+    pub const fn is_busy(self, now: u32) -> bool {
+        self.0 & (Self::HEARD | Self::RESOLVER) == Self::HEARD && self.idle(now) <= 10
+    }
+
     const fn age(self) -> u64 {
         self.0 >> Self::AGE_SHIFT & Self::AGE_MASK
     }

@@ -6,7 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    capture, destination, flow, fragment, generation, hello, resemblance, sample, service, verdict,
+    capture, churn, destination, flow, fragment, generation, hello, resemblance, sample, service,
+    verdict,
 };
 
 /// What becomes of a table when its agent ends.
@@ -17,7 +18,12 @@ pub enum Kind {
     Pinned {
         version: u32,
     },
-    /// Like `Pinned`, but it is created only when a policy first needs a stage.
+    /// Like `Pinned`, but only stages use it. An agent whose first policy needs none may defer it,
+    /// and it is then reached as one that is `OnDemand`.
+    Staged {
+        version: u32,
+    },
+    /// Like `Pinned`, but it is created when first needed, and each lookup costs a call.
     OnDemand {
         version: u32,
     },
@@ -87,42 +93,52 @@ tables! {
     Scores = "SCORES", resemblance::WORDS, Some(resemblance::SLOTS), Pinned { version: 1 };
 
     /// A [`hello::Progress`] for each way of `PendingHellos`.
-    HelloProgress = "HELLO_PROGRESS", 8, None, OnDemand { version: 1 };
-    PastHellos = "PAST_HELLOS", 8, None, OnDemand { version: 1 };
+    HelloProgress = "HELLO_PROGRESS", 8, None, Staged { version: 1 };
+    PastHellos = "PAST_HELLOS", 8, None, Staged { version: 1 };
     /// By the counter of the total's refusals.
-    Totals = "TOTALS", 8, Some(verdict::COUNTERS), OnDemand { version: 1 };
+    Totals = "TOTALS", 8, Some(verdict::COUNTERS), Staged { version: 1 };
     /// See [`crate::proof`].
-    Handshakes = "HANDSHAKES", 8, None, OnDemand { version: 1 };
-    AcceptedFlows = "ACCEPTED_FLOWS", 8, None, OnDemand { version: 1 };
-    ProvenSources = "PROVEN_SOURCES", 8, None, OnDemand { version: 1 };
-    Challenges = "CHALLENGES", 8, None, OnDemand { version: 2 };
-    Bans = "BANS", 8, None, OnDemand { version: 1 };
+    Handshakes = "HANDSHAKES", 8, None, Staged { version: 1 };
+    AcceptedFlows = "ACCEPTED_FLOWS", 8, None, Staged { version: 1 };
+    ProvenSources = "PROVEN_SOURCES", 8, None, Staged { version: 1 };
+    Challenges = "CHALLENGES", 8, None, Staged { version: 2 };
+    Bans = "BANS", 8, None, Staged { version: 1 };
     /// The addresses of the same set of `Bans`.
-    BannedAddresses = "BANNED_ADDRESSES", 8, None, OnDemand { version: 1 };
+    BannedAddresses = "BANNED_ADDRESSES", 8, None, Staged { version: 1 };
     /// Its first word counts the bans imposed.
-    BanCount = "BAN_COUNT", 8, Some(1), OnDemand { version: 1 };
+    BanCount = "BAN_COUNT", 8, Some(1), Staged { version: 1 };
     /// See [`crate::session`].
-    Sessions = "SESSIONS", 8, None, OnDemand { version: 1 };
+    Sessions = "SESSIONS", 8, None, Staged { version: 1 };
     /// What each UDP service speaks, by its address and port.
-    Applications = "APPLICATIONS", 8, Some(2048), OnDemand { version: 1 };
+    Applications = "APPLICATIONS", 8, Some(2048), Staged { version: 1 };
     /// See [`crate::usage`].
-    Usage = "USAGE", 8, None, OnDemand { version: 1 };
+    Usage = "USAGE", 8, None, Staged { version: 1 };
     /// Server names that were asked for in calm, kept as proofs are.
-    KnownNames = "KNOWN_NAMES", 8, None, OnDemand { version: 1 };
+    KnownNames = "KNOWN_NAMES", 8, None, Staged { version: 1 };
     /// See [`crate::open`]. A record is an entry and the positions of its counts.
-    OpenConnections = "OPEN_CONNECTIONS", 8, None, OnDemand { version: 1 };
-    OpenCounts = "OPEN_COUNTS", 8, None, OnDemand { version: 1 };
+    OpenConnections = "OPEN_CONNECTIONS", 8, None, Staged { version: 1 };
+    OpenCounts = "OPEN_COUNTS", 8, None, Staged { version: 1 };
     /// A total for each [`service::Ceiling`] of each service.
-    Ceilings = "CEILINGS", 8, Some(2 * service::SLOTS), OnDemand { version: 1 };
+    Ceilings = "CEILINGS", 8, Some(2 * service::SLOTS), Staged { version: 1 };
     /// The sources that a service treats as proxies, and those that it has capped.
-    ServiceSources = "SERVICE_SOURCES", 8, Some(4096), OnDemand { version: 1 };
+    ServiceSources = "SERVICE_SOURCES", 8, Some(service::SOURCE_SETS), Staged { version: 1 };
     /// A total for each `per-destination` limit and destination, by a hash of both.
-    DestinationTotals = "DESTINATIONS", 8, None, OnDemand { version: 1 };
+    DestinationTotals = "DESTINATIONS", 8, None, Staged { version: 1 };
+
     /// See [`sample::extra_counter`]. It waits for a policy that needs it.
     ExtraCounts = "EXTRA_COUNTS", 8, None, OnDemand { version: sample::COUNTER_VERSION };
     /// See [`capture`]. It exists while a capture runs, and is never pinned.
     CapturedFrames = "CAPTURED_FRAMES", capture::ELEMENT_WORDS, Some(capture::CAPTURED_FRAMES), OnDemand { version: 1 };
 
+    /// See [`crate::summary`].
+    ProofSummary = "PROOF_SUMMARY", 1, None, Transient;
+    SessionSummary = "SESSION_SUMMARY", 1, None, Transient;
+    AcceptedSummary = "ACCEPTED_SUMMARY", 1, None, Transient;
+    ServiceSourceSummary = "SOURCE_SUMMARY", 1, Some(service::SOURCE_SETS / 2), Transient;
+    /// See [`churn`]. Until when there is churn, each CPU's counts, and the tracked sources.
+    Churn = "CHURN", 1, Some(1), Transient;
+    ChurnCounts = "CHURN_COUNTS", 8, Some(256), Transient;
+    TrackedSources = "TRACKED_SOURCES", 1, Some(churn::TRACKED_SLOTS / 2), Transient;
     /// A token bucket for each budget, alone on its cache line.
     Budgets = "BUDGETS", 8, Some(generation::BUDGET_SLOTS), Transient;
     /// A [`flow::Newcomers`] for each UDP endpoint that peers are sending to.
@@ -149,6 +165,21 @@ tables! {
     Sampling = "SAMPLING", 1, Some(16), Transient;
     /// By table: the entries that it has forgotten before their time.
     Evictions = "EVICTIONS", 1, Some(64), Transient;
+}
+
+const _: () = assert!(Table::ALL.len() <= Table::Evictions.fixed_length().unwrap());
+
+impl Table {
+    /// The table that holds its [summary](crate::summary).
+    pub const fn summary(self) -> Option<Self> {
+        match self {
+            Self::ProvenSources => Some(Self::ProofSummary),
+            Self::Sessions => Some(Self::SessionSummary),
+            Self::AcceptedFlows => Some(Self::AcceptedSummary),
+            Self::ServiceSources => Some(Self::ServiceSourceSummary),
+            _ => None,
+        }
+    }
 }
 
 /// Where a table lies in its array.

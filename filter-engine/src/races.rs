@@ -23,7 +23,7 @@ use crate::{
         bans::Stored,
         buckets::PrefixBuckets,
         open::{Counter, Record, release},
-        proofs::Connection,
+        proofs::{Connection, lacks_proof, proof_set},
         samples::PACKETS,
         sessions::SessionSet,
         token_bucket::{Pass, TokenBucket, take_from_all},
@@ -74,6 +74,13 @@ fn in_seeded_orders(test: fn()) {
     let mut config = shuttle::Config::new();
     config.stack_size = 1 << 18;
     Runner::new(RandomScheduler::new_from_seed(1, 3000), config).run(test);
+}
+
+/// For a test with one thread. Words work only under a scheduler.
+pub(crate) fn in_one_order(test: fn()) {
+    let mut config = shuttle::Config::new();
+    (config.stack_size, config.max_steps) = (1 << 18, shuttle::MaxSteps::None);
+    Runner::new(RandomScheduler::new_from_seed(1, 1), config).run(test);
 }
 
 fn one_of(burst: u64) -> Charge {
@@ -267,5 +274,18 @@ fn no_candidate_replaces_a_session_that_is_kept() {
             set.insert(0).inspect(|&found| set.update(found, found.entry.echoed(2)));
         });
         assert!((1..=6).all(|n| set(&memory, n).find().is_some()));
+    });
+}
+
+#[test]
+fn a_summary_that_is_written_anew_keeps_a_proof_that_another_cpu_adds() {
+    const PROVEN: u64 = u64::MAX;
+    in_seeded_orders(|| {
+        let memory = Crowded::new();
+        on_cpus(2, &memory, |it, cpu| match cpu {
+            0 => proof_set(it.tables(), PROVEN).unwrap().prove(1),
+            _ => lacks_proof(it.tables(), 1 << 50, 1),
+        });
+        assert!(!lacks_proof(memory.tables(), PROVEN, 1));
     });
 }

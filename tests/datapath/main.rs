@@ -6,6 +6,7 @@ mod bans;
 mod buffers;
 mod captures;
 mod challenges;
+mod churn;
 mod destinations;
 mod dns;
 mod echoes;

@@ -76,3 +76,32 @@ fn a_refusal_says_nothing_of_a_shorter_packet_another_destination_or_a_new_polic
     }
     assert!(filter.passes(&forged(3, 64).frame()));
 }
+
+/// The flood has by then written every word of the summaries, which rule these senders out.
+#[test]
+fn whoever_becomes_known_in_mid_flood_is_no_stranger_from_then_on() {
+    const SMALL: &str = "tables = { proven-sources = 256, sessions = 256, accepted-flows = 256 }";
+    for family in Family::ALL {
+        let policy = format!("{SMALL}\n{}", rule("all", "total.packets = \"100/s\""));
+        let mut filter = Offline::new(&policy);
+        let forged = |n| Peer::new(family, n).0;
+        let datagram = |n| Packet::udp(forged(n), 1, PORT);
+        flood(&mut filter, |n| datagram(n).frame());
+        filter.filter.note_proven(&filter.policy, &[forged(1)]).unwrap();
+        let answered = datagram(2);
+        while !filter.passes(&answered.frame()) {
+            filter.advance(millis(10));
+        }
+        filter.send(&answered.clone().reversed().frame());
+        for known in [datagram(1), answered] {
+            flood(&mut filter, |n| datagram(n).frame());
+            assert!(filter.passes(&known.frame()));
+        }
+
+        let caller = |n| Caller::new(forged(n), 1);
+        flood(&mut filter, |n| caller(n).ack().frame());
+        assert!(caller(3).finish(&filter));
+        flood(&mut filter, |n| caller(n).ack().frame());
+        assert!(filter.passes(&caller(3).ack().frame()));
+    }
+}

@@ -52,9 +52,13 @@ mod every_kernel {
 
     #[test]
     fn every_program_leaves_room_on_the_stack_and_with_the_verifier() {
+        [true, false].into_iter().for_each(check_room);
+    }
+
+    fn check_room(defers_tables: bool) {
         let policy =
             rig::policy(&format!("auto.mode = \"enforce\"\n{}", crate::web_rule(EVERY_STAGE)));
-        let options = Options { debug: true, ..Options::default() };
+        let options = Options { debug: true, defers_tables, ..Options::default() };
         let mut filter = Filter::open(policy.tables, options).unwrap();
         for framing in [Framing::Ethernet, Framing::Ip] {
             filter.load(framing).unwrap();

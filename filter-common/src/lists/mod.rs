@@ -1,6 +1,6 @@
 //! The address lists, flattened into one search structure per family.
 //!
-//! A lookup meets three layers. The [`PrefixFilter`] says with one bit that most addresses are on no
+//! A lookup meets three layers. The [`PrefixFilter`] says with one word that most addresses are on no
 //! list. The index gives a tree, which is mostly a single leaf. That leads to the [`Class`] which
 //! all the lists together give the address.
 
@@ -12,13 +12,19 @@ pub use self::tree::{Link, NodeV4, NodeV6, Prefixes, Runs, WideRuns};
 use crate::address::{Address, Family};
 
 pub const INDEX_BITS: u32 = 16;
-/// The most nodes on the way to a leaf. A fresh tree of 10 million IPv6 ranges has 13; the rest
-/// is room for changes made in place.
-pub const MAX_DEPTH: usize = 20;
 /// The logarithm of the most bits in a prefix filter: one for each IPv4 /24.
 pub const FILTER_BITS: u32 = 24;
 /// The expiry of an entry that has none.
 pub const FOREVER: u64 = u64::MAX;
+
+/// The most nodes on the way to a leaf. A fresh tree has up to 6 in IPv4, and 13 with 10 million IPv6
+/// ranges. The rest is room for changes made in place.
+pub const fn max_depth(family: Family) -> usize {
+    match family {
+        Family::V4 => 12,
+        Family::V6 => 20,
+    }
+}
 
 /// A cache line that holds a node, leaves or a class.
 pub type Cell = [u64; 8];
@@ -68,21 +74,28 @@ struct ClassCell {
     unused: [u64; 4],
 }
 
-/// Maps an address to a bit that is set if anything near it is listed, and to its slot of the index.
+/// Maps an address to two bits that are set if anything near it is listed, and to its slot of the index.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct PrefixFilter {
-    /// Keeps the prefix whose addresses share a bit.
+    /// Keeps the prefix that is hashed. In IPv4 that picks only the second bit, and may be empty.
     pub prefix_mask: u64,
     /// 64 less the logarithm of the bits in use. Short lists use few, which stay in the cache.
     pub shift: u64,
 }
 
 impl PrefixFilter {
-    /// The word of the bitmap, and the bit in it, for the top half of an address.
-    pub fn bit(&self, family: Family, high: u64) -> (usize, u64) {
-        let bit = self.key(family, high) >> (self.shift % 64);
-        (bit as usize / 64 % FILTER_WORDS, bit % 64)
+    /// The word of the bitmap, and the bits in it, for the top half of an address.
+    pub fn bits(&self, family: Family, high: u64) -> (usize, u64) {
+        let first = self.key(family, high) >> (self.shift % 64);
+        let second = self.hash(high) >> 34;
+        (first as usize / 64 % FILTER_WORDS, 1 << (first % 64) | 1 << (second % 64))
+    }
+
+    /// The length of the prefixes whose addresses share their bits.
+    pub fn resolution(&self, family: Family) -> u32 {
+        let unhashed = if family == Family::V4 { 64 - self.shift as u32 } else { 0 };
+        self.prefix_mask.count_ones().max(unhashed)
     }
 
     pub fn slot(&self, family: Family, high: u64) -> usize {
@@ -91,15 +104,19 @@ impl PrefixFilter {
 
     /// A number whose top bits place the address.
     fn key(&self, family: Family, high: u64) -> u64 {
-        /// Any large odd number; this one is 2^64 divided by the golden ratio.
-        const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
-        let prefix = high & self.prefix_mask;
         match family {
             // A bit for each prefix, which wide ranges cannot crowd.
             Family::V4 => high,
-            // IPv6 is too sparse for that, so its prefixes are hashed.
-            Family::V6 => (prefix ^ prefix >> 32).wrapping_mul(SCATTER),
+            // IPv6 is too sparse for that.
+            Family::V6 => self.hash(high),
         }
+    }
+
+    fn hash(&self, high: u64) -> u64 {
+        /// Any large odd number; this one is 2^64 divided by the golden ratio.
+        const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+        let prefix = high & self.prefix_mask;
+        (prefix ^ prefix >> 32).wrapping_mul(SCATTER)
     }
 }
 
@@ -117,8 +134,8 @@ pub struct Directory {
 impl Directory {
     /// False for nearly every address that is on no list, and never for one that is.
     pub fn may_hold(&self, family: Family, address: Address) -> bool {
-        let (word, bit) = self.filter.bit(family, address.high);
-        self.bitmap[word] >> bit & 1 != 0
+        let (word, bits) = self.filter.bits(family, address.high);
+        self.bitmap[word] & bits == bits
     }
 
     pub fn root(&self, family: Family, address: Address) -> Link {
@@ -143,8 +160,8 @@ pub fn descend<'a>(
     address: Address,
     cell: impl Fn(u32) -> Option<&'a Cell>,
 ) -> Link {
-    for _ in 0..MAX_DEPTH {
-        if !link.is_node() {
+    for depth in 0..max_depth(Family::V6) {
+        if !link.is_node() || depth == max_depth(family) {
             break;
         }
         link = cell(link.cell()).map_or(Link::UNLISTED, |it| tree::child(it, family, address));

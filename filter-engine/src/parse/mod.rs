@@ -207,6 +207,11 @@ impl Packet {
         self.role == Role::Syn
     }
 
+    /// Whether it is TCP, and no SYN.
+    pub fn is_segment(&self) -> bool {
+        matches!(self.role, Role::Segment | Role::Close | Role::SynAck)
+    }
+
     /// The flow of a packet that arrives.
     pub fn inbound_flow(&self) -> Flow {
         Flow {
@@ -234,4 +239,12 @@ impl Packet {
 /// Whether an Ethernet frame is for a multicast or broadcast address.
 pub fn is_to_group(frame: &impl Frame) -> bool {
     InPlace::new(frame).peek::<u8>().is_some_and(|first| *first & 1 != 0)
+}
+
+/// The destination's and the source's address in an Ethernet frame.
+pub(crate) fn link_addresses(frame: &impl Frame) -> Option<[u8; 12]> {
+    fn at(cursor: &impl Cursor) -> Option<[u8; 12]> {
+        cursor.peek().map(|it| *it)
+    }
+    at(&InPlace::new(frame)).or_else(|| at(&Copying { frame, offset: 0 }))
 }

@@ -204,6 +204,10 @@ impl Word {
         self.fetch_add(value);
     }
 
+    pub(crate) fn clear_bits(&self, bits: u64) {
+        self.atomic().fetch_and(!bits, SeqCst);
+    }
+
     pub(crate) fn halves(&self) -> &[HalfWord; 2] {
         // SAFETY: the sizes are equal. This process never uses a word and its halves at once: a
         // word that has halves is read whole only to be copied, by the thread that has the mapping.

@@ -5,6 +5,7 @@ use core::ops::ControlFlow::{self, Break, Continue};
 
 use filter_common::{
     address::Family,
+    branchless::forgotten,
     generation::{Generation, ORPHAN_RULE, Stage},
     protocol::{TCP, UDP},
     verdict::{Decision, Reason},
@@ -140,7 +141,9 @@ pub(crate) fn screen(cx: &Context, side: Side) -> ControlFlow<Decision, Match> {
         }
         (slot, false)
     };
-    Continue(Match { slot, is_proxy, is_follower })
+    // Linux 6.1 would otherwise check the rest again for each way here.
+    let flag = |it: bool| if cx.is_in_memory { forgotten(it.into()) != 0 } else { it };
+    Continue(Match { slot, is_proxy: flag(is_proxy), is_follower: flag(is_follower) })
 }
 
 /// Charges a rule's plain limits, and hands on a packet that needs more.
@@ -165,11 +168,16 @@ pub(crate) fn apply<'a>(
         let Some(Scratch { handover, defence, .. }) = scratch() else {
             return Step::Decided(Reason::StageMissing.into());
         };
-        let Some(packet) = cx.whole_packet() else {
+        // By way of `whole_packet`, every field of one in memory would cross the stack.
+        if cx.is_in_memory {
+            handover.packet = *cx.packet;
+        } else if let Some(packet) = cx.whole_packet() {
+            handover.packet = packet;
+        } else {
             return Step::Decided(Reason::Malformed.into());
-        };
-        (handover.packet, handover.parity, handover.rule) = (packet, cx.generation.parity, matched);
-        if stage != Stage::Tls && defence.last_refusal.may_repeat(packet.time_ns) {
+        }
+        (handover.parity, handover.rule) = (cx.generation.parity, matched);
+        if stage != Stage::Tls && defence.last_refusal.may_repeat(cx.now_ns()) {
             return Step::Stage(Stage::Shed);
         }
     }

@@ -8,7 +8,11 @@ use filter_common::{
 use crate::{
     parse::{Fragment, Packet},
     platform::{self, Xdp},
-    steps::{context::Context, counting, fragments, hellos, lists, replies, services},
+    steps::{
+        context::Context,
+        counting, fragments, hellos, lists, replies,
+        services::{self, Watch},
+    },
 };
 
 /// What a stage is told.
@@ -56,6 +60,8 @@ pub enum ResponseKind {
 /// How a program's steps end.
 pub enum Step {
     Decided(Decision),
+    /// The same for a datagram whose flow needs no recording.
+    InSession(Decision),
     Stage(Stage),
 }
 
@@ -70,10 +76,10 @@ impl Step {
     pub fn admitted(cx: &Context, rule: &Rule, matched: Match) -> Self {
         let is_watched =
             rule.is_watched > cx.packet.is_from_inside().into() && !matched.is_follower;
-        if is_watched && services::watch(cx) && !matched.is_proxy {
-            Self::Stage(Stage::Protect)
-        } else {
-            Self::past_autopilot(cx, rule, false)
+        match if is_watched { services::watch(cx, matched.is_proxy) } else { Watch::Passes } {
+            Watch::Judge if !matched.is_proxy => Self::Stage(Stage::Protect),
+            Watch::PassesInSession => Self::InSession(rule.decision),
+            _ => Self::past_autopilot(cx, rule, false),
         }
     }
 
@@ -90,8 +96,9 @@ impl Step {
 
     /// Records and counts a decision.
     pub fn finish(self, cx: &Context) -> Next {
-        let mut decision = match self {
-            Self::Decided(decision) => decision,
+        let (mut decision, is_recorded) = match self {
+            Self::Decided(decision) => (decision, false),
+            Self::InSession(decision) => (decision, true),
             Self::Stage(stage) => return Next::Stage(stage),
         };
         let mut outcome = cx.generation.outcome(decision);
@@ -99,7 +106,9 @@ impl Step {
             fragments::record_fragment(cx, decision);
         }
         if !outcome.drops() {
-            replies::record_passed(cx, decision);
+            if !is_recorded {
+                replies::record_passed(cx, decision);
+            }
             if cx.generation.observes_feeds != 0 {
                 decision = lists::observe_feeds(cx, decision);
                 outcome = cx.generation.outcome(decision);

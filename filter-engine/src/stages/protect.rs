@@ -1,6 +1,6 @@
 //! The autopilot's stage. It holds a protected service under its ceiling, with the ranks and
-//! challenges of any total. Before that it sees only the datagrams that are sampled or timed,
-//! the first ones of QUIC and WireGuard clients, and the SYNs of a busy service.
+//! challenges of any total. Before that it sees only strangers' datagrams that are sampled,
+//! those of QUIC and WireGuard clients that have not echoed, and the SYNs of a busy service.
 
 use bytemuck::Zeroable;
 use filter_common::{
@@ -64,7 +64,7 @@ pub fn run(
 ) -> Step {
     find_service(cx, own, cx.generation.rule(rule.slot).reads_hellos != 0);
     let shares_by_name = own.shares_by_name && !own.is_proxy;
-    let is_segment = matches!(cx.packet.role, Role::Segment | Role::Close | Role::SynAck);
+    let is_segment = cx.packet.is_segment();
     // Segments of a calm service get here if another on the same port is protected.
     let needs_rank = own.is_protected || !is_segment;
     let refusal =

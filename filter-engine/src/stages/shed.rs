@@ -2,7 +2,7 @@
 //!
 //! The clock moves in ticks, and a refusal soon leaves a total as it found it. From then until the
 //! total changes, every like packet of the same rank would be refused too. So this stage only makes
-//! sure that the sender is a stranger, with no call to a subprogram. Any other packet goes on to
+//! sure that the sender is a stranger, mostly from [summaries](filter_common::summary). Any other packet goes on to
 //! the stage that it was meant for.
 
 use filter_common::{
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     parse::{Fragment, Role},
     steps::{context::Context, proofs, services, totals::Sender},
-    tables::{flows::FlowSet, totals::Total},
+    tables::{challenges::ChallengeSet, totals::Total},
 };
 
 /// This CPU's latest refusal by a total.
@@ -79,6 +79,7 @@ fn bit(rank: Rank) -> u8 {
     u8::from(rank == Rank::NEWCOMER)
         | u8::from(rank == Rank::SUSPECT) << 1
         | u8::from(rank == Rank::STRAY) << 2
+        | u8::from(rank == Rank::REPEATED) << 3
 }
 
 /// A hash of all that makes two packets alike, apart from their lengths and their senders.
@@ -106,36 +107,34 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
         _ => Decision::new(NO_RULE, Reason::ServiceCeiling),
     };
     let is_at_host = !is_defended && state.last_refusal.index == HOST;
-    if state.sender.rank == Rank::SUSPECT && !is_at_host {
-        return challenges::challenge(cx, state, refusal, response, challenges::record);
+    if state.sender.rank.is_unvouched() && !is_at_host {
+        return challenges::challenge(cx, state, refusal, response, |cx| {
+            challenges::record(cx, ChallengeSet::at(cx.tables(), state.syn_hash, cx.now_ns()))
+        });
     }
     Step::Decided(refusal)
 }
 
 /// False if anything is known of the sender or its flow, or if its payload might say more.
 fn rank_if_stranger(cx: &Context, state: &mut State) -> bool {
-    let (Some(proof), now) = (proofs::set(cx), cx.flow_time()) else { return false };
-    // The other tables' cache misses overlap with this one.
-    proof.prefetch();
     state.sender.rank = Rank::NEWCOMER;
     let is_new_flow = match cx.packet.role {
         Role::Close | Role::SynAck => false,
         Role::Segment => {
             (state.sender.rank, state.flow_hash) = (Rank::STRAY, cx.flow_hash());
             let connection = connections::of(cx, state);
-            connection.set().inspect(FlowSet::prefetch);
             cx.segment().is_some_and(|it| !connection.awaits(it.acknowledgement))
-                && connection.find().is_none()
+                && connection.is_unknown()
         }
         Role::Datagram => datagrams::is_of_no_session(cx),
         _ if cx.packet.is_syn() && state.defence(cx).challenges != 0 => {
-            challenges::set_of_syn(cx).map(|it| state.sender.rank = it.rank()).is_some()
+            let Some(set) = challenges::set_of_syn(cx) else { return false };
+            (state.sender.rank, state.syn_hash) = (set.rank(), set.hash);
+            true
         }
         _ => true,
     };
-    is_new_flow
-        && proof.find(now).is_none()
-        && proofs::local_set(cx).is_none_or(|it| it.find(now).is_none())
+    is_new_flow && proofs::is_unproven(cx)
 }
 
 fn would_repeat(state: &State, total: &Total) -> bool {
@@ -164,7 +163,7 @@ fn service_refuses(cx: &Context, state: &mut State) -> bool {
     else {
         return false;
     };
-    if cx.packet.is_syn() && services::standing(cx, service).is_some() {
+    if cx.packet.is_syn() && !services::lacks_standing(cx, service) {
         return false;
     }
     if cx.packet.role == Role::Datagram && !service.is_host() {

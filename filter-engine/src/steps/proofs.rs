@@ -6,9 +6,20 @@ use crate::{
     tables::{flows::FlowSet, proofs},
 };
 
+fn hash(cx: &Context, is_local: bool) -> u64 {
+    let only_at = is_local.then_some((cx.packet.family, cx.packet.destination));
+    proofs::proof_hash(cx.tables(), &cx.generation.proof_mask, cx.packet.sender(), only_at)
+}
+
 /// Where its proof for all of the host's addresses is, or would be.
 pub fn set<'a>(cx: &Context<'a>) -> Option<FlowSet<'a>> {
-    proofs::proof_set(cx.tables(), &cx.generation.proof_mask, cx.packet.sender(), None)
+    proofs::proof_set(cx.tables(), hash(cx, false))
+}
+
+/// Whether it has neither kind of proof.
+pub fn is_unproven(cx: &Context) -> bool {
+    let lacks = |is_local| proofs::lacks_proof(cx.tables(), hash(cx, is_local), cx.flow_time());
+    lacks(false) && (!proofs::has_guests(cx.tables()) || lacks(true))
 }
 
 /// Since when it is proven at the packet's destination alone, or `u32::MAX`.
@@ -22,16 +33,10 @@ pub fn proven_since(cx: &Context) -> u32 {
     set(cx).map_or(here, |it| it.proven_since(cx.flow_time()).min(here))
 }
 
-/// Where that proof is, or would be. `None` on a host that has no such proofs.
-pub fn local_set<'a>(cx: &Context<'a>) -> Option<FlowSet<'a>> {
-    let (masks, local) = (&cx.generation.proof_mask, (cx.packet.family, cx.packet.destination));
-    proofs::has_guests(cx.tables())
-        .then(|| proofs::proof_set(cx.tables(), masks, cx.packet.sender(), Some(local)))?
-}
-
 subprogram!(
     fn find_local_proof(cx: &Context) -> u32 {
-        local_set(cx).map_or(u32::MAX, |it| it.proven_since(cx.flow_time()))
+        let set = proofs::proof_set(cx.tables(), hash(cx, true));
+        set.map_or(u32::MAX, |it| it.proven_since(cx.flow_time()))
     }
 );
 

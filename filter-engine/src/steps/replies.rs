@@ -82,10 +82,11 @@ subprogram!(
         if cx.packet.is_from_inside() {
             return false;
         }
-        if is_named(cx)
-            || (port.crowded_until.load() > expiry
-                && endpoint(cx).crowded_until(tables, now) > expiry)
-        {
+        if is_named(cx) {
+            return true;
+        }
+        let endpoint = endpoint(cx);
+        if port.crowded_until.load() > expiry && endpoint.crowded_until(tables, now) > expiry {
             return true;
         }
         let Some(set) = FlowSet::of(tables, Table::HeardFlows, &cx.packet.inbound_flow()) else {
@@ -94,14 +95,13 @@ subprogram!(
         let found = set.find(now);
         let is_unread = found.as_ref().is_none_or(|it| it.entry.flag())
             && port.serving_until.load() <= now
-            && !endpoint(cx).is_serving(tables, now)
+            && !endpoint.is_serving(tables, now)
             && !cx.xdp.has_udp_socket(&cx.packet.inbound_flow());
         if let Some(found) = found {
             found.renew(is_unread, expiry.max(found.entry.expiry()));
             return false;
         }
         set.insert_counting(is_unread, expiry, now);
-        let (endpoint, tables) = (endpoint(cx), cx.tables());
         let newcomers = endpoint.newcomers(tables, now) + 1;
         endpoint.set_newcomers(tables, newcomers, now);
         newcomers >= CROWD

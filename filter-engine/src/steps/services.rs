@@ -2,14 +2,16 @@
 //! [`filter_common::service`].
 
 use filter_common::{
+    address::{Address, Family},
     application::Application,
     generation::NO_RULE,
     hash::mix,
     limit::{Limit, Rate},
-    protocol::TCP,
+    protocol::{TCP, UDP},
     resemblance::{self, Features},
     service::{Ceiling, Count, IS_BUSY, PortEntry, ServiceSample, is_sampled},
     session::Entry,
+    table::Table,
 };
 
 use super::{context::Context, totals::Sender};
@@ -22,20 +24,39 @@ use crate::{
         samples,
         services::{self, Service, Standing},
         sessions::{self, SessionSet},
+        summaries,
         timings::Timer,
     },
 };
 
-/// Returns true if the packet must go on to [`Stage::Protect`](filter_common::generation::Stage).
-pub fn watch(cx: &Context) -> bool {
-    if cx.packet.protocol == TCP && !cx.packet.is_syn() {
-        // Most packets are these, and one load settles them.
-        let port = services::port_entry(cx.tables(), TCP, cx.packet.destination_port);
-        if port.is_watched() {
-            return port.has(PortEntry::PROTECTED);
-        }
+/// What the autopilot makes of a packet that its rule has admitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Watch {
+    Passes,
+    /// It passes, and an earlier datagram has recorded its flow. See [`Entry::is_busy`].
+    PassesInSession,
+    /// It goes on to [`Stage::Protect`](filter_common::generation::Stage).
+    Judge,
+}
+
+impl Watch {
+    fn judge_if(is_needed: bool) -> Self {
+        if is_needed { Self::Judge } else { Self::Passes }
     }
-    count_arrival(cx)
+}
+
+pub fn watch(cx: &Context, is_proxy: bool) -> Watch {
+    let port = services::port_entry(cx.tables(), cx.packet.protocol, cx.packet.destination_port);
+    if port.is_watched() && cx.packet.protocol == TCP && !cx.packet.is_syn() {
+        // Most packets are these, and one load settles them.
+        return Watch::judge_if(port.has(PortEntry::PROTECTED));
+    }
+    // The usual datagrams are spared a call. A stage has no stack for that.
+    if !cx.is_in_memory && cx.packet.protocol == UDP && !port.has(PortEntry::BY_ADDRESS) {
+        let service = Service::at(cx.tables(), port.slot());
+        return service.map_or(Watch::Passes, |it| count_arrival(cx, it, is_proxy));
+    }
+    Watch::judge_if(count_other_arrival(cx, is_proxy))
 }
 
 pub fn service<'a>(cx: &Context<'a>) -> Option<Service<'a>> {
@@ -43,34 +64,48 @@ pub fn service<'a>(cx: &Context<'a>) -> Option<Service<'a>> {
 }
 
 subprogram!(
-    fn count_arrival(cx: &Context) -> bool {
-        let Some(service) = service(cx) else { return false };
-        let is_protected = service.is_protected(cx.now_ns());
-        if cx.packet.role != Role::Datagram || service.is_host() {
-            service.count(Count::Strangers);
-            return is_protected || service.has(IS_BUSY);
-        }
-        let application = application(cx);
-        let has_ids = matches!(application, Application::QUIC | Application::WIREGUARD);
-        let set = SessionSet::of(cx.tables(), session_hash(cx, application), cx.flow_time());
-        let Some(found) = set.and_then(SessionSet::find) else {
-            let count = service.count(Count::Strangers);
-            return is_protected || has_ids || is_sampled(count, service.stranger_mask.load());
-        };
-        if is_protected {
-            service.add(Count::Regulars, (!found.entry.has(Entry::ECHOED)).into());
-            return true;
-        }
-        if !found.entry.has(Entry::HEARD) {
-            found.set_heard();
-        }
-        if found.entry.has(Entry::ECHOED) {
-            return false;
-        }
-        let count = service.count(Count::Regulars);
-        if found.entry.is_session() { is_timed(service, count) } else { has_ids }
+    fn count_other_arrival(cx: &Context, is_proxy: bool) -> bool {
+        service(cx).is_some_and(|it| count_arrival(cx, it, is_proxy) == Watch::Judge)
     }
 );
+
+fn count_arrival(cx: &Context, service: Service, is_proxy: bool) -> Watch {
+    let is_protected = || service.is_protected(cx.now_ns());
+    if cx.packet.role != Role::Datagram || service.is_host() {
+        service.count(Count::Strangers);
+        return Watch::judge_if(is_protected() || service.has(IS_BUSY));
+    }
+    let application = application(cx);
+    let has_ids = matches!(application, Application::QUIC | Application::WIREGUARD);
+    // In peace most senders have an entry, and the summary would only be one more look.
+    let hash = Some(session_hash(cx, application))
+        .filter(|&it| !(is_protected() && summaries::rules_out(cx.tables(), Table::Sessions, it)));
+    let Some(found) = hash.and_then(|it| SessionSet::of(cx.tables(), it, cx.flow_time())?.find())
+    else {
+        let count = service.count(Count::Strangers);
+        let is_sampled = is_sampled(count, service.stranger_mask.load());
+        return Watch::judge_if(is_protected() || has_ids || is_sampled);
+    };
+    let entry = found.entry;
+    if !is_protected() && !entry.has(Entry::HEARD) {
+        found.set_heard();
+    }
+    let count = service.add(Count::Regulars, (!entry.has(Entry::ECHOED)).into());
+    if is_protected() {
+        return Watch::Judge;
+    }
+    if !entry.has(Entry::ECHOED) {
+        let is_timed = entry.is_session() && is_timed(service, count);
+        if has_ids && (is_timed || !entry.is_session()) {
+            // The stage looks for an echo.
+            return Watch::Judge;
+        }
+        if is_timed && !is_proxy {
+            time_datagram(cx, service.slot);
+        }
+    }
+    if entry.is_busy(cx.flow_time()) { Watch::PassesInSession } else { Watch::Passes }
+}
 
 fn is_timed(service: Service, regulars: u32) -> bool {
     service.has(IS_BUSY) || is_sampled(regulars, service.answer_mask.load())
@@ -138,9 +173,16 @@ subprogram!(
     }
 );
 
+fn source(cx: &Context) -> (Family, Address) {
+    cx.source_prefix(&cx.generation.rule(NO_RULE).source_mask)
+}
+
 pub fn standing(cx: &Context, service: Service) -> Option<Standing> {
-    let masks = &cx.generation.rule(NO_RULE).source_mask;
-    service.standing(cx.source_prefix(masks), cx.flow_time())
+    service.standing(source(cx), cx.flow_time())
+}
+
+pub fn lacks_standing(cx: &Context, service: Service) -> bool {
+    service.lacks_standing(source(cx), cx.flow_time())
 }
 
 /// Sets what a total needs to know of a limit. It costs nothing if the service has no ceiling.

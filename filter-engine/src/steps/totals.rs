@@ -58,6 +58,11 @@ impl Sender {
         (self.proof.since, self.proof.rank) = (since, Rank::KNOWN);
     }
 
+    /// Whether the packet belongs to a connection or a UDP session.
+    pub fn is_in_session(&self) -> bool {
+        self.rank.is_of_sessions() || self.session.since != u32::MAX
+    }
+
     pub fn rank_at(&self, calm_at: u32) -> Rank {
         let senior = [&self.session, &self.proof].into_iter().find(|it| it.holds(calm_at));
         senior.map_or(self.rank, |it| it.rank)
@@ -92,21 +97,25 @@ pub fn meet_at(
         return total.bucket.meet(Pass::Refund, charge);
     }
     let now = cx.flow_time();
-    let is_pressed = total.bucket.owes(charge) > charge.headroom / 4
-        || total.refusal_until.load() + PRESSURE_MEMORY > now;
+    let owed = total.bucket.owes(charge);
+    let is_pressed =
+        owed > charge.headroom / 4 || total.refusal_until.load() + PRESSURE_MEMORY > now;
     if !is_pressed || total.calm_at.load() == 0 {
         total.calm_at.update(now);
     }
     let rank = sender.rank_at(total.calm_at.load());
+    (sender.salt, sender.met_pressure) = (limit.salt, sender.met_pressure | is_pressed);
+    // Usage costs two cache misses, and sessions need none until they compete among themselves.
+    let has_room = rank.is_of_sessions() && owed < charge.headroom / 8 * 5;
+    sender.is_charged = pass == Pass::Take && is_pressed && !has_room;
     if is_first {
         record_arrival(total, rank, limit, charge, now);
     }
-    (sender.salt, sender.met_pressure) = (limit.salt, sender.met_pressure | is_pressed);
     if !admits(cx, sender, total, (limit, charge), rank, pass) {
+        sender.is_charged = false;
         total.refusal_until.update(now + REFUSAL_MEMORY);
         return false;
     }
-    sender.is_charged = pass == Pass::Take && is_pressed;
     sender.pays_bytes = limit.rate.counts_bytes();
     true
 }

@@ -12,7 +12,7 @@ use super::token_bucket::{Pass, TokenBucket};
 use crate::platform::{Tables, Word, unoptimised};
 
 /// Where one prefix's buckets are. They lie side by side, so that they share a page of memory.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct PrefixBuckets(pub u64);
 
 impl PrefixBuckets {
@@ -46,8 +46,21 @@ impl<'a> BucketKey<'a> {
 
     /// Only taking tokens adds a bucket to the table. `now` is bucket time.
     pub fn find_for(&self, pass: Pass, now: u64) -> Option<Bucket<'a>> {
+        self.find_counting(pass, now, || ())
+    }
+
+    /// The same, with a call to `count_new` for a bucket that it adds.
+    pub fn find_counting(
+        &self,
+        pass: Pass,
+        now: u64,
+        count_new: impl FnOnce(),
+    ) -> Option<Bucket<'a>> {
         match self.find() {
-            None if pass == Pass::Take => self.claim(now),
+            None if pass == Pass::Take => {
+                count_new();
+                self.claim(now)
+            }
             found => found,
         }
     }

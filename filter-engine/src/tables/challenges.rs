@@ -1,6 +1,7 @@
 //! The table of SYNs that were challenged, or that earned a strike. See [`filter_common::challenge`].
 
 use filter_common::{
+    branchless::less,
     challenge::{Entry, Status, syn_hash},
     flow::{WAYS, oldest},
     rank::Rank,
@@ -14,13 +15,16 @@ use crate::platform::{Tables, Word};
 #[derive(Clone, Copy)]
 pub struct ChallengeSet<'a> {
     ways: &'a [Word; WAYS],
-    hash: u64,
+    pub hash: u64,
     now_ns: u64,
 }
 
 impl<'a> ChallengeSet<'a> {
     pub fn of(tables: Tables<'a>, flow_hash: u64, digest: u32, now_ns: u64) -> Option<Self> {
-        let hash = syn_hash(flow_hash, digest);
+        Self::at(tables, syn_hash(flow_hash, digest), now_ns)
+    }
+
+    pub fn at(tables: Tables<'a>, hash: u64, now_ns: u64) -> Option<Self> {
         Some(Self { ways: tables.words(Table::Challenges, hash)?, hash, now_ns })
     }
 
@@ -35,11 +39,10 @@ impl<'a> ChallengeSet<'a> {
     }
 
     pub fn set_challenged(self) {
-        if self.find().is_none() {
-            let way = self.oldest();
-            if Entry(way.load()).age(self.now_ns) >= Entry::HOLD {
-                self.write(way, Status::Challenged);
-            }
+        // Under a large flood most sets have no room, and that is the quicker test.
+        let is_old = |way: &Word| less(Entry::HOLD - 1, Entry(way.load()).age(self.now_ns));
+        if self.ways.iter().fold(0, |any, way| any | is_old(way)) != 0 && self.find().is_none() {
+            self.write(self.oldest(), Status::Challenged);
         }
     }
 

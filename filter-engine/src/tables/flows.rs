@@ -2,12 +2,14 @@
 
 use filter_common::{
     application::Application,
+    branchless::less,
     flow::{self, Entry, Flow, WAYS},
     proof,
     table::Table,
 };
 
-use crate::platform::{HalfWord, Tables, Word};
+use super::summaries;
+use crate::platform::{HalfWord, Tables, Word, unoptimised};
 
 /// The set in which an entry is, or would be.
 #[derive(Clone, Copy)]
@@ -65,6 +67,7 @@ impl<'a> FlowSet<'a> {
             let way = &self.ways[self.oldest()];
             let old = way.load();
             if way.replace(old, Entry::new(self.hash, flag, expiry).0) {
+                summaries::include(self.tables, self.table, self.hash);
                 return Entry(old);
             }
         }
@@ -78,20 +81,50 @@ impl<'a> FlowSet<'a> {
         }
     }
 
+    /// A proof whose set is full lies in the next one. With 100,000 proofs in a table of the default
+    /// size, one set alone would forget 2 in 1,000.
+    fn neighbour(&self) -> Option<Self> {
+        Self::by_hash(self.tables, self.table, self.hash ^ 1)
+    }
+
+    pub(super) fn find_proof(&self, now: u32) -> Option<Found<'a>> {
+        self.find(now).or_else(|| self.neighbour()?.find(now))
+    }
+
+    pub(super) fn insert_proof(&self, flag: bool, expiry: u32, now: u32) {
+        let hash = self.hash ^ u64::from(self.is_full(now));
+        if let Some(set) = Self::by_hash(self.tables, self.table, hash) {
+            set.insert_counting(flag, expiry, now);
+        }
+    }
+
     /// Keeps a proof, and returns whether it is new. See [`proof::RENEWAL`].
     pub(crate) fn prove(&self, now: u32) -> bool {
-        let (found, expiry) = (self.find(now), now + proof::PROOF_IDLE);
+        let (found, expiry) = (self.find_proof(now), now + proof::PROOF_IDLE);
         match &found {
             Some(it) if it.entry.expiry() + proof::RENEWAL <= expiry => it.renew(true, expiry),
             Some(_) => {}
-            None => self.insert_counting(false, expiry, now),
+            None => self.insert_proof(false, expiry, now),
         }
         found.is_none()
     }
 
     /// The flow time since which a proof has held, or `u32::MAX` if there is none.
     pub(crate) fn proven_since(&self, now: u32) -> u32 {
-        self.find(now).map_or(u32::MAX, |it| proof::proven_since(it.entry))
+        // Jumps in the second set too would double the verifier's work on all that follows.
+        let if_live = |entry: Entry| {
+            entry.0
+                * (less((entry.0 ^ self.hash) >> 32, 1) & less(now.into(), entry.expiry().into()))
+        };
+        let in_neighbour = || {
+            let ways =
+                self.neighbour().map(|it| it.ways.iter().map(|way| if_live(Entry(way.load()))));
+            ways.map_or(0, |it| it.fold(0, |found, entry| unoptimised(found | entry)))
+        };
+        match self.find(now).map_or_else(in_neighbour, |it| it.entry.0) {
+            0 => u32::MAX,
+            entry => proof::proven_since(Entry(entry)),
+        }
     }
 
     /// Keeps an entry for `idle` from now. Returns whether it is new.

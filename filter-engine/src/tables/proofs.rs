@@ -11,7 +11,10 @@ use filter_common::{
     table::Table,
 };
 
-use super::flows::{FlowSet, Found};
+use super::{
+    flows::{FlowSet, Found},
+    summaries,
+};
 use crate::platform::Tables;
 
 /// A TCP flow that a peer began.
@@ -55,6 +58,12 @@ impl<'a> Connection<'a> {
         self.set()?.find_by(ACCEPTED_FINGERPRINT_BITS, self.now)
     }
 
+    /// Whether it is not accepted, which the summary mostly settles.
+    pub fn is_unknown(self) -> bool {
+        let place = (Table::AcceptedFlows, self.flow_hash);
+        summaries::lacks(self.tables, place, self.now, || self.find())
+    }
+
     /// Its entry, if it is accepted and this host has sent what is acknowledged.
     pub fn find_fitting(self, acknowledgement: u32) -> Option<Found<'a>> {
         self.find().filter(|found| proof::fits_mark(found.entry.0, acknowledgement))
@@ -84,17 +93,26 @@ pub(crate) fn has_guests(tables: Tables) -> bool {
     tables.word(Table::HasGuests, 0).is_some_and(|it| it.load() != 0)
 }
 
-/// Where a source's proof is, or would be. `masks` say what makes a source. The proof holds
-/// `only_at` one local address, or else at all.
-pub(crate) fn proof_set<'a>(
-    tables: Tables<'a>,
+/// `masks` say what makes a source. The proof holds `only_at` one local address, or else at all.
+pub(crate) fn proof_hash(
+    tables: Tables,
     masks: &[Address; 2],
     (family, peer): Host,
     only_at: Option<Host>,
-) -> Option<FlowSet<'a>> {
+) -> u64 {
     let hash = source_hash(tables.secret(), family, peer.masked(family, masks));
-    let hash = only_at.map_or(hash, |local| local_source_hash(hash, local));
+    only_at.map_or(hash, |local| local_source_hash(hash, local))
+}
+
+/// Where a proof is, or would be.
+pub(crate) fn proof_set(tables: Tables<'_>, hash: u64) -> Option<FlowSet<'_>> {
     FlowSet::by_hash(tables, Table::ProvenSources, hash)
+}
+
+/// Whether there is no such proof, which the summary mostly settles.
+pub(crate) fn lacks_proof(tables: Tables, hash: u64, now: u32) -> bool {
+    let search = || proof_set(tables, hash)?.find_proof(now);
+    summaries::lacks(tables, (Table::ProvenSources, hash), now, search)
 }
 
 /// Puts back an old proof that has this long `left`, unless the source has one.
@@ -105,8 +123,10 @@ pub fn restore(
     now: u32,
     left: u32,
 ) {
-    if let Some(set) = proof_set(tables, masks, peer, only_at).filter(|it| it.find(now).is_none()) {
-        set.insert(true, now + left);
+    if let Some(set) = proof_set(tables, proof_hash(tables, masks, peer, only_at))
+        .filter(|it| it.find_proof(now).is_none())
+    {
+        set.insert_proof(true, now + left, now);
     }
     if only_at.is_some() {
         note_guests(tables);
@@ -121,5 +141,5 @@ pub fn prove(
     only_at: Option<Host>,
     now: u32,
 ) -> bool {
-    proof_set(tables, masks, peer, only_at).is_some_and(|set| set.prove(now))
+    proof_set(tables, proof_hash(tables, masks, peer, only_at)).is_some_and(|set| set.prove(now))
 }

@@ -14,7 +14,7 @@ use filter_common::{
     table::Table,
 };
 
-use super::{flows::FlowSet, totals::Total};
+use super::{flows::FlowSet, summaries, totals::Total};
 use crate::platform::{self, HalfWord, Tables, Word};
 
 /// `None` for a protocol without ports.
@@ -145,23 +145,35 @@ impl<'a> Service<'a> {
         self.own_count(count).map_or(0, HalfWord::load)
     }
 
-    fn sources(self, (family, source): (Family, Address)) -> Option<FlowSet<'a>> {
-        let hash = mix(absorb(mix(self.tables.secret() ^ u64::from(self.slot)), family, source));
+    /// `source` is a prefix, here and below.
+    fn source_hash(self, (family, source): (Family, Address)) -> u64 {
+        mix(absorb(mix(self.tables.secret() ^ u64::from(self.slot)), family, source))
+    }
+
+    fn sources(self, hash: u64) -> Option<FlowSet<'a>> {
         FlowSet::by_hash(self.tables, Table::ServiceSources, hash)
     }
 
-    /// `source` is a prefix, here and below.
     pub(crate) fn standing(self, source: (Family, Address), now: u32) -> Option<Standing> {
-        let is_proxy = self.sources(source)?.find(now)?.entry.flag();
+        let is_proxy = self.sources(self.source_hash(source))?.find(now)?.entry.flag();
         Some(if is_proxy { Standing::Proxy } else { Standing::Capped })
     }
 
+    /// Whether it has none, which the summary mostly settles.
+    pub(crate) fn lacks_standing(self, source: (Family, Address), now: u32) -> bool {
+        let hash = self.source_hash(source);
+        let search = || self.sources(hash)?.find(now);
+        summaries::lacks(self.tables, (Table::ServiceSources, hash), now, search)
+    }
+
     pub fn set_standing(self, source: (Family, Address), standing: Standing, until: u32) {
-        let (Some(set), flag) = (self.sources(source), standing == Standing::Proxy) else { return };
+        let (hash, flag) = (self.source_hash(source), standing == Standing::Proxy);
+        let Some(set) = self.sources(hash) else { return };
         match set.find(0) {
             Some(found) => found.renew(flag, until),
             None => drop(set.insert(flag, until)),
         }
+        summaries::include(self.tables, Table::ServiceSources, hash);
     }
 
     /// The sum of a datagram's scores. See [`resemblance`].

@@ -8,7 +8,7 @@ use filter_common::{
     table::Table,
 };
 
-use super::endpoints::Endpoint;
+use super::{endpoints::Endpoint, summaries};
 use crate::platform::{Tables, Word};
 
 /// The set in which an entry is, or would be. A change that loses a race is made by the next packet.
@@ -41,6 +41,12 @@ pub(crate) fn resolver_hash(endpoint: Endpoint, (family, source): (Family, Addre
     mix(absorb(endpoint.hash, family, source))
 }
 
+/// Whether there is no entry for a hash, which the summary mostly settles.
+pub(crate) fn lacks(tables: Tables, hash: u64, now: u32) -> bool {
+    let search = || SessionSet::of(tables, hash, now)?.find();
+    summaries::lacks(tables, (Table::Sessions, hash), now, search)
+}
+
 impl<'a> SessionSet<'a> {
     pub fn of(tables: Tables<'a>, hash: u64, now: u32) -> Option<Self> {
         Some(Self { tables, ways: tables.words(Table::Sessions, hash)?, hash, now })
@@ -70,6 +76,7 @@ impl<'a> SessionSet<'a> {
         if old.is_kept(self.now) != 0 || !way.replace(old.0, entry.0) {
             return None;
         }
+        summaries::include(self.tables, Table::Sessions, self.hash);
         if old.is_session() && old.lives(self.now) != 0 {
             self.tables.count_evictions(Table::Sessions, 1);
         }

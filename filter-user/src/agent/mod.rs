@@ -104,6 +104,7 @@ impl Agent {
         let options = kernel::Options {
             pins: Some(pins.clone()),
             debug: settings.debug,
+            defers_tables: crate::tables::stages(&active.policy) == 0,
             ..Default::default()
         };
         let mut filter = Filter::open(table_sizes, options).or_else(|error| {

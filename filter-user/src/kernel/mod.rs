@@ -43,7 +43,7 @@ use filter_common::{
     generation::Probe,
     lists::FOREVER,
     nat64::Nat64,
-    table::{Kind, Table},
+    table::Table,
 };
 use nix::time::{ClockId, clock_getres};
 
@@ -104,6 +104,8 @@ pub struct Options {
     pub debug: bool,
     /// Those of packets. Hellos are sampled either way.
     pub skips_samples: bool,
+    /// Saves about 30 MB until a policy needs a stage, whose packets then cost more.
+    pub defers_tables: bool,
 }
 
 /// The loaded programs and their maps. It passes everything until a policy is published.
@@ -131,10 +133,11 @@ pub struct Filter {
 impl Filter {
     /// Creates the maps, or takes over those that are pinned with the same layout and size.
     pub fn open(sizes: TableSizes, options: Options) -> Result<Self> {
-        let Options { pins, clock, debug, skips_samples } = options;
+        let Options { pins, clock, debug, skips_samples, defers_tables } = options;
         let (takes_samples, logs_drops) = (u32::from(!skips_samples), u32::from(debug));
         let maps = pins.as_ref().map(Pins::prepare_maps).transpose()?;
-        let tables = TableMaps::new(sizes, maps.as_ref());
+        let tables = TableMaps::new(sizes, maps.as_ref(), defers_tables);
+        let defers_tables = u32::from(tables.are_deferred);
         let flows_are_new =
             tables.pins[Table::OpenedFlows as usize].as_ref().is_none_or(|pin| !pin.exists());
         let secret = secret(maps.as_ref())?;
@@ -147,11 +150,11 @@ impl Filter {
             .btf(None)
             .override_global("TICK_NS", &tick_ns, true)
             .override_global("TAKES_SAMPLES", &takes_samples, true)
+            .override_global("DEFERS_TABLES", &defers_tables, true)
             .override_global("SECRET", &secret, true)
             .override_global("REGIONS", &regions, true)
             .override_global("LOGS_DROPS", &logs_drops, true);
-        for table in Table::ALL.into_iter().filter(|it| !matches!(it.kind(), Kind::OnDemand { .. }))
-        {
+        for table in Table::ALL.into_iter().filter(|&it| !tables.is_on_demand(it)) {
             loader.map_max_entries(table.name(), tables.length(table) as u32);
             if let Some(pin) = &tables.pins[table as usize] {
                 loader.map_pin_path(table.name(), pin);

@@ -82,7 +82,9 @@ impl MapPins {
 
     /// `None` for a table that is not pinned.
     pub fn table(&self, table: Table, length: u32) -> Option<TablePin> {
-        let (Kind::Pinned { version } | Kind::OnDemand { version }) = table.kind() else {
+        let (Kind::Pinned { version } | Kind::Staged { version } | Kind::OnDemand { version }) =
+            table.kind()
+        else {
             return None;
         };
         let name = format!("{}-v{version}-{length}", table.name());

@@ -135,8 +135,8 @@ impl Published {
             };
 
             let directory = offset_of!(Generation, lists) + family * size_of::<Directory>();
-            for (word, bit) in patch.filter_bits {
-                let bits = generation.values()[0].lists[family].bitmap[word] | 1 << bit;
+            for (word, new) in patch.filter_bits {
+                let bits = generation.values()[0].lists[family].bitmap[word] | new;
                 generation.store(directory + offset_of!(Directory, bitmap) + word * 8, &[bits]);
             }
             let near = offset_of!(Generation, near_cells);

@@ -33,6 +33,9 @@ pub(super) fn length(table: Table, sizes: TableSizes) -> u32 {
         Table::Bans | Table::BannedAddresses => sizes.bans / ban::WAYS as u32,
         Table::DestinationTotals => sizes.destinations,
         Table::Sessions => sets(sizes.sessions),
+        Table::ProofSummary => sets(sizes.proven_sources) / 2,
+        Table::SessionSummary => sets(sizes.sessions) / 2,
+        Table::AcceptedSummary => sets(sizes.accepted_flows) / 2,
         Table::Usage => sets(sizes.proven_sources / 2),
         Table::KnownNames => sets(sizes.proven_sources / 4),
         Table::OpenConnections => sets(2 * sizes.accepted_flows),
@@ -44,21 +47,36 @@ pub(super) fn length(table: Table, sizes: TableSizes) -> u32 {
     }
 }
 
+fn staged() -> impl Iterator<Item = Table> {
+    Table::ALL.into_iter().filter(|it| matches!(it.kind(), Kind::Staged { .. }))
+}
+
 pub(super) struct TableMaps {
     pub regions: Regions,
     pub pins: [Option<PathBuf>; Table::ALL.len()],
-    /// Empty until a policy needs a stage.
+    /// Whether the tables of stages are created on demand too.
+    pub are_deferred: bool,
     pub on_demand: Vec<(Table, MapData)>,
 }
 
 impl TableMaps {
-    pub fn new(sizes: TableSizes, pins: Option<&MapPins>) -> Self {
+    pub fn new(sizes: TableSizes, pins: Option<&MapPins>, may_defer: bool) -> Self {
         let pins = Table::ALL.map(|table| pins?.table(table, length(table, sizes)));
         let regions = Table::ALL.map(|table| Region {
             first: pins[table as usize].as_ref().map_or(0, |pin| pin.first),
             mask: length(table, sizes) - 1,
         });
-        Self { regions, pins: pins.map(|pin| Some(pin?.path)), on_demand: Vec::new() }
+        let pins = pins.map(|pin| Some(pin?.path));
+        let is_pinned = |table: Table| pins[table as usize].as_ref().is_some_and(|it| it.exists());
+        let are_deferred = may_defer && !staged().any(is_pinned);
+        Self { regions, pins, are_deferred, on_demand: Vec::new() }
+    }
+
+    pub fn is_on_demand(&self, table: Table) -> bool {
+        match table.kind() {
+            Kind::Staged { .. } => self.are_deferred,
+            kind => matches!(kind, Kind::OnDemand { .. }),
+        }
     }
 
     pub fn length(&self, table: Table) -> usize {
@@ -103,15 +121,14 @@ impl Filter {
         Ok(ManualClock(Words::new(self.array("CLOCK")?, 0, 1)?))
     }
 
-    /// Those that are created on demand are left out until they exist.
+    /// Each comes with its summary. Those that are created on demand are left out until they exist.
     pub(super) fn map_tables(&self, tables: &[Table]) -> Result<MappedTables> {
         let mut mapped = MappedTables { words: [const { None }; _], secret: self.secret };
-        for &table in tables {
-            let array = match table.kind() {
-                Kind::OnDemand { .. } => {
-                    self.tables.on_demand.iter().find(|it| it.0 == table).map(|it| &it.1)
-                }
-                _ => Some(self.array(table.name())?),
+        for table in tables.iter().flat_map(|&it| [Some(it), it.summary()]).flatten() {
+            let array = if self.tables.is_on_demand(table) {
+                self.tables.on_demand.iter().find(|it| it.0 == table).map(|it| &it.1)
+            } else {
+                Some(self.array(table.name())?)
             };
             let first = self.tables.regions[table as usize].first as usize * table.words();
             let words = |array| Words::new(array, first, self.tables.length(table) * table.words());
@@ -121,11 +138,7 @@ impl Filter {
     }
 
     pub(super) fn open_tables_of_stages(&mut self) -> Result<()> {
-        let is_wanted = |it: &Table| {
-            matches!(it.kind(), Kind::OnDemand { .. })
-                && !matches!(it, Table::ExtraCounts | Table::CapturedFrames)
-        };
-        self.open_on_demand(Table::ALL.into_iter().filter(is_wanted))
+        if self.tables.are_deferred { self.open_on_demand(staged()) } else { Ok(()) }
     }
 
     /// Those that are open stay as they are.

@@ -147,8 +147,8 @@ pub fn patch_lists(
     entries: impl FnOnce(AddressRange) -> Result<Vec<Timed>>,
 ) -> Result<Option<Patch>> {
     let patch = plan_patch(directory, (&|it| cells[it], cells.used), classes, changed, entries)?;
-    for &(word, bit) in patch.iter().flat_map(|it| &it.filter_bits) {
-        directory.bitmap[word] |= 1 << bit;
+    for &(word, bits) in patch.iter().flat_map(|it| &it.filter_bits) {
+        directory.bitmap[word] |= bits;
     }
     Ok(patch)
 }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use filter_common::{
     address::Family,
-    lists::{Cell, Directory, Link, MAX_DEPTH},
+    lists::{Cell, Directory, Link, max_depth},
 };
 
 use super::{
@@ -149,7 +149,7 @@ impl<'a> Targets<'a> {
                 }
                 joins
             });
-            if depth + tree::height(self.family, listed.len()) > MAX_DEPTH {
+            if depth + tree::height(self.family, listed.len()) > max_depth(self.family) {
                 return None;
             }
             switches.push((position, tree::build(&mut cells, self.family, bounds, &listed)));

@@ -10,8 +10,8 @@ use crate::range::Span;
 
 /// 8 KB, which stays in the first-level cache.
 const LEAST_BITS: u32 = 16;
-/// With 2^4 bits or more for each listed prefix, at most 6% of other addresses are searched for in
-/// vain. More bits would cost every packet a cache miss.
+/// With 2^4 bits or more for each listed prefix, about 2% of other addresses are searched for in vain,
+/// or up to 6% beside wide IPv4 ranges. More bits would cost every packet a cache miss.
 const SPARE_BITS: u32 = 4;
 /// The most bits that a change in place may set.
 const MAX_ADMITTED: u64 = 1 << 12;
@@ -22,16 +22,20 @@ pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
     let bits_for =
         |prefixes: u64| (prefixes.max(1).ilog2() + 1 + SPARE_BITS).clamp(LEAST_BITS, FILTER_BITS);
 
+    let count = |length| {
+        listed.clone().fold(0, |sum: u64, span| sum.saturating_add(prefix_count(span, length)))
+    };
+
     let (length, bits) = match family {
-        Family::V4 => (bits_for(ranges), bits_for(ranges)),
+        Family::V4 => {
+            // A second bit for each /24 helps a long list of narrow ranges. Wide ones would crowd it.
+            let bits = bits_for(ranges);
+            let is_finer = (LEAST_BITS + 1..24).contains(&bits) && count(24) <= 2 * ranges;
+            (if is_finer { 24 } else { 0 }, bits)
+        }
         // The longest prefixes of which there are few enough.
         Family::V6 => {
             let most = (2 * ranges).max(1 << 16);
-            let count = |length| {
-                listed
-                    .clone()
-                    .fold(0, |sum: u64, span| sum.saturating_add(prefix_count(span, length)))
-            };
             let length =
                 [48, 40, 32, 28, 24, 20].into_iter().find(|&it| count(it) <= most).unwrap_or(16);
             (length, bits_for(count(length)))
@@ -41,7 +45,7 @@ pub fn fill(directory: &mut Directory, family: Family, steps: &[(u128, Link)]) {
         PrefixFilter { prefix_mask: Address::mask(length).high, shift: (64 - bits).into() };
     let filter = directory.filter;
     for span in listed {
-        bits_of(filter, family, span).for_each(|(word, bit)| directory.bitmap[word] |= 1 << bit);
+        bits_of(filter, family, span).for_each(|(word, bits)| directory.bitmap[word] |= bits);
     }
 }
 
@@ -51,7 +55,7 @@ pub fn bits_to_admit(
     family: Family,
     span: Span,
 ) -> Option<Vec<(usize, u64)>> {
-    let fits = prefix_count(span, filter.prefix_mask.count_ones()) <= MAX_ADMITTED;
+    let fits = prefix_count(span, filter.resolution(family)) <= MAX_ADMITTED;
     fits.then(|| bits_of(filter, family, span).collect())
 }
 
@@ -61,7 +65,7 @@ pub fn prefix_count(span: Span, length: u32) -> u64 {
 }
 
 fn bits_of(filter: PrefixFilter, family: Family, span: Span) -> impl Iterator<Item = (usize, u64)> {
-    let length = filter.prefix_mask.count_ones();
+    let length = filter.resolution(family);
     let prefixes = (span.first >> (128 - length)) as u64..=(span.last >> (128 - length)) as u64;
-    prefixes.map(move |prefix| filter.bit(family, prefix << (64 - length)))
+    prefixes.map(move |prefix| filter.bits(family, prefix << (64 - length)))
 }

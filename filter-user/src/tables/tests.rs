@@ -164,6 +164,21 @@ fn dense_ipv4_lists_are_searched_right_and_take_few_cells() {
     }
 }
 
+/// So many narrow ranges that the prefix filter gives each a second bit.
+#[test]
+fn long_ipv4_lists_are_searched_right_after_wider_ranges_are_added() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut entry = |lengths| {
+        let span = Span::prefix(u128::from(random.u32(..)) << 96, random.u32(lengths));
+        (Family::V4, Timed { list: List::Block, span, until: 1 })
+    };
+    let mut lists = Lists::new((0..4200).map(|_| entry(24..=32)).collect());
+    assert_eq!(lists.generation.lists[0].filter.resolution(Family::V4), 24);
+    (0..50).for_each(|_| lists.add(entry(16..=32)));
+    lists.entries.iter().for_each(|&entry| lists.check_around(entry));
+    assert_eq!(lists.rebuilds, 0);
+}
+
 /// Enough prefixes that many share a slot of the index, and one /48 that is crowded.
 #[test]
 fn scattered_ipv6_lists_are_searched_right_and_changed_in_place() {

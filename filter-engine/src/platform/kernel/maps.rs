@@ -14,7 +14,7 @@ use filter_common::{
     generation::{Generation, Row},
     lists,
     sample::{Counter, extra_counter},
-    table::Table,
+    table::{Kind, Table},
     verdict::COUNTERS,
 };
 
@@ -33,7 +33,7 @@ static GENERATION: ArrayOfMaps<Generations, 2> = ArrayOfMaps::new();
 #[btf_map]
 static CELLS: ArrayOfMaps<CacheLines, 2> = ArrayOfMaps::new();
 
-/// The tables that are created on demand, by their numbers.
+/// The tables that are deferred or created on demand, by their numbers.
 #[btf_map]
 static ON_DEMAND: ArrayOfMaps<CacheLines, { Table::ALL.len() }> = ArrayOfMaps::new();
 
@@ -54,6 +54,9 @@ static INTERFACES: HashMap<u64, Row, { 2 * MAX_INTERFACES }, { BPF_F_NO_PREALLOC
 static COUNTS: PerCpuArray<Counter, COUNTERS> = PerCpuArray::new();
 
 /// Defines the map of each table that is not created on demand.
+///
+/// The verifier turns a lookup in such an array into a few instructions. One in an inner array whose
+/// length it does not know stays a call, which costs as much as the rest of a step.
 macro_rules! arrays {
     ($($map:ident: $table:ident,)*) => {
         $(
@@ -62,11 +65,18 @@ macro_rules! arrays {
         )*
 
         fn element(table: Table, hash: u64) -> Option<*mut u64> {
-            let index = hash as u32 & settings::mask(table);
+            let mut index = hash as u32 & settings::mask(table);
+            if matches!(table.kind(), Kind::Staged { .. }) {
+                index += settings::first(table);
+                if settings::defers_tables() {
+                    core::hint::cold_path();
+                    return ON_DEMAND.get(table as u32)?.element(index);
+                }
+            }
             match table {
                 $(Table::$table => Some($map.get_ptr_mut(index)?.cast()),)*
+                Table::ExtraCounts => ON_DEMAND.get(table as u32)?.element(index),
                 Table::CapturedFrames => CAPTURED_FRAMES.get(0)?.element(index),
-                _ => ON_DEMAND.get(table as u32)?.element(settings::first(table) + index),
             }
         }
     };
@@ -90,6 +100,32 @@ arrays! {
     SERVICE_COUNTS: ServiceCounts,
     TIMINGS: Timings,
     SCORES: Scores,
+    HELLO_PROGRESS: HelloProgress,
+    PAST_HELLOS: PastHellos,
+    TOTALS: Totals,
+    HANDSHAKES: Handshakes,
+    ACCEPTED_FLOWS: AcceptedFlows,
+    PROVEN_SOURCES: ProvenSources,
+    CHALLENGES: Challenges,
+    BANS: Bans,
+    BANNED_ADDRESSES: BannedAddresses,
+    BAN_COUNT: BanCount,
+    SESSIONS: Sessions,
+    APPLICATIONS: Applications,
+    USAGE: Usage,
+    KNOWN_NAMES: KnownNames,
+    OPEN_CONNECTIONS: OpenConnections,
+    OPEN_COUNTS: OpenCounts,
+    CEILINGS: Ceilings,
+    SERVICE_SOURCES: ServiceSources,
+    DESTINATIONS: DestinationTotals,
+    PROOF_SUMMARY: ProofSummary,
+    SESSION_SUMMARY: SessionSummary,
+    ACCEPTED_SUMMARY: AcceptedSummary,
+    SOURCE_SUMMARY: ServiceSourceSummary,
+    CHURN: Churn,
+    CHURN_COUNTS: ChurnCounts,
+    TRACKED_SOURCES: TrackedSources,
     BUDGETS: Budgets,
     NEWCOMERS: Newcomers,
     REFUSING_TOTALS: RefusingTotals,

@@ -28,6 +28,11 @@ static TAKES_SAMPLES: Global<u32> = Global::new(0);
 #[unsafe(link_section = ".rodata.settings")]
 static LOGS_DROPS: Global<u32> = Global::new(0);
 
+/// 1 if the tables of stages wait for a policy that needs them.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata.settings")]
+static DEFERS_TABLES: Global<u32> = Global::new(0);
+
 /// Keys the hashes of flows and fragments.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".rodata.settings")]
@@ -51,6 +56,10 @@ pub fn mask(table: Table) -> u32 {
 
 pub fn takes_samples() -> bool {
     TAKES_SAMPLES.load() != 0
+}
+
+pub fn defers_tables() -> bool {
+    DEFERS_TABLES.load() != 0
 }
 
 pub fn logs_drops() -> bool {

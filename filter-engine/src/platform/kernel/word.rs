@@ -43,6 +43,11 @@ impl Word {
         keep(self.fetch_add(value));
     }
 
+    pub(crate) fn clear_bits(&self, bits: u64) {
+        // SAFETY: as for `compare_and_swap`.
+        keep(unsafe { intrinsics::atomic_and::<_, _, { SeqCst }>(self.0.get(), !bits) });
+    }
+
     pub(crate) fn halves(&self) -> &[HalfWord; 2] {
         // SAFETY: the sizes are equal, and both types allow writes through a shared reference.
         unsafe { &*self.0.get().cast() }

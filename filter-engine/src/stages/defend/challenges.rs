@@ -66,10 +66,8 @@ pub fn challenge(
 }
 
 /// Returns whether the budget allows a challenge. The entry is made either way.
-pub fn record(cx: &Context) -> bool {
-    if cx.packet.is_syn()
-        && let Some(set) = set_of_syn(cx)
-    {
+pub fn record(cx: &Context, syn: Option<ChallengeSet>) -> bool {
+    if let Some(set) = syn {
         set.set_challenged();
     }
     cx.meet_budget(Budget::Challenges, Pass::Take)
@@ -77,7 +75,7 @@ pub fn record(cx: &Context) -> bool {
 
 subprogram!(
     pub fn record_challenge(cx: &Context) -> bool {
-        record(cx)
+        record(cx, cx.packet.is_syn().then(|| set_of_syn(cx)).flatten())
     }
 );
 

@@ -9,8 +9,9 @@ use filter_common::{
 
 use super::{connections, state::State};
 use crate::{
-    parse::Payload,
+    parse::{Payload, Role},
     platform::subprogram,
+    stages::handover::Step,
     steps::{context::Context, proofs},
     tables::{
         endpoints::Endpoint,
@@ -51,7 +52,7 @@ fn is_spoken(hint: Application) -> bool {
 /// Whether [`rank`] would leave the source's rank as it is.
 pub fn is_of_no_session(cx: &Context) -> bool {
     hint(cx).is_none_or(|it| {
-        !is_spoken(it) && set(cx, cx.flow_hash()).and_then(SessionSet::find).is_none()
+        !is_spoken(it) && sessions::lacks(cx.tables(), cx.flow_hash(), cx.flow_time())
     })
 }
 
@@ -94,6 +95,16 @@ pub fn record(cx: &Context, state: &mut State) {
         confirm(cx, state, true);
     } else if state.opens && state.datagram.id != 0 {
         record_clients_id(cx, state);
+    }
+}
+
+/// For an admitted packet whose next step is known.
+pub fn skip_recording(cx: &Context, state: &State, next: Step) -> Step {
+    let is_busy =
+        cx.packet.role == Role::Datagram && Entry(state.datagram.entry).is_busy(cx.flow_time());
+    match next {
+        Step::Decided(decision) if is_busy => Step::InSession(decision),
+        other => other,
     }
 }
 

@@ -16,6 +16,7 @@ use core::ops::ControlFlow::{self, Break, Continue};
 
 use filter_common::{
     generation::{MAX_LIMITS, Stage},
+    limit::LimitSet,
     rank::Rank,
     verdict::{Decision, Reason},
 };
@@ -46,9 +47,11 @@ pub fn run(cx: &Context, rule: Match, state: &mut State, response: &mut Response
             }
             let next = Step::admitted(cx, cx.generation.rule(rule.slot), rule);
             // The autopilot ranks the sender again, and must find its challenge unspent.
-            if !rule.is_proxy && !matches!(next, Step::Stage(Stage::Protect)) {
-                record_admitted(cx, state);
+            if rule.is_proxy || matches!(next, Step::Stage(Stage::Protect)) {
+                return next;
             }
+            let next = datagrams::skip_recording(cx, state, next);
+            record_admitted(cx, state);
             next
         }
         Break(Refusal::For(decision)) => Step::Decided(decision),
@@ -105,17 +108,21 @@ fn admit(cx: &Context, rule: Match, state: &mut State) -> ControlFlow<Refusal> {
     }
 
     let all = state.limits(cx);
-    let is_totals_first = state.order == Order::TotalsFirst;
-    let looks_at_totals_alone = is_totals_first && state.sender.rank.is_lowest();
-    if looks_at_totals_alone {
-        let totals = all.and(state.defence(cx).totals);
-        unless_refused(look_at_all::<MAX_LIMITS>(totals, limits::meeting(cx, state)))?;
+    let mut to_look_at = if state.order == Order::LookFirst { all } else { LimitSet::NONE };
+    if state.order == Order::TotalsFirst {
+        if state.sender.rank.is_lowest() {
+            let totals = all.and(state.defence(cx).totals);
+            unless_refused(look_at_all::<MAX_LIMITS>(totals, limits::meeting(cx, state)))?;
+        } else if state.sender.is_in_session() {
+            // The flood is not theirs, so a refusal is unlikely.
+            state.order = Order::TakeAtOnce;
+        } else {
+            to_look_at = all;
+        }
+        if source::is_banned(cx, state) {
+            return refused(Reason::Banned);
+        }
     }
-    if is_totals_first && source::is_banned(cx, state) {
-        return refused(Reason::Banned);
-    }
-    if state.order != Order::TakeAtOnce && !looks_at_totals_alone {
-        unless_refused(look_at_all::<MAX_LIMITS>(all, limits::meeting(cx, state)))?;
-    }
+    unless_refused(look_at_all::<MAX_LIMITS>(to_look_at, limits::meeting(cx, state)))?;
     unless_refused(take_from_all::<MAX_LIMITS>(all, limits::meeting(cx, state)))
 }

@@ -58,13 +58,10 @@ pub fn is_banned(cx: &Context, state: &State) -> bool {
     state.defence(cx).bans() && bans::refuses(cx, state, bans::find_ban(cx, state))
 }
 
-fn is_segment(cx: &Context) -> bool {
-    matches!(cx.packet.role, Role::Segment | Role::Close | Role::SynAck)
-}
-
 /// Whether a proof would make a difference to the packet.
 fn ranks(cx: &Context, state: &State) -> bool {
-    cx.generation.keeps_proofs != 0 && (!is_segment(cx) || state.defence(cx).limits_segments())
+    cx.generation.keeps_proofs != 0
+        && (!cx.packet.is_segment() || state.defence(cx).limits_segments())
 }
 
 subprogram!(
@@ -77,7 +74,7 @@ subprogram!(
     /// Returns what [`bans::covered`] does.
     fn rank_source(cx: &Context, state: &mut State) -> u16 {
         let (packet, defence) = (cx.packet, state.defence(cx));
-        let is_segment = || is_segment(cx);
+        let is_segment = || packet.is_segment();
         let looks_up_all = state.order != Order::TotalsFirst;
 
         // These take a call each to find, so none is read until the last is found.

@@ -19,6 +19,8 @@ use crate::{
 pub struct State {
     /// Not set for a SYN.
     pub flow_hash: u64,
+    /// That of a SYN's challenge. Only the stage `shed` sets it.
+    pub syn_hash: u64,
     /// The rule's.
     pub slot: u16,
     pub sender: Sender,

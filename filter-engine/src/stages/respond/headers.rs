@@ -6,8 +6,8 @@ use filter_common::{
 };
 
 use crate::{
-    parse::{Fragment, Frame, LinkFlags, Packet},
-    platform::{Xdp, subprogram},
+    parse::{self, Fragment, LinkFlags, Packet},
+    platform::Xdp,
     steps::context::Context,
 };
 
@@ -15,29 +15,23 @@ const HOP_LIMIT: u32 = 64;
 
 /// The frame's two addresses, as little-endian words. The lowest bit of each marks a group.
 fn macs(cx: &Context) -> Option<[u32; 3]> {
-    let mut macs = [0_u32; 3];
-    cx.xdp.frame().load(0, bytemuck::bytes_of_mut(&mut macs)).then_some(macs)
+    parse::link_addresses(&cx.xdp.frame()).map(bytemuck::must_cast)
 }
 
-subprogram!(
-    pub fn may_answer(cx: &Context) -> bool {
-        let packet = cx.packet;
-        packet.fragment == Fragment::Whole
-            && !packet.link.has(LinkFlags::BARE_IP)
-            && !packet.source.is_group(packet.family)
-            && !packet.destination.is_group(packet.family)
-            && macs(cx).is_some_and(|[a, b, _]| (a | b >> 16) & 1 == 0)
-    }
-);
+pub fn may_answer(cx: &Context) -> bool {
+    let packet = cx.packet;
+    packet.fragment == Fragment::Whole
+        && !packet.link.has(LinkFlags::BARE_IP)
+        && !packet.source.is_group(packet.family)
+        && !packet.destination.is_group(packet.family)
+        && macs(cx).is_some_and(|[a, b, _]| (a | b >> 16) & 1 == 0)
+}
 
-subprogram!(
-    /// Swaps the frame's two addresses.
-    pub fn turn_round(cx: &Context) -> bool {
-        let swapped =
-            |[a, b, c]: [u32; 3]| [b >> 16 | c << 16, c >> 16 | a << 16, a >> 16 | b << 16];
-        macs(cx).and_then(|it| cx.xdp.store(0, swapped(it))).is_some()
-    }
-);
+/// Swaps the frame's two addresses.
+pub fn turn_round(cx: &Context) -> bool {
+    let swapped = |[a, b, c]: [u32; 3]| [b >> 16 | c << 16, c >> 16 | a << 16, a >> 16 | b << 16];
+    macs(cx).and_then(|it| cx.xdp.store(0, swapped(it))).is_some()
+}
 
 pub fn network_offset(packet: &Packet) -> u32 {
     u32::from(packet.transport_offset) - u32::from(packet.network_length)

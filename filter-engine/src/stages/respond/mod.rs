@@ -12,7 +12,7 @@ use filter_common::{
 };
 
 use super::handover::{Next, Response, ResponseKind, Step};
-use crate::{parse::LinkFlags, platform::subprogram, steps::context::Context};
+use crate::{parse::LinkFlags, steps::context::Context};
 
 const TCP_LENGTH: u32 = 20;
 
@@ -25,35 +25,27 @@ pub fn run(cx: &Context, response: &mut Response, dns: &mut dns::State) -> Next 
     // Samples and captures must show the frame as it came.
     let decision = if is_sent { response.if_sent } else { response.otherwise };
     let next = Step::Decided(decision).finish(cx);
-    let is_whole = !is_sent
-        || match response.kind {
-            ResponseKind::Challenge => headers::turn_round(cx) && write_segment(cx, response),
-            ResponseKind::Truncated => headers::turn_round(cx) && dns::write_answer(cx, dns),
-            ResponseKind::Reset | ResponseKind::Ack => write_segment(cx, response),
-        };
+    let goes_back = matches!(response.kind, ResponseKind::Challenge | ResponseKind::Truncated);
+    let mut write = || match response.kind {
+        ResponseKind::Truncated => dns::write_answer(cx, dns),
+        _ => write_segment(cx, response).is_some(),
+    };
+    let is_whole = !is_sent || ((!goes_back || headers::turn_round(cx)) && write());
     if is_whole { next } else { Next::Done { decision, xdp_action: Outcome::DROP.into() } }
 }
 
-subprogram!(
-    /// A challenge is no SYN-ACK, because Linux's NAT takes one with a wrong number for invalid. It
-    /// lets a bare ACK through as the sign of a half-open connection.
-    fn make_cookie(cx: &Context, response: &mut Response) -> bool {
-        let Some(syn) = cx.segment() else { return false };
-        let (key, flow) = (&cx.generation.cookie_key, cx.packet.inbound_flow());
-        response.acknowledgement = Cookie::new(key, &flow, digest(syn.sequence), cx.now_ns()).0;
-        response.sequence = 0;
-        true
-    }
-);
-
-subprogram!(
-    fn write_segment(cx: &Context, response: &Response) -> bool {
-        rewrite(cx, response).is_some()
-    }
-);
+/// A challenge is no SYN-ACK, because Linux's NAT takes one with a wrong number for invalid. It
+/// lets a bare ACK through as the sign of a half-open connection.
+fn make_cookie(cx: &Context, response: &mut Response) -> bool {
+    let Some(syn) = cx.segment() else { return false };
+    let (key, flow) = (&cx.generation.cookie_key, cx.packet.inbound_flow());
+    response.acknowledgement = Cookie::new(key, &flow, digest(syn.sequence), cx.now_ns()).0;
+    response.sequence = 0;
+    true
+}
 
 /// Writes a bare segment, and cuts off the rest.
-fn rewrite(cx: &Context, response: &Response) -> Option<()> {
+fn write_segment(cx: &Context, response: &Response) -> Option<()> {
     let (packet, is_reset) = (cx.packet, response.kind == ResponseKind::Reset);
     let is_challenge = response.kind == ResponseKind::Challenge;
     let flow = if is_challenge { packet.outbound_flow() } else { packet.inbound_flow() };
