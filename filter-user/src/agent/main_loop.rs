@@ -77,6 +77,7 @@ async fn serve(settings: Settings, lock: Lock, outlets: Outlets) -> Result<()> {
             reported = agent.interfaces.reported() => reported?,
             reported = agent.monitor.reported() => reported?,
             reported = agent.pilot.ended() => reported?,
+            reported = agent.connections.ended() => reported?,
             Some(call) = server.next() => {
                 if let Some(reply) = agent.answer(call) {
                     let detached = agent.detach().await;

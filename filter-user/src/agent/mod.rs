@@ -80,6 +80,7 @@ struct Agent {
     interfaces: Worker<Interfaces>,
     monitor: Worker<Monitor>,
     pilot: Worker<Pilot>,
+    connections: Worker<Connections>,
     /// Held by `confirm` and by a revert, so that the one that came first decides a trial.
     deciding: Arc<Mutex<()>>,
     /// Those of the start.
@@ -130,7 +131,7 @@ impl Agent {
         let alerts = Alerts::new(publisher.clone(), outlets);
         let connections = Worker::start("connections", Connections::new(publisher.clone()))?;
         let pilot = Worker::start("autopilot", Pilot::new(publisher.clone(), alerts.clone()))?;
-        let parts = (connections, pilot.clone());
+        let parts = (connections.clone(), pilot.clone());
         let mut monitor = Monitor::new(publisher.clone(), alerts.clone(), parts, visits)?;
         let mut interfaces = Interfaces::new(publisher.clone(), alerts, watcher, choice);
         let lists = Lists { publisher: publisher.clone(), database, behind: None };
@@ -156,6 +157,7 @@ impl Agent {
             interfaces,
             monitor,
             pilot,
+            connections,
             deciding: Arc::default(),
             warnings: warnings.into(),
         })

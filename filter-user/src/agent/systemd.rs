@@ -78,6 +78,7 @@ impl Supervisor {
             agent.interfaces.busy_for(),
             agent.monitor.busy_for(),
             agent.pilot.busy_for(),
+            agent.connections.busy_for(),
         ];
         let is_hung = notifications
             .watchdog
