@@ -69,7 +69,7 @@ fn an_attack_is_reported_once_at_each_end_through_a_receiver_that_stalls_and_fai
     let (_, stalled) = receiver.hold();
     home.cli("block add 198.18.9.9");
     drop(stalled);
-    let started = ["attack started", "rule-drop of `&lt;!channel&gt;`", "198.18.0.7", "udp/9"];
+    let started = ["attack started", "rule-drop (rule `&lt;!channel&gt;`)", "198.18.0.7", "udp/9"];
     receiver.expect("attack-started", &started, 503);
     receiver.expect("attack-started", &started, 200);
     flood.finish();

@@ -137,6 +137,10 @@ fn top_shows_names_with_no_rule_for_them_and_a_blocked_one_is_refused_under_any_
     home.cli("why --hostname a.worse.example")
         .says("dropped")
         .says("block remove --hostname '*.worse.example'");
+    home.cli("block add --hostname tagged.example --tag attack").says("blocked hostname");
+    let undo = "block remove --hostname 'tagged.example' --tag=attack";
+    home.cli("why --hostname tagged.example").says(undo);
+    home.cli(&undo.replace('\'', "")).says("removed");
     for policy in [
         String::new(),
         "builtin-rules = false".to_owned(),

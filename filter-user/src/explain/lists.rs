@@ -55,13 +55,8 @@ impl Subject<'_> {
         let own: Vec<_> = all.iter().filter(|it| it.list == list && !is_observed(it)).collect();
         let stored: Vec<_> = self.entries.iter().filter(|it| it.listed.list == list).collect();
         let remove = |entry: &&Entry| {
-            let tag = if entry.tag == DEFAULT_TAG {
-                String::new()
-            } else {
-                format!(" --tag={}", shell_word(&entry.tag))
-            };
-            let fleet = if entry.origin.is_some() { " --fleet" } else { "" };
-            self.home.command_line(&format!("{list} remove {}{tag}{fleet}", entry.listed.range))
+            let options = removal_options(&entry.tag, entry.origin.is_some());
+            self.home.command_line(&format!("{list} remove {}{options}", entry.listed.range))
         };
         // No command takes an address out of the policy or a feed, but an allow beats them.
         let undo = match list {
@@ -103,4 +98,11 @@ fn of_feed(list: List, feed: &Feed) -> Listing {
 /// The command may be pasted into a shell.
 fn shell_word(text: &str) -> Cow<'_, str> {
     shlex::try_quote(text).unwrap_or_default()
+}
+
+/// What `remove` needs besides the name, to find something that was stored.
+pub(super) fn removal_options(tag: &str, is_fleets: bool) -> String {
+    let tag =
+        if tag == DEFAULT_TAG { String::new() } else { format!(" --tag={}", shell_word(tag)) };
+    if is_fleets { tag + " --fleet" } else { tag }
 }

@@ -13,7 +13,7 @@ use filter_common::{
 use super::{Bucket, Question, RuleVerdict, Ruling, Subject};
 use crate::{
     kernel::{Level, Levels, Sender},
-    policy::{Fit, Hostname, Limit, Rule},
+    policy::{BlockedName, Fit, Hostname, Limit, Rule},
     samples::{Cause, Decider},
     tables,
     text::{quoted, timestamp},
@@ -76,9 +76,13 @@ impl Subject<'_> {
 
     fn by_blocked_name(&self, cause: &Cause, name: &str) -> Option<Ruling> {
         (cause.reason == Reason::HostnameDrop && cause.by == Decider::Nobody).then_some(())?;
-        let pattern = self.policy.blocked_names.iter().find(|it| it.matches(name))?;
-        let undo = vec![self.home.command_line(&format!("block remove --hostname '{pattern}'"))];
-        Some(Ruling { undo, ..Ruling::of(cause, format!("`{pattern}` is on the block list")) })
+        let blocking = || self.policy.blocked_names.iter().filter(|it| it.pattern.matches(name));
+        let remove = |BlockedName { pattern, tag, is_fleets }: &BlockedName| {
+            let options = super::lists::removal_options(tag.as_str(), *is_fleets);
+            self.home.command_line(&format!("block remove --hostname '{pattern}'{options}"))
+        };
+        let because = format!("`{}` is on the block list", blocking().next()?.pattern);
+        Some(Ruling { undo: blocking().map(remove).collect(), ..Ruling::of(cause, because) })
     }
 
     fn by_autopilot(&self, cause: &Cause, question: &Question) -> Option<Ruling> {
@@ -88,7 +92,7 @@ impl Subject<'_> {
                 "the autopilot holds the service at a ceiling, and others go first"
             }
             Reason::Challenged => {
-                "the autopilot holds the service at a ceiling, so it is challenged; a real client answers and tries again"
+                "the autopilot holds the service at a ceiling, so it is challenged to prove its address; a real client does that by itself"
             }
             Reason::ServiceHandshakes => {
                 "the autopilot holds the service at a ceiling, and other names and sources go first"
@@ -124,9 +128,11 @@ impl Subject<'_> {
             Reason::WithinLimits => format!("it is within the limits of {name}"),
             Reason::Hello => format!("{name} admits its hello"),
             Reason::Challenged => format!(
-                "{limit} is short, so it is challenged; a real client answers and tries again"
+                "{limit} is running short, so it is challenged to prove its address; a real client does that by itself"
             ),
-            Reason::ChallengeBudget => format!("{limit} is short, and so is budgets.challenges"),
+            Reason::ChallengeBudget => {
+                format!("{limit} is running short, and so is budgets.challenges")
+            }
             Reason::Banned => {
                 let mut bans = self.filter.bans(self.policy)?.into_iter();
                 let ban = bans.find(|ban| {

@@ -114,7 +114,7 @@ impl Refusal {
     pub fn cause(&self) -> String {
         self.rule.as_ref().map_or_else(
             || self.reason.clone(),
-            |rule| format!("{} of {}", self.reason, quoted(rule)),
+            |rule| format!("{} (rule {})", self.reason, quoted(rule)),
         )
     }
 }

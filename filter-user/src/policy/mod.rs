@@ -116,7 +116,15 @@ pub struct Policy {
     pub spared: Vec<AddressRange>,
     /// The server names on the block list, which the agent fills in too.
     #[serde(skip)]
-    pub(crate) blocked_names: Vec<Pattern>,
+    pub(crate) blocked_names: Vec<BlockedName>,
+}
+
+/// A server name on the block list, and how it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct BlockedName {
+    pub pattern: Pattern,
+    pub tag: crate::lists::Tag,
+    pub is_fleets: bool,
 }
 
 /// Its peers' packets are judged by the packets inside them.

@@ -110,7 +110,7 @@ fn fill_without_rule(generation: &mut Generation, policy: &Policy, secret: u64) 
     };
     for slot in reading_slots(policy) {
         let own = &mut generation.sections[usize::from(slot)].depth;
-        *own = depth(&policy.blocked_names).max(*own);
+        *own = depth(policy.blocked_names.iter().map(|it| &it.pattern)).max(*own);
     }
     let passing = policy.rules.iter().zip(FIRST_RULE..).filter(|it| !it.0.drops_all());
     for slot in passing.map(|it| it.1).chain([NO_RULE]) {
@@ -162,7 +162,7 @@ fn set_limit(to: &mut Section, kind: HelloLimit, identity: Identity, reason: Rea
 pub fn compile_names(generation: &mut Generation, policy: &Policy, cells: &mut Vec<Cell>) {
     let mut slots = HashMap::new();
     for salt in reading_slots(policy).map(|slot| generation.section(slot).salt) {
-        let endings = policy.blocked_names.iter().filter_map(Pattern::ending);
+        let endings = policy.blocked_names.iter().filter_map(|it| it.pattern.ending());
         slots.extend(endings.map(|it| (hello::hash(salt, it.as_bytes()), BLOCKED_NAMES)));
     }
     for (_, limiting, slot, first) in readers(policy) {

@@ -7,7 +7,7 @@ use crate::{
     geo,
     items::{StoredItem, Subject},
     kernel,
-    policy::{Addresses, Located, Policy, Rule, Source, read_rules},
+    policy::{Addresses, BlockedName, Located, Policy, Rule, Source, read_rules},
     tables,
     text::quoted,
 };
@@ -105,7 +105,8 @@ impl Active {
         match &stored.item.subject {
             Subject::Hostname { name } => {
                 ensure!(name.ending().is_some(), "it would refuse every TLS client; name a domain");
-                policy.blocked_names.push(name.clone());
+                let (tag, is_fleets) = (stored.item.tag.clone(), stored.origin.is_some());
+                policy.blocked_names.push(BlockedName { pattern: name.clone(), tag, is_fleets });
             }
             Subject::Proxy { address } => {
                 ensure!(may_let_in, NO_ALLOWS);

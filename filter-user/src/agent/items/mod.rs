@@ -79,10 +79,12 @@ impl Writer {
         }
         self.follow_items()?;
         let names = named(new.iter().map(|it| &it.item));
+        let is_block = new.iter().all(|it| it.item.kind() == Kind::Hostname);
+        let verb = if is_block { "blocked" } else { "added" };
         let summary = match (changed, lifetime) {
             (false, _) => format!("already stored: {names}"),
-            (true, None) => format!("added {names}"),
-            (true, Some(lifetime)) => format!("added {names} for {lifetime}"),
+            (true, None) => format!("{verb} {names}"),
+            (true, Some(lifetime)) => format!("{verb} {names} for {lifetime}"),
         };
         Ok(logged(Change { changed, summary, notes }))
     }
@@ -107,7 +109,7 @@ impl Writer {
                     format!("the fleet has {}; add --fleet to remove it there", it.item)
                 }
                 _ => format!(
-                    "{} is also stored under the tag {}",
+                    "{} is also stored under the tag {}; give that as --tag to remove it",
                     it.item,
                     quoted(it.item.tag.as_str())
                 ),
