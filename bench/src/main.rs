@@ -31,7 +31,10 @@ use floodwall_bench::{policies, report, rotor, workloads};
 use crate::report::Targets;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask bench")]
+#[command(
+    bin_name = "cargo xtask bench",
+    after_help = "The part `virtio` floods an emulated machine, with no filter, nftables and floodwall."
+)]
 struct Args {
     /// The benchmark's own kernel programs
     #[arg(long, hide = true)]

@@ -1,7 +1,6 @@
 //! The autopilot's drills that exhaust a whole host, and so need one of their own.
 
 use std::{
-    io::{Read, Write},
     net::IpAddr,
     thread,
     time::{Duration, Instant},
@@ -9,9 +8,8 @@ use std::{
 
 use fastrand::Rng;
 use rig::{
-    Family, Packet, address,
+    Family, Packet,
     crowd::{self, Flooding, client, forged},
-    traffic,
 };
 
 use crate::server::{ON_UPLINK, POLICY, Server};
@@ -61,20 +59,13 @@ pub fn a_flood_at_closed_ports_takes_the_cpu(server: &Server) {
 }
 
 fn run(server: &Server, drill: &Drill) {
-    let [v4, v6] = Family::ALL.map(|it| address(it, 2));
+    let _web = server.serve_the_crowd();
     let _undo = server.undo(
-        "systemctl stop floodwall nginx; ip route del default; ip -6 route del default
-         nft delete table inet drill; tc qdisc del dev eth0 root
+        "nft delete table inet drill; tc qdisc del dev eth0 root
          cd /proc/sys/net/netfilter; echo 65536 | tee nf_conntrack_buckets nf_conntrack_max
          echo 1 > nf_conntrack_tcp_loose",
     );
-    server.install();
-    crowd::own_client_addresses(&server.outside);
-    server.sh(&format!(
-        "ip route add default via {v4}; ip route add default via {v6}; systemctl start nginx
-         nft add table inet drill\n{}",
-        drill.set_up
-    ));
+    server.sh(&format!("nft add table inet drill\n{}", drill.set_up));
     let hand_tuned =
         format!("{ON_UPLINK}\nauto.mode = \"off\"\n{}", rig::rule("drill", drill.hand_tuned));
     let (seed, mut results) = (fastrand::u64(..1_000_000), Vec::new());
@@ -110,8 +101,8 @@ fn play(server: &Server, drill: &Drill, family: Family, seed: u64) -> [f64; 2] {
                 crowd::random_times(&mut Rng::new(), 10, PEACE + ATTACK).into_iter().zip(0..)
             {
                 sleep_until(due);
-                let visit =
-                    scope.spawn(move || is_served(server, client(family, first + source(n), 0)));
+                let visit = scope
+                    .spawn(move || server.answers(client(family, first + source(n), 0), PATIENCE));
                 visits.extend((due >= PEACE + from).then_some(visit));
             }
             let all = visits.len() as f64;
@@ -129,14 +120,4 @@ fn play(server: &Server, drill: &Drill, family: Family, seed: u64) -> [f64; 2] {
         });
         groups.map(|it| it.join().unwrap())
     })
-}
-
-fn is_served(server: &Server, from: IpAddr) -> bool {
-    let (start, mut answer) = (Instant::now(), [0; 12]);
-    let to = (address(Family::of(from), 1), 80).into();
-    let visit = traffic::connect(&server.outside, from, to, PATIENCE).and_then(|mut stream| {
-        stream.write_all(b"HEAD / HTTP/1.0\r\n\r\n")?;
-        stream.read_exact(&mut answer)
-    });
-    visit.is_ok() && answer.ends_with(b"200") && start.elapsed() <= PATIENCE
 }

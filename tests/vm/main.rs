@@ -4,6 +4,7 @@
 
 mod autopilot;
 mod devices;
+mod flood;
 mod machine;
 mod package;
 mod server;
@@ -49,6 +50,9 @@ const CHECKS: &[Check] = checks![
     package::purging_leaves_nothing,
 ];
 
+/// These run only by their whole names.
+const MEASUREMENTS: &[Check] = checks![flood::highest_rates];
+
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let [machine, package, upgrade, only @ ..] = &arguments[..] else {
@@ -56,7 +60,9 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     let is_wanted = |name: &str| only.is_empty() || only.iter().any(|part| name.contains(part));
-    let checks: Vec<_> = CHECKS.iter().filter(|(name, _)| is_wanted(name)).collect();
+    let measurements = MEASUREMENTS.iter().filter(|(name, _)| only.iter().any(|it| it == name));
+    let checks: Vec<_> =
+        CHECKS.iter().filter(|(name, _)| is_wanted(name)).chain(measurements).collect();
     if checks.is_empty() {
         eprintln!("no check's name holds {}", only.join(" or "));
         return ExitCode::from(2);

@@ -1,10 +1,18 @@
 //! The machine as a server with floodwall on it, and a measure of who gets through to it.
 
-use std::{fmt, net::IpAddr, ops::Deref, path::Path, thread, time::Duration};
+use std::{
+    fmt,
+    io::{Read, Write},
+    net::IpAddr,
+    ops::Deref,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
 
 use rig::{
-    Family, Packet, address, eventually,
-    traffic::{Background, Wire},
+    Family, Packet, address, crowd, eventually,
+    traffic::{self, Background, Wire},
 };
 use serde_json::Value;
 
@@ -78,6 +86,31 @@ impl Server {
     #[must_use]
     pub fn undo(&self, script: &str) -> Undo<'_> {
         Undo { machine: self, script: format!("set +e; {script}") }
+    }
+
+    /// Starts nginx, for every [`crowd::client`]. It and floodwall stop when the result is dropped.
+    #[must_use]
+    pub fn serve_the_crowd(&self) -> Undo<'_> {
+        let [v4, v6] = client(2);
+        let undo = self
+            .undo("systemctl stop floodwall nginx; ip route del default; ip -6 route del default");
+        self.install();
+        crowd::own_client_addresses(&self.outside);
+        self.sh(&format!(
+            "ip route add default via {v4}; ip route add default via {v6}; systemctl start nginx"
+        ));
+        undo
+    }
+
+    /// Whether nginx answers a request in time.
+    pub fn answers(&self, from: IpAddr, patience: Duration) -> bool {
+        let (start, mut answer) = (Instant::now(), [0; 12]);
+        let to = (address(Family::of(from), 1), 80).into();
+        let visit = traffic::connect(&self.outside, from, to, patience).and_then(|mut stream| {
+            stream.write_all(b"HEAD / HTTP/1.0\r\n\r\n")?;
+            stream.read_exact(&mut answer)
+        });
+        visit.is_ok() && answer.ends_with(b"200") && start.elapsed() <= patience
     }
 
     pub fn property(&self, name: &str) -> String {

@@ -1,6 +1,7 @@
 //! `cargo xtask`: builds, tests and measures floodwall. Everything compiles as the calling user;
 //! sudo is asked for only to install packages and to run what needs root.
 
+mod bench;
 mod compare;
 mod host;
 mod object;
@@ -82,63 +83,16 @@ fn shed_package_variables() -> Result<()> {
 fn run(task: Task) -> Result<()> {
     let sh = &Shell::new()?;
     sh.change_dir(host::workspace());
-    let (release, root) = (host::target_dir().join("release"), host::as_root());
     match task {
         Task::Demo => {
             cmd!(sh, "cargo build --locked --package floodwall").run()?;
-            let floodwall = host::target_dir().join("debug/floodwall");
+            let (root, floodwall) = (host::as_root(), host::target_dir().join("debug/floodwall"));
             Ok(cmd!(sh, "{root} {floodwall} demo").quiet().run()?)
         }
         Task::Test { stages } => test::run(sh, &stages),
         Task::TestVm { only } => test_vm::run(sh, &only),
         Task::Package => package::run(sh),
-        Task::Bench { arguments } => {
-            host::install(
-                sh,
-                &[
-                    ("/usr/games/DDNet-Server", "ddnet-server"),
-                    ("caddy", "caddy"),
-                    ("curl", "curl"),
-                    ("ethtool", "ethtool"),
-                    ("gtlsclient", "ngtcp2-client"),
-                    ("gtlsserver", "ngtcp2-server"),
-                    ("haproxy", "haproxy"),
-                    ("knotd", "knot"),
-                    ("npm", "npm"),
-                    ("nsd", "nsd"),
-                    ("openssl", "openssl"),
-                    ("unbound", "unbound"),
-                    ("wg", "wireguard-tools"),
-                    ("wireguard-go", "wireguard-go"),
-                    ("ip", "iproute2"),
-                    ("ipset", "ipset"),
-                    ("nats-server", "nats-server"),
-                    ("nft", "nftables"),
-                    ("nginx", "nginx-light"),
-                    ("xdp-filter", "xdp-tools"),
-                ],
-            )?;
-            host::unpack_crowdsec(sh)?;
-            // The game's players.
-            let modules = host::cache_dir()?.join("node_modules");
-            if !modules.join("teeworlds").exists() {
-                let prefix = host::cache_dir()?;
-                cmd!(
-                    sh,
-                    "npm install --ignore-scripts --no-save --prefix {prefix} teeworlds@2.6.1"
-                )
-                .run()?;
-            }
-            let object = Toolchain::set_up(sh)?.build("bench-ebpf")?;
-            cmd!(
-                sh,
-                "cargo build --locked --release --package floodwall --package floodwall-bench"
-            )
-            .run()?;
-            Ok(cmd!(sh, "{root} env NODE_PATH={modules} {release}/floodwall-bench --object {object} {arguments...}")
-                .quiet()
-                .run()?)
-        }
+        Task::Bench { arguments } => bench::run(sh, &arguments),
         Task::Compare(args) => compare::run(sh, &args),
         Task::BuildEbpf => object::regenerate(&Toolchain::set_up(sh)?),
     }
