@@ -34,13 +34,14 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         );
         let udp = |port| Packet::udp(others[0], 40_000, port).sized(64).frame();
         let tcp = |flags| Packet::tcp(others[0], 40_000, 9999, flags).sized(64).frame();
+        // The targets for refusals are those of `cost`.
         for (workload, frame, measure, total, cap, target) in [
-            ("UDP, over the total", udp(9999), "packets", LOW, "", 15.0),
-            ("ACKs, over the total", tcp(Packet::ACK), "packets", LOW, "", 15.0),
-            ("SYNs, over the total", tcp(Packet::SYN), "connections", LOW, "", 15.0),
-            ("SYNs, each one challenged", tcp(Packet::SYN), "connections", LOW, NO_CAP, 6.0),
-            ("UDP, all admitted", udp(9999), "packets", HIGH, "", 3.0),
-            ("SYNs, all admitted", tcp(Packet::SYN), "connections", HIGH, "", 3.0),
+            ("UDP, over the total", udp(9999), "packets", LOW, "", None),
+            ("ACKs, over the total", tcp(Packet::ACK), "packets", LOW, "", None),
+            ("SYNs, over the total", tcp(Packet::SYN), "connections", LOW, "", None),
+            ("SYNs, each one challenged", tcp(Packet::SYN), "connections", LOW, NO_CAP, None),
+            ("UDP, all admitted", udp(9999), "packets", HIGH, "", Some(3.0)),
+            ("SYNs, all admitted", tcp(Packet::SYN), "connections", HIGH, "", Some(3.0)),
         ] {
             let three = floodwall(&(cap.to_owned() + &one_each(measure, total)))?;
             let nine = floodwall(&(cap.to_owned() + &everything(total)))?;
@@ -53,7 +54,7 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             for (own, limits) in own.into_iter().zip(["three", "nine"]) {
                 cells.push(format!("{own:.0} ({:.1}×)", baseline / own));
                 let what = format!("{name}, {workload}, {limits} limits: baseline ÷ floodwall");
-                targets.at_least(&what, baseline / own, target);
+                target.inspect(|&it| targets.at_least(&what, baseline / own, it));
             }
             cells.push(format!("{small:.0}"));
             report::row(workload, &cells);

@@ -1,4 +1,4 @@
-//! The cost of an incoming packet, beside the baseline and xdp-filter.
+//! The cost of an incoming packet, under more policies than [`crate::cost`] has, and beside xdp-filter.
 
 use anyhow::{Result, ensure};
 use rig::{Family, Packet};
@@ -49,13 +49,13 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         );
         let udp = Packet::udp(others[0], 40_000, PORT).sized(64).frame();
         let syn = Packet::tcp(others[0], 40_000, PORT, Packet::SYN).sized(64).frame();
-        for (workload, sources, frame, target) in [
-            ("1, over its limit", &others[..1], &udp, 4.0),
-            ("1,024, over their limits", &others[..1024], &udp, 7.0),
-            ("65,536", &others[..65_536], &udp, 8.0),
-            ("1,048,576, spoofed", &others[..SPOOFED], &udp, 24.0),
-            ("1,048,576, spoofed SYNs", &others[..SPOOFED], &syn, 24.0),
-            ("65,536 listed", &listed[..65_536], &udp, 5.0),
+        for (workload, sources, frame) in [
+            ("1, over its limit", &others[..1], &udp),
+            ("1,024, over their limits", &others[..1024], &udp),
+            ("65,536", &others[..65_536], &udp),
+            ("1,048,576, spoofed", &others[..SPOOFED], &udp),
+            ("1,048,576, spoofed SYNs", &others[..SPOOFED], &syn),
+            ("65,536 listed", &listed[..65_536], &udp),
         ] {
             rotor.set_addresses(sources)?;
             let before = ours.filter.stats(&ours.policy)?.all.total;
@@ -84,12 +84,12 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             cells.push(format!("{:.0}", empty.median()));
             report::row(workload, &cells);
 
-            targets.at_least(
-                &format!("{name}, {workload}: baseline ÷ floodwall"),
-                baseline / own,
-                target,
-            );
             if sources[0] == listed[0] {
+                targets.at_least(
+                    &format!("{name}, {workload}: baseline ÷ floodwall"),
+                    baseline / own,
+                    5.0,
+                );
                 targets.at_most(
                     &format!("{name}, {workload}: floodwall ÷ xdp-filter"),
                     own / xdp_filter,

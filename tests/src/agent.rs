@@ -74,7 +74,7 @@ impl Ran {
 
 /// A `--home` on a host. Dropping it takes the filter off.
 pub struct Home<'a> {
-    host: &'a Host,
+    pub host: &'a Host,
     dir: TempDir,
 }
 

@@ -2,7 +2,7 @@
 
 use std::{io::Write, net::TcpStream, thread, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nix::sys::signal::Signal;
 use rig::{
     Agent, Family, Home, Network, Packet, address,
@@ -13,42 +13,58 @@ use rig::{
 };
 
 use super::{Row, Table, restoring};
-use crate::{autopilot::start_agent, drills::stage::network_of_many_clients, rotor::Contender};
+use crate::{
+    autopilot::start_agent,
+    drills::stage::network_of_many_clients,
+    rotor::{Contender, Rotor},
+};
 
 const PORT: u16 = 4000;
 
-/// Starts an agent that has the table's listed addresses and known sources.
-fn start(table: &mut Table, home: &Home) -> Result<(Agent, [Contender; 2])> {
-    let (agent, [ingress, egress]) = start_agent(home)?;
+/// Gives an agent the table's listed addresses and known sources.
+fn fill(table: &mut Table, home: &Home, egress: &Contender) -> Result<()> {
     home.write("list", &floodwall::text::joined(table.listed).replace(", ", "\n"));
     home.cli("block import list --force");
     // The host's data proves the peer that it goes to.
     let known: Vec<_> = table.known.iter().copied().cycle().take(1 << 17).collect();
     let data = Packet::tcp(known[0], 40_000, PORT + 1, Packet::ACK).reversed().sized(80);
     table.rotor.set_addresses(&known)?;
-    table.rotor.send(known.len() as u32, &egress, &data.frame())?;
-    Ok((agent, [ingress, egress]))
+    table.rotor.send(known.len() as u32, egress, &data.frame()).map(drop)
 }
 
-/// A running agent would share the CPU, and take the packets for a new flood. A ceiling holds for
-/// minutes without it. `counter` is a path in `stats`.
-fn measure(
-    table: &mut Table,
-    row: &Row,
-    (network, home, agent): (&Network, &Home, &Agent),
-    ingress: &Contender,
-    counter: &str,
-) -> Result<()> {
-    let count = || {
-        agent.signal(Signal::SIGCONT);
-        let count = home.packets(counter);
+/// An agent that is stopped. Running, it would share the CPU, and take the packets for a new flood.
+/// A ceiling holds for minutes without it.
+struct Paused<'a> {
+    home: &'a Home<'a>,
+    agent: Agent,
+    /// The row's verdict, and its count so far.
+    verdict: &'a str,
+    before: u64,
+}
+
+impl<'a> Paused<'a> {
+    fn new(home: &'a Home, agent: Agent, verdict: &'a str) -> Self {
+        let before = home.packets(verdict);
         agent.signal(Signal::SIGSTOP);
-        Ok(count)
-    };
-    network.server.run(|| {
-        rig::pin_to_cpu(1);
-        table.measure(row, ingress, count, |_| Ok(()))
-    })
+        Self { home, agent, verdict, before }
+    }
+
+    fn measure(
+        self,
+        table: &mut Table,
+        row: &Row,
+        ingress: &Contender,
+        prepare: impl FnMut(&mut Rotor) -> Result<()> + Send,
+    ) -> Result<()> {
+        let count = || {
+            self.agent.signal(Signal::SIGCONT);
+            Ok(self.home.packets(self.verdict) - self.before)
+        };
+        self.home.host.run(|| {
+            rig::pin_to_cpu(1);
+            table.measure(row, ingress, count, prepare)
+        })
+    }
 }
 
 pub fn protected(table: &mut Table) -> Result<()> {
@@ -65,7 +81,8 @@ pub fn protected(table: &mut Table) -> Result<()> {
             Server::application(&network.server, PORT, 1, |_| Duration::from_millis(20)),
         ];
         let home = Home::new(&network.server, "");
-        let (agent, [ingress, _]) = start(table, &home)?;
+        let (agent, [ingress, egress]) = start_agent(&home)?;
+        fill(table, &home, &egress)?;
         let players = Flooding::start(&network.clients, 200, move |_| {
             Packet::udp(address(family, 2), 1, PORT).carrying(INPUT.to_vec())
         });
@@ -76,12 +93,14 @@ pub fn protected(table: &mut Table) -> Result<()> {
             })
         });
         let mut bots = None;
+        let service = format!("service show {}/{PORT}", if is_tcp { "tcp" } else { "udp" });
         eventually("the service is protected", || {
             bots = is_tcp.then(|| visit_as_bots(&network, family));
-            home.cli("service list").stdout.contains("protected")
+            let found = home.json(&service);
+            found["state"] == "protected" && !found["ceiling"].is_null()
         });
         thread::sleep(Duration::from_secs(1));
-        agent.signal(Signal::SIGSTOP);
+        let paused = Paused::new(&home, agent, "dropped");
         drop((players, flood, bots));
 
         let (packet, ingress) = if is_tcp {
@@ -90,7 +109,7 @@ pub fn protected(table: &mut Table) -> Result<()> {
             (Packet::udp(sources[0], 40_000, PORT), ingress)
         };
         let row = Row { name, target: 15.0, sources, frame: packet.sized(64).frame() };
-        measure(table, &row, (&network, &home, &agent), &ingress, "dropped")?;
+        paused.measure(table, &row, &ingress, |_| Ok(()))?;
     }
     Ok(())
 }
@@ -123,23 +142,27 @@ pub fn in_peace(table: &mut Table) -> Result<()> {
         let server = &network.server;
         let _servers = (traffic::Echo::new(server, PORT), traffic::file_server(server, PORT));
         let home = Home::new(server, "");
-        let (agent, [ingress, egress]) = start(table, &home)?;
-        let sources = &table.known[..count];
+        let (agent, [ingress, egress]) = start_agent(&home)?;
+        let usual = Flooding::start(&network.clients, USUAL_LOAD, move |n| {
+            Packet::udp(address(family, 2), 4000 + n as u16 % 100, PORT)
+        });
+        fill(table, &home, &egress)?;
+        let (sources, is_tcp) = (&table.known[..count], name.contains("segments"));
+        thread::sleep(Duration::from_secs(4));
+        let service = format!("service show {}/{PORT}", if is_tcp { "tcp" } else { "udp" });
+        eventually("the service is calm", || home.json(&service)["state"] == "calm");
+        let mut paused = Paused::new(&home, agent, "passed");
+        drop(usual);
+
         let mut packet = Packet::tcp(sources[0], 40_000, PORT, Packet::ACK).sized(64);
-        if name.contains("datagrams") {
-            let usual = Flooding::start(&network.clients, USUAL_LOAD, move |n| {
-                Packet::udp(address(family, 2), 4000 + n as u16 % 100, PORT)
-            });
-            thread::sleep(Duration::from_secs(4));
-            let found = home.json(&format!("service show udp/{PORT}"));
-            ensure!(found["state"] == "calm", "the service is not in peace: {found}");
-            agent.signal(Signal::SIGSTOP);
-            drop(usual);
+        if !is_tcp {
             packet = Packet::udp(sources[0], 40_000, PORT).sized(64);
-            server.run(|| table.make_sessions([&ingress, &egress], sources, &packet))?;
+            paused.before +=
+                server.run(|| table.make_sessions([&ingress, &egress], sources, &packet))?;
         }
-        let row = Row { name, target, sources, frame: packet.frame() };
-        measure(table, &row, (&network, &home, &agent), &ingress, "passed")?;
+        let (frame, answer) = (packet.frame(), packet.reversed().frame());
+        let answer = |rotor: &mut Rotor| rotor.send(count as u32, &egress, &answer).map(drop);
+        paused.measure(table, &Row { name, target, sources, frame }, &ingress, answer)?;
     }
     Ok(())
 }

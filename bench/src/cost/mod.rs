@@ -66,18 +66,18 @@ impl Table<'_> {
         name.contains(self.only)
     }
 
-    /// `count` gives the packets that have had the verdict which the row is about. `prepare` runs
+    /// `count` gives how many of its packets had the verdict that the row is about. `prepare` runs
     /// before each of floodwall's turns.
     fn measure(
         &mut self,
         Row { name, target, sources, frame }: &Row,
         ours: &Contender,
-        mut count: impl FnMut() -> Result<u64>,
+        count: impl FnOnce() -> Result<u64>,
         mut prepare: impl FnMut(&mut Rotor) -> Result<()>,
     ) -> Result<()> {
         let empty = self.rotor.contender("empty", ours.kind)?;
         let baseline = Contender::new(ours.kind, self.baseline.program.try_clone()?);
-        let (rotor, before) = (&mut self.rotor, count()?);
+        let rotor = &mut self.rotor;
         rotor.set_addresses(sources)?;
         let [empty, baseline, own] = alternate(self.rounds, |turn| {
             if turn == 2 {
@@ -86,7 +86,7 @@ impl Table<'_> {
             rotor.time([&empty, &baseline, ours][turn], frame)
         })?;
         let sent = self.rounds as f64 * 1.5 * f64::from(PACKETS);
-        let share = (count()? - before) as f64 / sent;
+        let share = count()? as f64 / sent;
         ensure!(share > 0.9, "{name}: only {share:.2} of the packets had the verdict");
 
         let [baseline, own] = [baseline, own].map(|it| it.minus(&empty).median());
@@ -106,19 +106,21 @@ impl Table<'_> {
     }
 
     /// Makes a session of each source's flow: an exchange in three different seconds, and some age.
+    /// Returns how many datagrams that took.
     fn make_sessions(
         &mut self,
         [ingress, egress]: [&Contender; 2],
         sources: &[IpAddr],
         datagram: &rig::Packet,
-    ) -> Result<()> {
+    ) -> Result<u64> {
+        const EXCHANGES: u64 = 4;
         self.rotor.set_addresses(sources)?;
-        for _ in 0..4 {
+        for _ in 0..EXCHANGES {
             self.rotor.send(sources.len() as u32, ingress, &datagram.frame())?;
             self.rotor.send(sources.len() as u32, egress, &datagram.clone().reversed().frame())?;
             std::thread::sleep(std::time::Duration::from_millis(1100));
         }
-        Ok(())
+        Ok(EXCHANGES * sources.len() as u64)
     }
 }
 

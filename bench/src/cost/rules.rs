@@ -62,7 +62,7 @@ pub fn forged_at_total(table: &mut Table) -> Result<()> {
 
 /// The total's burst is so large that what a flood must leave in it admits a whole turn of sessions.
 pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
-    const LIMITS: &str = "per-source.packets = \"1000/s\"\ntotal.packets = \"2M/s burst 8M\"";
+    const LIMITS: &str = "per-source.packets = \"1000/s\"\ntotal.packets = \"500k/s burst 8M\"";
     let name = "65,536 sessions, admitted under attack";
     if !table.wants(name) {
         return Ok(());
@@ -70,10 +70,11 @@ pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
     let ours = with_known_sources(table, &rule("game", &format!("ports = {PORT}\n{LIMITS}")))?;
     let (sources, forged, ingress) = (&table.known[..65_536], table.forged, ours.ingress()?);
     let datagram = Packet::udp(sources[0], 40_000, PORT).sized(64);
-    table.make_sessions([&ingress, &ours.egress()?], sources, &datagram)?;
+    let egress = ours.egress()?;
+    let earlier = table.make_sessions([&ingress, &egress], sources, &datagram)?;
     thread::sleep(Duration::from_secs(2));
 
-    let flooded = std::cell::Cell::new(0);
+    let others = std::cell::Cell::new(earlier);
     let flood = |rotor: &mut Rotor| {
         let before = counted(&ours, |it| it.passed.packets)?;
         let refused = counted(&ours, |it| it.dropped.packets)?;
@@ -81,13 +82,15 @@ pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
         for _ in 0..64 {
             rotor.send(PACKETS, &ingress, &datagram.frame())?;
             if counted(&ours, |it| it.dropped.packets)? > refused {
-                flooded.set(flooded.get() + counted(&ours, |it| it.passed.packets)? - before);
-                return rotor.set_addresses(sources);
+                others.set(others.get() + counted(&ours, |it| it.passed.packets)? - before);
+                rotor.set_addresses(sources)?;
+                let answer = datagram.clone().reversed().frame();
+                return rotor.send(sources.len() as u32, &egress, &answer).map(drop);
             }
         }
         anyhow::bail!("this machine cannot fill the total")
     };
-    let admitted = || Ok(counted(&ours, |it| it.passed.packets)? - flooded.get());
+    let admitted = || Ok(counted(&ours, |it| it.passed.packets)? - others.get());
     table.measure(
         &Row { name, target: 6.0, sources, frame: datagram.frame() },
         &ingress,
