@@ -71,12 +71,13 @@ impl KernelMemory {
     }
 
     pub fn megabytes(&self) -> Result<f64> {
+        // A reload may free one between its listing and its opening.
         let mut bytes = 0;
         for map in loaded_maps().flatten().filter(|it| !self.maps.contains(&it.id())) {
-            bytes += charged_bytes(map.fd()?)?;
+            bytes += map.fd().map_or(Ok(0), charged_bytes)?;
         }
         for program in loaded_programs().flatten().filter(|it| !self.programs.contains(&it.id())) {
-            bytes += charged_bytes(program.fd()?)?;
+            bytes += program.fd().map_or(Ok(0), charged_bytes)?;
         }
         Ok(bytes as f64 / 1e6)
     }

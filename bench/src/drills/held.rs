@@ -78,7 +78,9 @@ impl Scene {
     /// The percentage of other clients that is served, and the holders' connections at the server.
     fn defended(&self, defence: Defence) -> (f64, usize) {
         let limit = format!("protocol = \"tcp\"\nports = 8080\nper-source.open = {LIMIT}");
-        let home = Home::new(&self.network.server, &rig::rule("web", &limit));
+        // The autopilot would hold them below the limit, whose count is what this checks.
+        let policy = format!("auto.mode = \"off\"\n{}", rig::rule("web", &limit));
+        let home = Home::new(&self.network.server, &policy);
         let _agent = matches!(defence, Defence::Floodwall).then(|| home.start());
         if matches!(defence, Defence::Nftables) {
             self.network.server.sh(&format!(
