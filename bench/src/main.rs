@@ -114,7 +114,7 @@ enum Part {
     Fleet,
 }
 
-const HEADLINE: [Part; 4] = [Part::Autopilot, Part::Cost, Part::Gigabit, Part::Footprint];
+const HEADLINE: [Part; 3] = [Part::Autopilot, Part::Cost, Part::Footprint];
 const HEADLINE_DRILLS: [&str; 2] = ["Junk at a game", "300 bots that"];
 
 fn main() -> Result<ExitCode> {
