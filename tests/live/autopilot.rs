@@ -258,6 +258,9 @@ fn beyond_4096_services_the_busiest_are_watched_and_that_is_said() {
     let _idle: Vec<_> = network.server.run(|| (1000..1000 + 4096).map(listen).collect());
     let (_nginx, home) = (Nginx::start(&network.server, 128, 1), Home::new(&network.server, ""));
     let _agent = home.start();
+    let is_left_out = || home.json("service list")["unwatched"] == 1;
+    eventually("the idle ones have every slot", is_left_out);
+    assert!(service(&home, "tcp/8080")["state"].is_null());
     eventually("the one with clients is watched", || {
         is_served(&network, address(Family::V4, 2), PATIENCE)
             && service(&home, "tcp/8080")["state"].is_string()

@@ -17,7 +17,7 @@ use super::{
     worker::{Chore, Part, Worker},
 };
 use crate::{
-    host::{self, Router},
+    host::{self, Router, cpu_time},
     insight::OpenConnections,
     kernel::{Held, Recount},
     policy::PrefixLengths,
@@ -73,15 +73,15 @@ impl Connections {
     }
 
     fn count_if_due(&mut self) {
-        let start = Instant::now();
-        if start < self.due {
+        if Instant::now() < self.due {
             return;
         }
-        match self.count() {
+        let (counted, took) = cpu_time::measure(|| self.count());
+        match counted {
             Ok(open) => self.open = Arc::new(open),
             Err(error) => debug!("cannot count the open connections: {error:#}"),
         }
-        self.due = Instant::now() + PERIOD.max(PAUSES * start.elapsed());
+        self.due = Instant::now() + PERIOD.max(PAUSES * took);
     }
 
     fn count(&mut self) -> Result<OpenConnections> {

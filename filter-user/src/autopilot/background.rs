@@ -4,6 +4,8 @@ use std::{sync::mpsc, thread};
 
 use anyhow::{Context, Result};
 
+use crate::host::cpu_time;
+
 type Finish<T> = Box<dyn FnOnce(&mut T) + Send>;
 type Job<T> = Box<dyn FnOnce() -> Finish<T> + Send>;
 
@@ -24,7 +26,7 @@ impl<T: 'static> Background<T> {
         Ok(Self { jobs, finished })
     }
 
-    /// `finish` gets the result on the caller's thread, with the seconds that `work` took.
+    /// `finish` gets the result on the caller's thread, with the seconds of CPU that `work` took.
     pub fn run<R: Send + 'static>(
         &self,
         work: impl FnOnce() -> R + Send + 'static,
@@ -32,9 +34,8 @@ impl<T: 'static> Background<T> {
     ) {
         // The thread outlives the sender unless it has panicked, which is in the log.
         let _ = self.jobs.send(Box::new(|| {
-            let start = std::time::Instant::now();
-            let (result, took) = (work(), start.elapsed().as_secs_f64());
-            Box::new(move |owner| finish(owner, result, took))
+            let (result, took) = cpu_time::measure(work);
+            Box::new(move |owner| finish(owner, result, took.as_secs_f64()))
         }));
     }
 

@@ -20,10 +20,13 @@ use crate::{
     policy::ServiceName,
 };
 
-/// Between two listings of the sockets. It is shorter when an answer comes from no known service.
-const PERIOD: [f64; 2] = [5.0, 0.25];
-/// On a host with many sockets, the pauses are this many times as long as the listing.
-const PAUSES: [f64; 2] = [4000.0, 100.0];
+/// Between two listings of the sockets.
+const PERIOD: f64 = 5.0;
+/// The same, once an answer has come from no known service.
+const EARLY_PERIOD: f64 = 0.25;
+/// On a host with many sockets, those pauses are this many times as long as the listing.
+const PAUSES: f64 = 4000.0;
+const EARLY_PAUSES: f64 = 100.0;
 /// A service is forgotten after this long without a socket or an answer, or sooner if it had no clients.
 const ABSENCE: [f64; 2] = [24.0 * 3600.0, 30.0];
 const LOCATE_AGAIN: f64 = 10.0;
@@ -83,18 +86,19 @@ impl Autopilot {
 
     pub(super) fn discover(&mut self) {
         let (discovery, now) = (&mut self.discovery, self.now);
-        let is_urgent = !discovery.candidates.is_empty() && discovery.unwatched == 0;
-        if is_urgent && discovery.listing.0.is_finite() {
+        if !discovery.candidates.is_empty() && discovery.listing.0.is_finite() {
             discovery.listing.0 = discovery.listing.0.min(discovery.early_listing);
         }
         if discovery.listing.take(now) {
             self.background.run(host::listeners, |it, listeners, took| {
-                [it.discovery.listing.0, it.discovery.early_listing] =
-                    [0, 1].map(|n| it.now + PERIOD[n].max(PAUSES[n] * took));
                 match listeners {
                     Ok(listeners) => it.follow_listeners(&listeners),
                     Err(error) => debug!("cannot list the listening sockets: {error:#}"),
                 }
+                // To take another's slot, a service must be the busier for more than a moment.
+                let early = if it.discovery.unwatched == 0 { EARLY_PERIOD } else { PERIOD };
+                it.discovery.early_listing = it.now + early.max(EARLY_PAUSES * took);
+                it.discovery.listing.0 = it.now + PERIOD.max(PAUSES * took);
             });
         }
         self.locate();
@@ -212,7 +216,7 @@ impl Autopilot {
         }
         let work = move || (host::locate(&endpoints), endpoints);
         self.background.run(work, |it, (found, endpoints), took| {
-            it.discovery.locating.0 = it.now + PAUSES[1] * took;
+            it.discovery.locating.0 = it.now + EARLY_PAUSES * took;
             let mut found = found
                 .inspect_err(|it| debug!("cannot list the containers: {it:#}"))
                 .into_iter()

@@ -18,12 +18,7 @@ mod schedule;
 mod service;
 mod signals;
 
-use std::{
-    collections::BTreeMap,
-    net::IpAddr,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 
@@ -36,6 +31,7 @@ pub(crate) use self::{
     report::{Event, ServiceReport, Services},
 };
 use crate::{
+    host::cpu_time,
     kernel::{Filter, ServiceTables},
     policy::{AutoMode, Policy, ServiceName},
 };
@@ -83,8 +79,12 @@ impl Autopilot {
         if let Some(pause) = self.schedule.wait(self.tables.now(), &self.tables) {
             return (Vec::new(), pause);
         }
-        let (start, before) = (Instant::now(), self.now);
-        self.now = self.tables.now();
+        let (events, took) = cpu_time::measure(|| self.step(policy, spared));
+        (events, self.schedule.plan(self.now, took, self.services.values()))
+    }
+
+    fn step(&mut self, policy: &Policy, spared: Spared) -> Vec<Event> {
+        let before = std::mem::replace(&mut self.now, self.tables.now());
         while let Some(finish) = self.background.take_finished() {
             finish(self);
         }
@@ -112,7 +112,7 @@ impl Autopilot {
         self.inspect_connections(policy);
         self.discover();
         self.save_if_due();
-        (events, self.schedule.plan(self.now, start.elapsed(), self.services.values()))
+        events
     }
 
     /// Ends all protection, for a policy that turns the autopilot off.

@@ -1,6 +1,7 @@
 //! What the rest of the machine is doing: interfaces, routes, connections and mounts.
 
 mod connections;
+pub(crate) mod cpu_time;
 mod drivers;
 mod essential_peers;
 mod generic_netlink;

@@ -5,7 +5,6 @@ use std::{
     fs::{self, File},
     os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::PathBuf,
-    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +15,7 @@ use netlink_packet_route::{
 use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::sched::{CloneFlags, setns};
 
-use super::netlink::Netlink;
+use super::{cpu_time, netlink::Netlink};
 
 const OWN: &str = "/proc/thread-self/ns/net";
 
@@ -83,12 +82,10 @@ impl Namespace {
         if self.inode == Self::own_inode()? {
             return work();
         }
-        let inside = || {
+        cpu_time::in_thread(|| {
             setns(File::open(&self.path)?, CloneFlags::CLONE_NEWNET)
                 .context("entering a network namespace needs CAP_SYS_ADMIN; run this with sudo")?;
             work()
-        };
-        thread::scope(|scope| scope.spawn(inside).join())
-            .unwrap_or_else(|it| std::panic::resume_unwind(it))
+        })
     }
 }
