@@ -119,7 +119,9 @@ fn errors_name_the_file_line_key_and_remedy() {
     for (text, place, remedy) in [
         ("\nmode = \"on\"", "2: mode:", "\"enforce\" or \"observe\""),
         ("mode = enforce", "1: `mode`, column 8:", "not TOML"),
-        ("interface = \"eth0\"", "1: interface:", "expected one of `interfaces`"),
+        ("interface = \"eth0\"", "1: interface:", "did you mean `interfaces`?"),
+        ("MODE = \"observe\"", "1: MODE:", "did you mean `mode`?"),
+        ("firewall = true", "1: firewall:", "expected one of `interfaces`"),
         ("block = [\n\"10.0.0.1\",\n\"10.0.0.0/40\"]", "3: block:", "0 to 32"),
         ("[rule]\nname = \"a\"", "1: rule:", "[[rule]]"),
         ("[tables]\nbuckets = 1", "2: tables.buckets:", "from 64"),

@@ -124,8 +124,22 @@ fn explain(key: &str, message: &str) -> String {
                  move it above the file's first section"
             )
         }
-        _ => without_url_secrets(message).replace("unknown field", "unknown key"),
+        _ => {
+            let message = without_url_secrets(message).replace("unknown field", "unknown key");
+            with_likely_key(&message).unwrap_or(message)
+        }
     }
+}
+
+/// serde lists every key that it knows after an unknown one. For a slip, the nearest says more.
+fn with_likely_key(message: &str) -> Option<String> {
+    const SIMILAR: f64 = 0.8;
+    let (unknown, known) = message.strip_prefix("unknown key `")?.rsplit_once("`, expected ")?;
+    let typed = unknown.to_lowercase();
+    let known = known.split('`').skip(1).step_by(2);
+    let (likely, similarity) =
+        known.map(|it| (it, strsim::jaro(it, &typed))).max_by(|a, b| a.1.total_cmp(&b.1))?;
+    (similarity > SIMILAR).then(|| format!("unknown key `{unknown}`; did you mean `{likely}`?"))
 }
 
 fn shifted(place: Range<usize>, by: usize) -> Range<usize> {
