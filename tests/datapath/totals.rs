@@ -78,6 +78,21 @@ fn prove(filter: &mut Offline, family: Family, count: u32) {
 }
 
 #[test]
+fn a_floods_first_moment_leaves_room_for_clients_that_have_come_only_once() {
+    for family in Family::ALL {
+        let mut filter = web("total.connections = \"300/s\"");
+        prove(&mut filter, family, 20);
+        for step in 0..20 {
+            for n in 0..500 {
+                filter.passes(&Caller::new(address(family, 10_000 + step * 500 + n), 1).syn());
+            }
+            assert!(filter.passes(&Caller::new(address(family, 1000 + step), 2).syn()), "{step}");
+            filter.advance(millis(7));
+        }
+    }
+}
+
+#[test]
 fn in_a_crowd_returning_clients_and_a_proxy_are_all_served_at_the_ceiling() {
     for family in Family::ALL {
         let proxy = address(family, 9);

@@ -98,8 +98,7 @@ pub fn meet_at(
     }
     let now = cx.flow_time();
     let owed = total.bucket.owes(charge);
-    let is_pressed =
-        owed > charge.headroom / 4 || total.refusal_until.load() + PRESSURE_MEMORY > now;
+    let is_pressed = owed > charge.headroom / 4 || has_refused_lately(total, now);
     if !is_pressed || total.calm_at.load() == 0 {
         total.calm_at.update(now);
     }
@@ -118,6 +117,17 @@ pub fn meet_at(
     }
     sender.pays_bytes = limit.rate.counts_bytes();
     true
+}
+
+fn has_refused_lately(total: &Total, now: u32) -> bool {
+    total.refusal_until.load() + PRESSURE_MEMORY > now
+}
+
+/// A source has gained its first proof. If that was in peace, the next flood must leave room for it.
+pub fn expect_return(total: &Total, now: u32) {
+    if !has_refused_lately(total, now) {
+        total.junior_until.update(now + PROVEN_MEMORY);
+    }
 }
 
 /// Call it after [`meet`]. Within that, the two would need too much stack.

@@ -65,7 +65,7 @@ subprogram!(
 subprogram!(
     pub fn credit_handshake(cx: &Context, state: &State, is_first_proof: bool) {
         if is_first_proof {
-            totals::extend_trials(cx, state);
+            totals::credit_first_proof(cx, state);
         }
         if state.defence(cx).bans() {
             bans::count_finished(cx, state);

@@ -69,12 +69,13 @@ subprogram!(
     }
 );
 
-pub fn extend_trials(cx: &Context, state: &State) {
+pub fn credit_first_proof(cx: &Context, state: &State) {
     for index in state.defence(cx).connection_totals {
         if let Some(limit) = limits::limit(state.rule(cx), index as u8)
             && let Some(total) = total(cx, state, limit)
         {
             total.extend_trial(cx.charge(limit).one_part_in(TRIAL));
+            totals::expect_return(&total, cx.flow_time());
         }
     }
 }
