@@ -17,16 +17,15 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
         let (listed, others) = workloads::addresses(family);
         let mut rotor = Rotor::load(object)?;
         rotor.set_addresses(&others[..SPOOFED])?;
-        let restoring = |it: Contender| Contender { kind: Kind::RestoringXdp, ..it };
         let floodwall = |policy: &str| {
             let mut ours = Floodwall::new(policy, &listed)?;
             if ours.policy.keeps_proofs() {
                 ours.filter.note_proven(&ours.policy, &others[SPOOFED..])?;
             }
-            ours.into_ingress().map(restoring)
+            ours.into_ingress().map(Contender::restoring)
         };
         let empty = rotor.contender("empty", Kind::RestoringXdp)?;
-        let baseline = restoring(contenders::baseline(&mut rotor, &listed)?);
+        let baseline = contenders::baseline(&mut rotor, &listed)?.restoring();
 
         report::heading(
             &format!("{name}, a million spoofed sources, ns per packet net of the empty program"),
@@ -46,7 +45,8 @@ pub fn run(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
             let three = floodwall(&(cap.to_owned() + &one_each(measure, total)))?;
             let nine = floodwall(&(cap.to_owned() + &everything(total)))?;
             let small = format!("{SMALL_TABLES}{cap}{}", one_each(measure, total));
-            let small = Floodwall::new(&small, &listed)?.into_ingress().map(restoring)?;
+            let small =
+                Floodwall::new(&small, &listed)?.into_ingress().map(Contender::restoring)?;
             let all = [&empty, &baseline, &three, &nine, &small];
             let [empty, rest @ ..] = alternate::<5>(rounds, |turn| rotor.time(all[turn], &frame))?;
             let [baseline, own @ .., small] = rest.map(|it| it.minus(&empty).median());

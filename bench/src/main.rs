@@ -33,7 +33,7 @@ use crate::report::Targets;
 #[derive(Parser)]
 #[command(
     bin_name = "cargo xtask bench",
-    after_help = "The part `virtio` floods an emulated machine, with no filter, nftables and floodwall."
+    after_help = "The part `virtio`, which is named alone, floods an emulated machine, with no filter, nftables and floodwall."
 )]
 struct Args {
     /// The benchmark's own kernel programs

@@ -1,6 +1,6 @@
 //! Times a program on packets whose address keeps changing.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, thread, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -9,6 +9,7 @@ use aya::{
     programs::{Program, ProgramFd, TestRun, TestRunOptions},
 };
 use floodwall::kernel::Filter;
+use rig::Packet;
 
 /// Once round the largest table of addresses. Half as many go first, to warm the caches.
 pub const PACKETS: u32 = 1 << 20;
@@ -33,6 +34,12 @@ pub struct Contender {
 impl Contender {
     pub fn new(kind: Kind, program: ProgramFd) -> Self {
         Self { kind, program, filter: None }
+    }
+
+    /// Has the frame restored before each run, since a challenge overwrites its SYN.
+    #[must_use]
+    pub fn restoring(self) -> Self {
+        Self { kind: Kind::RestoringXdp, ..self }
     }
 }
 
@@ -87,7 +94,25 @@ impl Rotor {
         self.send(packets, contender, frame)
     }
 
-    /// The same with no warming of the caches.
+    /// Makes a session of each address's flow: an exchange in several different seconds, and some
+    /// age. Returns how many datagrams came in.
+    pub fn make_sessions(
+        &mut self,
+        [ingress, egress]: [&Contender; 2],
+        sources: &[IpAddr],
+        datagram: &Packet,
+    ) -> Result<u64> {
+        const EXCHANGES: u64 = 4;
+        self.set_addresses(sources)?;
+        for _ in 0..EXCHANGES {
+            self.send(sources.len() as u32, ingress, &datagram.frame())?;
+            self.send(sources.len() as u32, egress, &datagram.clone().reversed().frame())?;
+            thread::sleep(Duration::from_millis(1100));
+        }
+        Ok(EXCHANGES * sources.len() as u64)
+    }
+
+    /// Like [`Self::time_over`], with no warming of the caches.
     pub fn send(&mut self, packets: u32, contender: &Contender, frame: &[u8]) -> Result<f64> {
         let (rotor, next) = match contender.kind {
             Kind::Xdp => ("rotor", "NEXT"),

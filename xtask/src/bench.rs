@@ -1,6 +1,6 @@
 //! `cargo xtask bench`: installs the servers and peers that the benchmark needs, and runs it.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{host, test_vm, toolchain::Toolchain};
@@ -32,12 +32,12 @@ const TOOLS: [(&str, &str); 20] = [
 const VIRTIO: &str = "virtio";
 
 pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
-    let rest: Vec<_> = arguments.iter().filter(|it| *it != VIRTIO).collect();
-    let is_named = rest.len() != arguments.len();
+    let is_named = arguments.iter().any(|it| it == VIRTIO);
+    ensure!(!is_named || arguments.len() == 1, "`{VIRTIO}` takes no options; run it by itself");
     if is_named || arguments.iter().any(|it| it == "--all") {
         test_vm::run(sh, &["flood::highest_rates".to_owned()])?;
     }
-    if is_named && rest.is_empty() {
+    if is_named {
         return Ok(());
     }
 
@@ -54,7 +54,7 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     cmd!(sh, "cargo build --locked --release --package floodwall --package floodwall-bench")
         .run()?;
     let bench = host::target_dir().join("release/floodwall-bench");
-    Ok(cmd!(sh, "{root} env NODE_PATH={modules} {bench} --object {object} {rest...}")
+    Ok(cmd!(sh, "{root} env NODE_PATH={modules} {bench} --object {object} {arguments...}")
         .quiet()
         .run()?)
 }

@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 use rig::{
-    Agent, Family, Home, Network, Packet, address,
+    Agent, Family, Home, Host, Network, Packet, address,
     servers::Server,
     traffic::{self, Background},
 };
@@ -60,6 +60,13 @@ pub fn start_agent(home: &Home) -> Result<(Agent, [Contender; 2])> {
     Ok((agent, [find("floodwall", Kind::Xdp)?, find("floodwall_tx", Kind::Egress)?]))
 }
 
+/// Datagrams from which an agent learns a service's usual load.
+pub fn usual_load(clients: &Host, family: Family, port: u16) -> Flooding {
+    Flooding::start(clients, USUAL_LOAD, move |n| {
+        Packet::udp(address(family, 2), 4000 + n as u16 % 100, port)
+    })
+}
+
 fn per_packet(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()> {
     let columns = ["Packet", "IPv4, 1,024 clients", "IPv4, 65,536", "IPv6, 1,024", "IPv6, 65,536"];
     report::heading(
@@ -71,9 +78,7 @@ fn per_packet(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()>
     let homes = [Home::new(&on.server, ""), Home::new(&off.server, "auto.mode = \"off\"")];
     let without = start_agent(&homes[1])?;
     let agents = [start_agent(&homes[0])?, without];
-    let usual = Flooding::start(&on.clients, USUAL_LOAD, |n| {
-        Packet::udp(address(Family::V4, 2), 4000 + n as u16 % 100, PORT)
-    });
+    let usual = usual_load(&on.clients, Family::V4, PORT);
     thread::sleep(Duration::from_secs(5));
     let found = homes[0].json("service show udp/443");
     let is_usual = found["usual_per_second"].as_f64() > Some(f64::from(USUAL_LOAD) / 2.0);
@@ -105,14 +110,11 @@ fn per_packet(object: &[u8], rounds: usize, targets: &mut Targets) -> Result<()>
                 }
                 let clients = &workloads::addresses(family).1[..count];
                 rotor.set_addresses(clients)?;
-                let datagram = Packet::udp(clients[0], 40_000, PORT).sized(64);
-                // Exchanges in three different seconds make sessions.
-                for _ in 0..if kind.ends_with("datagram") { 3 } else { 0 } {
-                    for (_, [ingress, egress]) in &agents {
-                        rotor.time_over(1 << 16, ingress, &datagram.frame())?;
-                        rotor.time_over(1 << 16, egress, &datagram.clone().reversed().frame())?;
+                if kind.ends_with("datagram") {
+                    let datagram = Packet::udp(clients[0], 40_000, PORT).sized(64);
+                    for (_, programs) in &agents {
+                        rotor.make_sessions(programs.each_ref(), clients, &datagram)?;
                     }
-                    thread::sleep(Duration::from_millis(1100));
                 }
                 let frame = packet(clients[0]).sized(80).frame();
                 let [with, without] =

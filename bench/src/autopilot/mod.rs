@@ -13,7 +13,7 @@ use rig::Family;
 
 use self::scene::{Defence, Outcome, Scene};
 pub use self::{
-    cost::{run as cost, start_agent},
+    cost::{run as cost, start_agent, usual_load},
     harmless::run as harmless,
 };
 use crate::{

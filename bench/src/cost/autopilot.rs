@@ -12,9 +12,9 @@ use rig::{
     traffic,
 };
 
-use super::{Row, Table, restoring};
+use super::{Row, Table};
 use crate::{
-    autopilot::start_agent,
+    autopilot::{start_agent, usual_load},
     drills::stage::network_of_many_clients,
     rotor::{Contender, Rotor},
 };
@@ -104,7 +104,7 @@ pub fn protected(table: &mut Table) -> Result<()> {
         drop((players, flood, bots));
 
         let (packet, ingress) = if is_tcp {
-            (Packet::tcp(sources[0], 40_000, PORT, Packet::SYN), restoring(ingress))
+            (Packet::tcp(sources[0], 40_000, PORT, Packet::SYN), ingress.restoring())
         } else {
             (Packet::udp(sources[0], 40_000, PORT), ingress)
         };
@@ -126,8 +126,6 @@ fn visit_as_bots(network: &Network, family: Family) -> Vec<TcpStream> {
 }
 
 pub fn in_peace(table: &mut Table) -> Result<()> {
-    /// Datagrams a second. The busier a service is, the smaller is the share that it samples.
-    const USUAL_LOAD: u32 = 10_000;
     let rows = [
         ("In peace, segments of 1,024 clients", 1024, 3.0),
         ("In peace, segments of 65,536 clients", 65_536, 5.0),
@@ -143,9 +141,7 @@ pub fn in_peace(table: &mut Table) -> Result<()> {
         let _servers = (traffic::Echo::new(server, PORT), traffic::file_server(server, PORT));
         let home = Home::new(server, "");
         let (agent, [ingress, egress]) = start_agent(&home)?;
-        let usual = Flooding::start(&network.clients, USUAL_LOAD, move |n| {
-            Packet::udp(address(family, 2), 4000 + n as u16 % 100, PORT)
-        });
+        let usual = usual_load(&network.clients, family, PORT);
         fill(table, &home, &egress)?;
         let (sources, is_tcp) = (&table.known[..count], name.contains("segments"));
         thread::sleep(Duration::from_secs(4));
@@ -158,7 +154,7 @@ pub fn in_peace(table: &mut Table) -> Result<()> {
         if !is_tcp {
             packet = Packet::udp(sources[0], 40_000, PORT).sized(64);
             paused.before +=
-                server.run(|| table.make_sessions([&ingress, &egress], sources, &packet))?;
+                server.run(|| table.rotor.make_sessions([&ingress, &egress], sources, &packet))?;
         }
         let (frame, answer) = (packet.frame(), packet.reversed().frame());
         let answer = |rotor: &mut Rotor| rotor.send(count as u32, &egress, &answer).map(drop);

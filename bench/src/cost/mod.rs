@@ -12,7 +12,7 @@ use rig::Family;
 use crate::{
     contenders,
     report::{self, Targets, alternate},
-    rotor::{Contender, Kind, PACKETS, Rotor},
+    rotor::{Contender, PACKETS, Rotor},
     workloads::{self, SPOOFED},
 };
 
@@ -104,27 +104,4 @@ impl Table<'_> {
         self.targets.at_least(&what, ratio, *target);
         Ok(())
     }
-
-    /// Makes a session of each source's flow: an exchange in three different seconds, and some age.
-    /// Returns how many datagrams that took.
-    fn make_sessions(
-        &mut self,
-        [ingress, egress]: [&Contender; 2],
-        sources: &[IpAddr],
-        datagram: &rig::Packet,
-    ) -> Result<u64> {
-        const EXCHANGES: u64 = 4;
-        self.rotor.set_addresses(sources)?;
-        for _ in 0..EXCHANGES {
-            self.rotor.send(sources.len() as u32, ingress, &datagram.frame())?;
-            self.rotor.send(sources.len() as u32, egress, &datagram.clone().reversed().frame())?;
-            std::thread::sleep(std::time::Duration::from_millis(1100));
-        }
-        Ok(EXCHANGES * sources.len() as u64)
-    }
-}
-
-/// A challenge overwrites its SYN.
-fn restoring(contender: Contender) -> Contender {
-    Contender { kind: Kind::RestoringXdp, ..contender }
 }

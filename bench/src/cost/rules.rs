@@ -6,7 +6,7 @@ use anyhow::Result;
 use floodwall::stats::Verdicts;
 use rig::{Packet, rule};
 
-use super::{Row, Table, restoring};
+use super::{Row, Table};
 use crate::{
     contenders::Floodwall,
     policies::{LOW, NO_CAP, PORT, one_each, rules},
@@ -54,7 +54,7 @@ pub fn forged_at_total(table: &mut Table) -> Result<()> {
             let ours = with_known_sources(table, &(budget.to_owned() + &one_each(measure, LOW)))?;
             let row = Row { name, target, sources, frame: packet.sized(64).frame() };
             let dropped = || counted(&ours, |it| it.dropped.packets);
-            table.measure(&row, &restoring(ours.ingress()?), dropped, |_| Ok(()))?;
+            table.measure(&row, &ours.ingress()?.restoring(), dropped, |_| Ok(()))?;
         }
     }
     Ok(())
@@ -71,7 +71,7 @@ pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
     let (sources, forged, ingress) = (&table.known[..65_536], table.forged, ours.ingress()?);
     let datagram = Packet::udp(sources[0], 40_000, PORT).sized(64);
     let egress = ours.egress()?;
-    let earlier = table.make_sessions([&ingress, &egress], sources, &datagram)?;
+    let earlier = table.rotor.make_sessions([&ingress, &egress], sources, &datagram)?;
     thread::sleep(Duration::from_secs(2));
 
     let others = std::cell::Cell::new(earlier);
