@@ -3,6 +3,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::{Context, Result, bail};
@@ -80,6 +81,10 @@ pub fn unpack_crowdsec(sh: &Shell) -> Result<()> {
 }
 
 pub fn update_package_lists(sh: &Shell) -> Result<()> {
-    let root = as_root();
-    Ok(cmd!(sh, "{root} apt-get update -q").run()?)
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !IS_DONE.swap(true, Ordering::Relaxed) {
+        let root = as_root();
+        cmd!(sh, "{root} apt-get update -q").run()?;
+    }
+    Ok(())
 }

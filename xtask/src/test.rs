@@ -81,7 +81,7 @@ fn run_all(sh: &Shell) -> Result<()> {
     let tests = tests?;
 
     let (xtask, log) = (env::current_exe()?, NamedTempFile::new()?);
-    let mut checks = Command::from(cmd!(sh, "chrt --idle 0 {xtask} test lint object"));
+    let mut checks = Command::from(cmd!(sh, "chrt --idle 0 {xtask} test object lint"));
     let mut checks =
         checks.stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?).spawn()?;
     let tested = run_kernel_tests(sh, &tests).and_then(|()| vm::run_tests(sh, &tests));
@@ -110,10 +110,11 @@ fn run_kernel_tests(sh: &Shell, tests: &[PathBuf]) -> Result<()> {
 
 fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     let toolchain = Toolchain::set_up(sh)?;
     toolchain.clippy("filter-ebpf")?;
-    toolchain.clippy("bench-ebpf")
+    toolchain.clippy("bench-ebpf")?;
+    // It comes last because it alone can use every core once the tests have ended.
+    Ok(cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?)
 }
 
 /// Builds the binary and the tests that need root, and returns the tests' paths.

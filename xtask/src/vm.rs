@@ -25,6 +25,9 @@ const MODULES: [&str; 6] = [
 /// Emulation is slow, so only the tests with this in their path run.
 const SELECTION: &str = "every_kernel";
 const SUCCESS: &str = "all tests passed on Linux 6.1";
+/// Hardening is slow under emulation. With random addresses, each process's code is translated anew.
+const BOOT_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 \
+                            randomize_kstack_offset=off hardened_usercopy=off norandmaps";
 const TIME_LIMIT: &str = "15m";
 
 /// Installs the emulator, and returns the folder of the kernel.
@@ -54,7 +57,7 @@ pub fn run_tests(sh: &Shell, tests: &[PathBuf]) -> Result<()> {
         sh,
         "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 2G -nic none
          -display none -serial stdio -no-reboot -kernel {image} -initrd {initramfs}
-         -append 'console=ttyS0 quiet panic=-1 mitigations=off'"
+         -append {BOOT_OPTIONS}"
     ));
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let mut passed = false;
