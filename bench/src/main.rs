@@ -27,6 +27,7 @@ use std::{fs, path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use floodwall_bench::{policies, report, rotor, workloads};
+use rig::Family;
 
 use crate::report::Targets;
 
@@ -53,7 +54,7 @@ struct Args {
     /// Picks the drills' addresses and ports [default: at random]
     #[arg(long)]
     seed: Option<u64>,
-    /// Run the autopilot's drills in IPv4 alone, and with nothing beside it
+    /// Run the drills with floodwall alone, in about a third of the time
     #[arg(long)]
     quick: bool,
     /// How long the autopilot sees varied traffic
@@ -161,11 +162,11 @@ fn main() -> Result<ExitCode> {
             Part::Loading => lists::run(rounds, &mut targets),
             Part::Feeds => feeds::run(&mut targets),
             Part::Lists => on_one_cpu(|| lists::per_packet(&object, rounds, &mut targets)),
-            Part::Drills => drills::run(&drill, seed, &mut targets),
-            Part::Autopilot if is_headline => HEADLINE_DRILLS
-                .iter()
-                .try_for_each(|drill| autopilot::run(drill, seed, true, &mut targets)),
-            Part::Autopilot => autopilot::run(&drill, seed, quick, &mut targets),
+            Part::Drills => drills::run(&drill, seed, quick, &mut targets),
+            Part::Autopilot if is_headline => HEADLINE_DRILLS.iter().try_for_each(|drill| {
+                autopilot::run(drill, &[Family::V4], seed, true, &mut targets)
+            }),
+            Part::Autopilot => autopilot::run(&drill, &Family::ALL, seed, quick, &mut targets),
             Part::Harmless => autopilot::harmless(&drill, seed, minutes, &mut targets),
             Part::AutopilotCost => autopilot::cost(&object, rounds, &mut targets),
             Part::Incidents => incidents::run(seed, &mut targets),

@@ -17,7 +17,7 @@ pub use self::{
     harmless::run as harmless,
 };
 use crate::{
-    drills,
+    drills::{self, comparison::Comparison},
     report::{self, Targets},
     workloads,
 };
@@ -63,10 +63,16 @@ impl Drill {
     }
 }
 
-/// Runs the drills whose names hold `only`. If `is_quick`, that is in IPv4, with only the autopilot.
-pub fn run(only: &str, seed: u64, is_quick: bool, targets: &mut Targets) -> Result<()> {
+/// Runs the drills whose names hold `only`.
+pub fn run(
+    only: &str,
+    families: &[Family],
+    seed: u64,
+    is_quick: bool,
+    targets: &mut Targets,
+) -> Result<()> {
     drills::prepare(seed)?;
-    for family in Family::ALL.into_iter().take(if is_quick { 1 } else { 2 }) {
+    for &family in families {
         let family_name = workloads::name(family);
         report::heading(
             &format!(
@@ -94,20 +100,20 @@ pub fn run(only: &str, seed: u64, is_quick: bool, targets: &mut Targets) -> Resu
                     continue;
                 }
                 let play = |defence| Scene::play(drill, family, behind_nat, defence, seed);
-                let others = (!is_quick).then(|| [Defence::None, Defence::HandTuned].map(play));
-                let ours = play(Defence::Autopilot);
-                print(&name, &ours, others.as_ref());
-                judge(&format!("{family_name}, {name}"), drill, &ours, others.as_ref(), targets);
+                let defences = [Defence::None, Defence::HandTuned, Defence::Autopilot];
+                let played = Comparison::play(defences, is_quick, play);
+                print(&name, &played);
+                judge(&format!("{family_name}, {name}"), drill, &played, targets);
             }
         }
     }
     Ok(())
 }
 
-fn print(name: &str, ours: &Outcome, others: Option<&[Outcome; 2]>) {
+fn print(name: &str, played: &Comparison<Outcome>) {
+    let ours = &played.ours;
     let mut cells = vec![format!("{}, {}", ours.known.all, ours.first_time.all)];
-    cells.extend([0, 1].map(|n| others.map_or("-".to_owned(), |it| it[n].to_string())));
-    cells.push(ours.to_string());
+    cells.extend(played.cells(Outcome::to_string));
     cells.extend(
         [ours.acts_after, ours.lets_go_after]
             .map(|it| it.map_or("-".to_owned(), |it| format!("{it:.2} s"))),
@@ -115,13 +121,8 @@ fn print(name: &str, ours: &Outcome, others: Option<&[Outcome; 2]>) {
     report::row(name, &cells);
 }
 
-fn judge(
-    name: &str,
-    drill: &Drill,
-    ours: &Outcome,
-    others: Option<&[Outcome; 2]>,
-    targets: &mut Targets,
-) {
+fn judge(name: &str, drill: &Drill, played: &Comparison<Outcome>, targets: &mut Targets) {
+    let (ours, others) = (&played.ours, played.others.as_ref());
     let second = if drill.has_guests { "neighbours'" } else { "first-time" };
     let tuned = others.filter(|_| drill.has_guests).map(|it| (", hand-tuned", &it[1]));
     for (defence, outcome) in [("", ours)].into_iter().chain(tuned) {

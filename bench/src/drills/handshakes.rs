@@ -20,6 +20,7 @@ use tokio::{
 
 use super::{
     clients::random_times,
+    comparison::Comparison,
     stage::{self, Defence, client},
 };
 use crate::{
@@ -61,7 +62,7 @@ pub fn customer(n: u32) -> String {
     format!("shop{}.example", n % CUSTOMERS)
 }
 
-pub fn run(family: Family, targets: &mut Targets) -> Result<()> {
+pub fn run(family: Family, is_quick: bool, targets: &mut Targets) -> Result<()> {
     let (name, capacity) = (workloads::name(family), capacity(family)?);
     let ceiling = capacity * 3 / 4;
     report::heading(
@@ -71,12 +72,13 @@ pub fn run(family: Family, targets: &mut Targets) -> Result<()> {
         &["Flood", "No filter", "nftables", "floodwall"],
     );
     for attack in ATTACKS {
-        let played = Defence::ALL.map(|defence| play(attack, family, ceiling, defence));
+        let played =
+            Comparison::play(Defence::ALL, is_quick, |it| play(attack, family, ceiling, it));
         report::row(
             attack.name,
-            &played.map(|it| format!("{:.1}%, {:.0}/s", it.percent_served, it.attackers_rate)),
+            &played.cells(|it| format!("{:.1}%, {:.0}/s", it.percent_served, it.attackers_rate)),
         );
-        let (what, ours) = (format!("{name}, {}", attack.name), played[2]);
+        let (what, ours) = (format!("{name}, {}", attack.name), played.ours);
         targets.at_least(&format!("{what}: the flood's pace"), ours.pace, 0.98);
         targets.at_most(
             &format!("{what}: the attacker's handshakes a second"),

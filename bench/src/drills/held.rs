@@ -16,6 +16,7 @@ use tokio::{
 
 use super::{
     clients::{self, random_times},
+    comparison::Comparison,
     stage::{self, Defence, client},
 };
 use crate::{
@@ -31,7 +32,7 @@ const WORKER_CONNECTIONS: u32 = 1024;
 const LENGTH: Duration = Duration::from_secs(8);
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn run(family: Family, seed: u64, targets: &mut Targets) {
+pub fn run(family: Family, seed: u64, is_quick: bool, targets: &mut Targets) {
     let name = workloads::name(family);
     report::heading(
         &format!(
@@ -41,13 +42,15 @@ pub fn run(family: Family, seed: u64, targets: &mut Targets) {
     );
     for (place, behind_nat) in [("On the host", false), ("Behind DNAT", true)] {
         let scene = || Scene::new(family, behind_nat, seed);
-        let played = Defence::ALL.map(|defence| scene().defended(defence));
+        let played = Comparison::play(Defence::ALL, is_quick, |it| scene().defended(it));
         let recovery = scene().closed().as_secs_f64();
-        let cells = played.iter().map(|(served, held)| format!("{served:.2}%, {held}"));
-        report::row(place, &cells.chain([format!("{recovery:.2} s")]).collect::<Vec<_>>());
-        let (what, (served, held)) = (format!("{name}, {NAME}, {place}"), played[2]);
+        let cells = played.cells(|(served, held)| format!("{served:.2}%, {held}"));
+        report::row(place, &[cells, vec![format!("{recovery:.2} s")]].concat());
+        let (what, (served, held)) = (format!("{name}, {NAME}, {place}"), played.ours);
         let error = (held as f64 / f64::from(HOLDERS * LIMIT) - 1.0).abs();
-        targets.at_most(&format!("{what}: % with no filter"), played[0].0, 50.0);
+        if let Some(&(served, _)) = played.unfiltered() {
+            targets.at_most(&format!("{what}: % with no filter"), served, 50.0);
+        }
         targets.at_least(&format!("{what}: % served"), served, 100.0);
         targets.at_most(&format!("{what}: the count's error"), error, 0.1);
         targets.at_most(&format!("{what}: seconds after --close"), recovery, 1.0);

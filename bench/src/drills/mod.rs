@@ -1,6 +1,7 @@
 //! Drills: real clients and an attack meet a real server, behind no filter, nftables and floodwall.
 
 pub mod clients;
+pub mod comparison;
 pub mod handshakes;
 pub mod held;
 pub mod quic;
@@ -16,6 +17,7 @@ use rig::Family;
 
 use self::{
     clients::{Flooding, Outcome},
+    comparison::Comparison,
     scenarios::{Drill, Goal},
     stage::{Defence, Stage},
 };
@@ -47,7 +49,7 @@ pub fn prepare(seed: u64) -> Result<()> {
 }
 
 /// Runs the drills whose names hold `only`.
-pub fn run(only: &str, seed: u64, targets: &mut Targets) -> Result<()> {
+pub fn run(only: &str, seed: u64, is_quick: bool, targets: &mut Targets) -> Result<()> {
     prepare(seed)?;
     for family in Family::ALL {
         let name = workloads::name(family);
@@ -60,17 +62,17 @@ pub fn run(only: &str, seed: u64, targets: &mut Targets) -> Result<()> {
             );
         }
         for drill in &drills {
-            let played = Defence::ALL.map(|defence| play(drill, family, defence));
+            let played = Comparison::play(Defence::ALL, is_quick, |it| play(drill, family, it));
             print(drill, &played);
-            judge(&format!("{name}, {}", drill.name), drill, &played[2], targets);
+            judge(&format!("{name}, {}", drill.name), drill, &played.ours, targets);
         }
         if handshakes::NAME.contains(only) {
-            handshakes::run(family, targets)?;
+            handshakes::run(family, is_quick, targets)?;
         }
         if held::NAME.contains(only) {
-            held::run(family, seed, targets);
+            held::run(family, seed, is_quick, targets);
         }
-        udp::run(only, family, seed, targets);
+        udp::run(only, family, seed, is_quick, targets);
     }
     Ok(())
 }
@@ -93,10 +95,10 @@ fn play(drill: &Drill, family: Family, defence: Defence) -> Played {
     Played { outcomes, syns_seen, seconds, bans: running.bans(), flood_pace }
 }
 
-fn print(drill: &Drill, played: &[Played; 3]) {
+fn print(drill: &Drill, played: &Comparison<Played>) {
     let mut title = drill.name;
     let mut row = |clients: &str, cell: &dyn Fn(&Played) -> String| {
-        let cells = [clients.to_owned()].into_iter().chain(played.iter().map(cell));
+        let cells = [clients.to_owned()].into_iter().chain(played.cells(cell));
         report::row(std::mem::take(&mut title), &cells.collect::<Vec<_>>());
     };
     for (index, group) in drill.groups.iter().enumerate() {

@@ -11,6 +11,8 @@ use super::{Drill, FORGED, PEACE, Scene};
 
 const PLAYERS: u32 = 30;
 const SECONDS: u32 = 8;
+/// The players send about 6,000. If they stall, the inputs that they did not send count as lost.
+const LEAST_INPUTS: usize = 5000;
 
 pub const DRILLS: [Drill; 3] = [
     Drill {
@@ -52,5 +54,6 @@ fn play(scene: &mut Scene, sources: u32) -> Vec<[usize; 2]> {
     let mut lines = BufReader::new(players.0.stdout.take().unwrap()).lines().map(Result::unwrap);
     let mut report = || lines.next().expect("the players have ended");
     scene.start_flood(sources, serde_json::from_str(&report()).unwrap());
-    vec![serde_json::from_str(&report()).unwrap()]
+    let [acknowledged, sent]: [usize; 2] = serde_json::from_str(&report()).unwrap();
+    vec![[acknowledged, sent.max(LEAST_INPUTS)]]
 }

@@ -20,6 +20,7 @@ use tempfile::TempDir;
 
 use super::{
     clients::Flooding,
+    comparison::Comparison,
     stage::{self, Defence, forged},
 };
 use crate::{
@@ -45,7 +46,7 @@ struct Drill {
     play: fn(&mut Scene) -> Vec<[usize; 2]>,
 }
 
-pub fn run(only: &str, family: Family, seed: u64, targets: &mut Targets) {
+pub fn run(only: &str, family: Family, seed: u64, is_quick: bool, targets: &mut Targets) {
     let drills = [&game::DRILLS[..], &tunnel::DRILLS, &http3::DRILLS, &dns::DRILLS];
     let drills: Vec<_> = drills.into_iter().flatten().filter(|it| it.name.contains(only)).collect();
     let name = workloads::name(family);
@@ -54,11 +55,11 @@ pub fn run(only: &str, family: Family, seed: u64, targets: &mut Targets) {
         report::heading(&format!("{name}: the share served over UDP"), &columns);
     }
     for drill in drills {
-        let played = Defence::ALL.map(|defence| play(drill, family, defence, seed));
+        let played = Comparison::play(Defence::ALL, is_quick, |it| play(drill, family, it, seed));
         let percent = |[served, all]: [usize; 2]| served as f64 * 100.0 / all as f64;
-        let (ours, pace) = &played[2];
+        let (ours, pace) = &played.ours;
         for (index, &(group, goal)) in drill.groups.iter().enumerate() {
-            let shares = played.iter().map(|it| format!("{:.2}%", percent(it.0[index])));
+            let shares = played.cells(|it| format!("{:.2}%", percent(it.0[index])));
             let cells = [group.to_owned(), ours[index][1].to_string()].into_iter().chain(shares);
             report::row(if index == 0 { drill.name } else { "" }, &cells.collect::<Vec<_>>());
             if let Some(goal) = goal {
@@ -66,8 +67,10 @@ pub fn run(only: &str, family: Family, seed: u64, targets: &mut Targets) {
                 targets.at_least(&format!("{what}: % served"), percent(ours[index]), goal);
             }
         }
-        let unfiltered = format!("{name}, {}: % served with no filter", drill.name);
-        targets.at_most(&unfiltered, percent(played[0].0[0]), 99.0);
+        if let Some((groups, _)) = played.unfiltered() {
+            let what = format!("{name}, {}: % served with no filter", drill.name);
+            targets.at_most(&what, percent(groups[0]), 99.0);
+        }
         targets.at_least(&format!("{name}, {}: the flood's pace", drill.name), *pace, 0.98);
     }
 }
