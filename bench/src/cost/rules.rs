@@ -1,8 +1,11 @@
 //! The rows for a policy's own limits.
 
-use std::{thread, time::Duration};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use floodwall::stats::Verdicts;
 use rig::{Packet, rule};
 
@@ -60,9 +63,12 @@ pub fn forged_at_total(table: &mut Table) -> Result<()> {
     Ok(())
 }
 
-/// The total's burst is so large that what a flood must leave in it admits a whole turn of sessions.
+/// One CPU sends the flood and the sessions' packets at about the same pace. So the total is on bytes, and
+/// the flood's packets are large: it overfills the total, and the sessions alone do not.
 pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
-    const LIMITS: &str = "per-source.packets = \"1000/s\"\ntotal.packets = \"500k/s burst 8M\"";
+    const LIMITS: &str = "per-source.packets = \"1000/s\"\ntotal.bytes = \"4Gbit/s burst 500MB\"";
+    /// The ranks take a moment to settle after a flood's onset.
+    const FLOOD_LASTS: Duration = Duration::from_secs(2);
     let name = "65,536 sessions, admitted under attack";
     if !table.wants(name) {
         return Ok(());
@@ -79,16 +85,16 @@ pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
         let before = counted(&ours, |it| it.passed.packets)?;
         let refused = counted(&ours, |it| it.dropped.packets)?;
         rotor.set_addresses(forged)?;
-        for _ in 0..64 {
-            rotor.send(PACKETS, &ingress, &datagram.frame())?;
-            if counted(&ours, |it| it.dropped.packets)? > refused {
-                others.set(others.get() + counted(&ours, |it| it.passed.packets)? - before);
-                rotor.set_addresses(sources)?;
-                let answer = datagram.clone().reversed().frame();
-                return rotor.send(sources.len() as u32, &egress, &answer).map(drop);
-            }
+        let (start, junk) = (Instant::now(), datagram.clone().sized(1400).frame());
+        while start.elapsed() < FLOOD_LASTS {
+            rotor.send(PACKETS / 4, &ingress, &junk)?;
         }
-        anyhow::bail!("this machine cannot fill the total")
+        let is_full = counted(&ours, |it| it.dropped.packets)? > refused;
+        ensure!(is_full, "this machine cannot fill the total");
+        others.set(others.get() + counted(&ours, |it| it.passed.packets)? - before);
+        rotor.set_addresses(sources)?;
+        let answer = datagram.clone().reversed().frame();
+        rotor.send(sources.len() as u32, &egress, &answer).map(drop)
     };
     let admitted = || Ok(counted(&ours, |it| it.passed.packets)? - others.get());
     table.measure(
