@@ -40,7 +40,7 @@ const REVERT_RETRY: Duration = Duration::from_secs(5);
 
 /// Runs the agent until it is told to stop.
 pub fn run(settings: Settings) -> Result<()> {
-    heap::share_among_threads();
+    heap::set_up();
     kernel::preflight()?;
     let lock = Lock::take(&settings.home)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -2,13 +2,16 @@
 
 #![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "it tunes the C allocator"))]
 
-/// Gives all threads one heap, since [`release_unused`] cannot shorten a second one. Call it before
-/// any thread starts.
-pub fn share_among_threads() {
+/// Call it before any thread starts.
+pub fn set_up() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: the call only sets a number, which no other thread is there to read.
+    // SAFETY: the calls only set numbers, which no other thread is there to read.
     unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+        use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, mallopt};
+        // All threads share one heap, since `release_unused` cannot shorten a second one.
+        mallopt(M_ARENA_MAX, 1);
+        // A larger block goes back as soon as it is freed. Left alone, glibc raises this to 32 MB.
+        mallopt(M_MMAP_THRESHOLD, 128 << 10);
     }
 }
 
