@@ -20,6 +20,11 @@ fn counted(ours: &Floodwall, pick: impl Fn(&Verdicts) -> u64) -> Result<u64> {
     Ok(pick(&ours.filter.stats(&ours.policy)?.all.total))
 }
 
+fn challenged(ours: &Floodwall) -> Result<u64> {
+    let reasons = ours.filter.stats(&ours.policy)?.all.reasons;
+    Ok(reasons.get("challenged").map_or(0, |it| it.dropped.packets))
+}
+
 fn with_known_sources(table: &Table, policy: &str) -> Result<Floodwall> {
     let mut ours = Floodwall::new(policy, table.listed)?;
     ours.filter.note_proven(&ours.policy, table.known)?;
@@ -56,8 +61,11 @@ pub fn forged_at_total(table: &mut Table) -> Result<()> {
         if table.wants(name) {
             let ours = with_known_sources(table, &(budget.to_owned() + &one_each(measure, LOW)))?;
             let row = Row { name, target, sources, frame: packet.sized(64).frame() };
-            let dropped = || counted(&ours, |it| it.dropped.packets);
-            table.measure(&row, &ours.ingress()?.restoring(), dropped, |_| Ok(()))?;
+            let count = || match budget {
+                NO_CAP => challenged(&ours),
+                _ => counted(&ours, |it| it.dropped.packets),
+            };
+            table.measure(&row, &ours.ingress()?.restoring(), count, |_| Ok(()))?;
         }
     }
     Ok(())
