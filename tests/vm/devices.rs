@@ -5,11 +5,11 @@
 use std::{net::IpAddr, thread, time::Duration};
 
 use rig::{
-    Family, Packet, address, eventually, rule,
+    Family, Packet, address, crowd, eventually, rule,
     traffic::{self, Background, Echo, PATIENCE, Wire},
 };
 
-use crate::server::{ON_UPLINK, POLICY, Passage, Server, Undo, WELCOME, client};
+use crate::server::{ON_UPLINK, POLICY, Passage, Server, Undo, client};
 
 const HERE: [&str; 2] = ["10.9.0.1", "fd09::1"];
 const PEER_BLOCKED: [&str; 2] = ["10.9.0.2", "fd09::2"];
@@ -79,6 +79,7 @@ pub fn virtio(server: &Server) {
 pub fn virtio_carries_challenges(server: &Server) {
     let total = rule("ssh", "ports = 2222\ntotal.connections = \"1/s burst 16\"");
     server.protect(&format!("{ON_UPLINK}\n{total}"));
+    let _routes = server.serve_the_crowd();
     let wire = Wire::new(&server.outside);
     let _flood = Background::repeat(move |n| {
         let forged = IpAddr::from([10, 1, (n >> 8) as u8, n as u8]);
@@ -89,7 +90,9 @@ pub fn virtio_carries_challenges(server: &Server) {
     for family in Family::ALL {
         let answers = || server.packets("reasons/challenge-answer/dropped");
         let (before, to) = (answers(), (address(family, 1), 2222).into());
-        traffic::connect(&server.outside, address(family, WELCOME), to, PATIENCE).unwrap();
+        // A client of an earlier check would be known, and so would meet no challenge.
+        let stranger = crowd::client(family, 4095, 0);
+        traffic::connect(&server.outside, stranger, to, PATIENCE).unwrap();
         assert!(answers() > before, "{family:?}");
     }
 }
