@@ -1,11 +1,10 @@
 //! Tracks this host's side of the TCP connections that peers began.
 
-use filter_common::{
-    flow::flow_time, generation::Stage, hello::Progress, protocol::TCP, service::PortEntry,
-};
+use filter_common::{generation::Stage, hello::Progress, protocol::TCP, service::PortEntry};
 
+use super::Sent;
 use crate::{
-    parse::{Frame, Packet, Role, Segment},
+    parse::{Frame, Role, Segment},
     platform::{Tc, subprogram},
     tables::{
         endpoints::Endpoint,
@@ -18,25 +17,24 @@ use crate::{
 
 subprogram!(
     /// Returns true for the first data on a connection that was not known.
-    pub fn track_accepted(tc: Tc, packet: &Packet, arrived_on: u32) -> bool {
-        track(tc, packet, arrived_on) == Some(true)
+    pub(super) fn track_accepted(tc: Tc, sent: &Sent) -> bool {
+        track(tc, sent) == Some(true)
     }
 );
 
 subprogram!(
     /// For a FIN or a reset.
-    pub fn release_open(tc: Tc, packet: &Packet, arrived_on: u32) {
+    pub(super) fn release_open(tc: Tc, sent: &Sent) {
         let records = tc.tables().generation().map_or(0, |it| it.open_records);
-        if records != 0 && !super::is_strangers(tc, arrived_on) {
-            let flow_hash = packet.outbound_flow().hash(tc.tables().secret());
-            let flow = (flow_hash, packet.destination_port);
-            open::release_all(tc.tables(), flow, records, flow_time(packet.time_ns));
+        if records != 0 && !sent.is_strangers(tc) {
+            let flow = (sent.flow_hash, sent.packet.destination_port);
+            open::release_all(tc.tables(), flow, records, sent.now);
         }
     }
 );
 
-fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<bool> {
-    let (tables, frame, now) = (tc.tables(), &tc.frame(), flow_time(packet.time_ns));
+fn track(tc: Tc, sent: &Sent) -> Option<bool> {
+    let (tables, frame, packet, now) = (tc.tables(), &tc.frame(), &sent.packet, sent.now);
     let (segment, generation) = (Segment::read(frame, packet)?, tables.generation()?);
     let (flow, has_data) =
         (&packet.outbound_flow(), frame.whole_length()? > segment.data_offset(packet));
@@ -51,10 +49,10 @@ fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<bool> {
     }
     let is_established =
         packet.role != Role::SynAck && !segment.resets() && (has_data || segment.finishes());
-    if (!is_established && generation.keeps_proofs == 0) || super::is_strangers(tc, arrived_on) {
+    if (!is_established && generation.keeps_proofs == 0) || sent.is_strangers(tc) {
         return None;
     }
-    let connection = Connection { tables, flow_hash: flow.hash(tables.secret()), now };
+    let connection = Connection { tables, flow_hash: sent.flow_hash, now };
     if is_established {
         samples::offer_connection(tables, flow, connection.flow_hash);
     }
@@ -87,7 +85,7 @@ fn track(tc: Tc, packet: &Packet, arrived_on: u32) -> Option<bool> {
             connection.accept(segment.sequence);
         }
         let client = generation.nat64.client(flow.family, flow.peer);
-        let only_at = (arrived_on != 0).then_some((flow.family, flow.local));
+        let only_at = (!sent.is_from_this_host()).then_some((flow.family, flow.local));
         proofs::prove(tables, &generation.proof_mask, client, only_at, now);
         return Some(has_data);
     }

@@ -3,12 +3,12 @@
 
 use filter_common::{
     application::{Application, Head, IdField},
-    flow::flow_time,
     session::Entry,
 };
 
+use super::Sent;
 use crate::{
-    parse::{Frame, Packet, Payload},
+    parse::{Frame, Payload},
     platform::{Tc, subprogram},
     tables::{
         applications::Recognised,
@@ -27,21 +27,21 @@ struct Answer {
     flags: u64,
 }
 
-pub fn track(tc: Tc, packet: &Packet) {
-    let (answer, now) = (&mut Answer::default(), flow_time(packet.time_ns));
-    read_answer(tc, packet, answer);
+pub(super) fn track(tc: Tc, sent: &Sent) {
+    let answer = &mut Answer::default();
+    read_answer(tc, sent, answer);
     if answer.id != 0 {
-        record_id(tc, packet, answer, false);
-        record_id(tc, packet, answer, true);
+        record_id(tc, sent, answer, false);
+        record_id(tc, sent, answer, true);
     }
     if answer.session != 0 {
-        record_answer(tc, answer, now);
+        record_answer(tc, answer, sent.now);
     }
 }
 
 subprogram!(
-    fn read_answer(tc: Tc, packet: &Packet, answer: &mut Answer) {
-        let (tables, frame, now) = (tc.tables(), &tc.frame(), flow_time(packet.time_ns));
+    fn read_answer(tc: Tc, sent: &Sent, answer: &mut Answer) {
+        let (tables, frame, packet, now) = (tc.tables(), &tc.frame(), &sent.packet, sent.now);
         let Some(generation) = tables.generation() else { return };
         let (port, payload) = (generation.udp_port(packet.source_port), Payload::of(frame, packet));
         let (head, hint) = (payload.head(), Port::new(tables, packet.source_port));
@@ -49,7 +49,7 @@ subprogram!(
         let hinted = port.application_or(hint.map_or(Application::UNKNOWN, Port::application));
         if seen == Application::UNKNOWN && hinted == Application::UNKNOWN {
             // Most answers end here, and another call would cost a tenth of their time.
-            return record_session(tc, packet.outbound_flow().hash(tables.secret()), 0, now);
+            return record_session(tc, sent.flow_hash, 0, now);
         }
         let endpoint = Endpoint::of(tables, &packet.outbound_flow());
         let id = chosen_id(&payload, &head, seen);
@@ -77,7 +77,7 @@ subprogram!(
             // A forger can draw these, and a real client goes on to an echo.
             Application::QUIC if seen == Application::QUIC => 0,
             Application::WIREGUARD if head.is_wireguard_cookie() => 0,
-            _ => packet.outbound_flow().hash(tables.secret()),
+            _ => sent.flow_hash,
         };
     }
 );
@@ -112,11 +112,13 @@ fn record_session(tc: Tc, hash: u64, flags: u64, now: u32) {
 }
 
 subprogram!(
-    fn record_id(tc: Tc, packet: &Packet, answer: &Answer, is_with_flow: bool) {
-        let flow_hash = || packet.outbound_flow().hash(tc.tables().secret());
-        let hash =
-            if is_with_flow { sessions::sent_id_hash(answer.id, flow_hash()) } else { answer.id };
-        let set = SessionSet::of(tc.tables(), hash, flow_time(packet.time_ns));
+    fn record_id(tc: Tc, sent: &Sent, answer: &Answer, is_with_flow: bool) {
+        let hash = if is_with_flow {
+            sessions::sent_id_hash(answer.id, sent.flow_hash)
+        } else {
+            answer.id
+        };
+        let set = SessionSet::of(tc.tables(), hash, sent.now);
         set.map(|set| set.find().or_else(|| set.insert(0)));
     }
 );

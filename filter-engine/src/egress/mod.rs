@@ -6,10 +6,10 @@ mod answered;
 mod opened;
 mod services;
 
-use filter_common::{flow::flow_time, generation::Generation};
+use filter_common::{address::Family, flow::flow_time, generation::Generation};
 
 use crate::{
-    parse::{self, Framing, LinkFlags, Packet, Role},
+    parse::{Framing, LinkFlags, Packet, Role},
     platform::{Tc, subprogram},
     steps::tunnels,
     tables::{proofs, services::tracks_sessions},
@@ -18,58 +18,64 @@ use crate::{
 /// No interface has this index.
 const UNKNOWN_INTERFACE: u32 = u32::MAX;
 
-/// `arrived_on` is the index of the interface that a forwarded packet came in on, or 0.
-pub fn run(tc: Tc, framing: Framing, arrived_on: u32, now_ns: u64) {
-    let mut packet = Packet { time_ns: now_ns, ..Packet::EMPTY };
-    let packet = &mut packet;
-    packet.link = framing.into();
-    if !parse_sent(tc, 0, packet) {
-        return;
+/// A packet that leaves, with what most steps ask about it. Like a [`Packet`], it has no padding.
+#[repr(C)]
+struct Sent {
+    packet: Packet,
+    flow_hash: u64,
+    /// The index of the interface that a forwarded packet came in on, or 0.
+    arrived_on: u32,
+    /// In flow time.
+    now: u32,
+}
+
+impl Sent {
+    fn is_from_this_host(&self) -> bool {
+        self.arrived_on == 0
     }
-    if packet.may_be_tunnel() {
-        let inner = tunnels::enter_leaving(tc, packet);
-        if inner == 0 || !parse_sent(tc, inner, packet) {
-            return;
-        }
-    }
-    // A tunnel device makes the kernel forget it, and the packet may be a guest's.
-    let is_tunnelled = packet.link.has(LinkFlags::TUNNELLED);
-    let arrived_on = if is_tunnelled { UNKNOWN_INTERFACE } else { arrived_on };
-    let is_peers = track_opened(tc, packet, arrived_on);
-    let is_answer = match packet.role {
-        Role::SynAck => true,
-        Role::Segment | Role::Close | Role::Datagram => is_peers,
-        _ => false,
-    };
-    if !is_answer {
-        return;
-    }
-    if arrived_on != 0 {
-        proofs::note_guests(tc.tables());
-    }
-    services::track_service(tc, packet, arrived_on);
-    if packet.role == Role::Close {
-        accepted::release_open(tc, packet, arrived_on);
-    }
-    if packet.role != Role::Datagram {
-        if accepted::track_accepted(tc, packet, arrived_on) {
-            services::count_first_send(tc, packet);
-        }
-    } else if is_tracked(tc, packet.source_port, arrived_on) {
-        answered::track(tc, packet);
+
+    /// What came in through the filter is a stranger's, even when it leaves again.
+    fn is_strangers(&self, tc: Tc) -> bool {
+        !self.is_from_this_host() && tc.tables().is_filtered(self.arrived_on)
     }
 }
 
-subprogram!(
-    fn is_tracked(tc: Tc, port: u16, arrived_on: u32) -> bool {
-        let tracks = |it: &Generation| tracks_sessions(tc.tables(), it.udp_port(port), port);
-        tc.tables().generation().is_some_and(tracks) && !is_strangers(tc, arrived_on)
+/// `arrived_on` is the index of the interface that a forwarded packet came in on, or 0.
+pub fn run(tc: Tc, framing: Framing, arrived_on: u32, now_ns: u64) {
+    let sent =
+        &mut Sent { packet: Packet::EMPTY, flow_hash: 0, arrived_on, now: flow_time(now_ns) };
+    if !read(tc, framing, &mut sent.packet) {
+        return;
     }
-);
+    sent.packet.time_ns = now_ns;
+    sent.flow_hash = sent.packet.outbound_flow().hash(tc.tables().secret());
+    // A tunnel device makes the kernel forget it, and the packet may be a guest's.
+    if sent.packet.link.has(LinkFlags::TUNNELLED) {
+        sent.arrived_on = UNKNOWN_INTERFACE;
+    }
+    if is_answer(tc, sent) {
+        track_answer(tc, sent);
+    }
+}
 
-/// What came in through the filter is a stranger's, even when it leaves again.
-fn is_strangers(tc: Tc, arrived_on: u32) -> bool {
-    arrived_on != 0 && tc.tables().is_filtered(arrived_on)
+/// Fills in an empty packet. For one to the peer of a tunnel, that is the packet inside.
+fn read(tc: Tc, framing: Framing, packet: &mut Packet) -> bool {
+    // This saves a call and most of the parser.
+    if framing == Framing::Ethernet
+        && (packet.parse_if_usual(&tc.frame(), Family::V4)
+            || packet.parse_if_usual(&tc.frame(), Family::V6))
+    {
+        return true;
+    }
+    packet.link = framing.into();
+    if !parse_sent(tc, 0, packet) {
+        return false;
+    }
+    if !packet.may_be_tunnel() {
+        return true;
+    }
+    let inner = tunnels::enter_leaving(tc, packet);
+    inner != 0 && parse_sent(tc, inner, packet)
 }
 
 subprogram!(
@@ -78,15 +84,33 @@ subprogram!(
     }
 );
 
-subprogram!(
-    /// Returns true if the packet belongs to a flow that a peer began.
-    fn track_opened(tc: Tc, packet: &Packet, arrived_on: u32) -> bool {
-        // Only the link's header shows that an address is a subnet's broadcast one.
-        let is_to_group = matches!(packet.role, Role::Datagram | Role::EchoRequest)
-            && (packet.destination.is_group(packet.family)
-                || (!packet.link.has(LinkFlags::BARE_IP) && parse::is_to_group(&tc.frame())));
-        let (is_strangers, now) = (|| is_strangers(tc, arrived_on), flow_time(packet.time_ns));
-        opened::track(tc.tables(), packet, is_to_group, arrived_on == 0, is_strangers, now)
-            == Some(false)
+/// Whether the packet belongs to a flow that a peer began. Any other flow is tracked here.
+fn is_answer(tc: Tc, sent: &Sent) -> bool {
+    let is_peers = opened::is_peers(tc, sent);
+    match sent.packet.role {
+        Role::SynAck => true,
+        Role::Segment | Role::Close | Role::Datagram => is_peers,
+        _ => false,
     }
-);
+}
+
+fn track_answer(tc: Tc, sent: &Sent) {
+    let Packet { role, source_port: port, .. } = sent.packet;
+    if !sent.is_from_this_host() {
+        proofs::note_guests(tc.tables());
+    }
+    services::track_service(tc, sent);
+    if role == Role::Datagram {
+        let tracks = |it: &Generation| tracks_sessions(tc.tables(), it.udp_port(port), port);
+        if tc.tables().generation().is_some_and(tracks) && !sent.is_strangers(tc) {
+            answered::track(tc, sent);
+        }
+        return;
+    }
+    if role == Role::Close {
+        accepted::release_open(tc, sent);
+    }
+    if accepted::track_accepted(tc, sent) {
+        services::count_first_send(tc, &sent.packet);
+    }
+}

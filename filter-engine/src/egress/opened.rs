@@ -2,30 +2,41 @@
 
 use filter_common::{
     application::UdpPort,
-    flow::{
-        Flow, GROUP_IDLE, PING_IDLE, SCTP_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE,
-    },
+    flow::{GROUP_IDLE, PING_IDLE, SCTP_IDLE, SERVING_IDLE, TCP_IDLE, TCP_TRANSIENT, UDP_IDLE},
     table::Table,
 };
 
+use super::Sent;
 use crate::{
-    parse::{Packet, Role},
-    platform::Tables,
+    parse::{self, LinkFlags, Role},
+    platform::{Tables, Tc, subprogram},
     tables::{
         endpoints::Endpoint,
         flows::{FlowSet, Port},
     },
 };
 
+/// Whether the packet belongs to a flow that a peer began.
+pub(super) fn is_peers(tc: Tc, sent: &Sent) -> bool {
+    // A server's segments need no call.
+    let is_server =
+        || Port::new(tc.tables(), sent.packet.source_port).is_some_and(|it| !it.has_opened());
+    (sent.packet.role == Role::Segment && is_server()) || track_opened(tc, sent)
+}
+
+subprogram!(
+    fn track_opened(tc: Tc, sent: &Sent) -> bool {
+        track(tc, sent) == Some(false)
+    }
+);
+
 /// Returns whether the packet's flow is one that this host opened, or `None` if it has no flow.
-pub fn track(
-    tables: Tables,
-    packet: &Packet,
-    is_to_group: bool,
-    is_from_this_host: bool,
-    is_strangers: impl Fn() -> bool,
-    now: u32,
-) -> Option<bool> {
+fn track(tc: Tc, sent: &Sent) -> Option<bool> {
+    let (tables, packet, now) = (tc.tables(), &sent.packet, sent.now);
+    // Only the link's header shows that an address is a subnet's broadcast one.
+    let is_to_group = matches!(packet.role, Role::Datagram | Role::EchoRequest)
+        && (packet.destination.is_group(packet.family)
+            || (!packet.link.has(LinkFlags::BARE_IP) && parse::is_to_group(&tc.frame())));
     let idle = match packet.role {
         Role::Segment => TCP_IDLE,
         Role::Syn | Role::Close | Role::SctpInit => TCP_TRANSIENT,
@@ -37,10 +48,16 @@ pub fn track(
         Role::SynAck => 0,
         _ => return None,
     };
-    let flow =
-        if is_to_group { packet.outbound_flow().with_any_peer() } else { packet.outbound_flow() };
-    let port = Port::new(tables, flow.local_port)?;
-    if let Some(found) = port.find_opened(&flow, now) {
+    let hash = if is_to_group {
+        packet.outbound_flow().with_any_peer().hash(tables.secret())
+    } else {
+        sent.flow_hash
+    };
+    let port = Port::new(tables, packet.source_port)?;
+    let opened = || FlowSet::by_hash(tables, Table::OpenedFlows, hash);
+    if port.has_opened()
+        && let Some(found) = opened()?.find(now)
+    {
         match packet.role {
             Role::Close => found.renew(true, now + TCP_TRANSIENT),
             Role::Segment if found.entry.flag() => found.renew(true, now + TCP_TRANSIENT),
@@ -50,18 +67,20 @@ pub fn track(
     }
     let may_open = match packet.role {
         Role::Syn | Role::SctpInit | Role::EchoRequest => true,
-        Role::Datagram => !answers(tables, &flow, port, is_from_this_host, now),
+        Role::Datagram => !answers(tables, sent, hash, port),
         _ => false,
     };
-    if may_open && !is_strangers() {
+    if may_open && !sent.is_strangers(tc) {
         port.set_opened(is_to_group);
-        FlowSet::of(tables, Table::OpenedFlows, &flow)?.insert_counting(false, now + idle, now);
+        opened()?.insert_counting(false, now + idle, now);
     }
     Some(may_open)
 }
 
 /// Whether a UDP datagram that belongs to no opened flow is an answer to a peer.
-fn answers(tables: Tables, flow: &Flow, port: Port, is_from_this_host: bool, now: u32) -> bool {
+fn answers(tables: Tables, sent: &Sent, hash: u64, port: Port) -> bool {
+    let (flow, is_from_this_host, now) =
+        (&sent.packet.outbound_flow(), sent.is_from_this_host(), sent.now);
     let endpoint = Endpoint::of(tables, flow);
     let serving =
         endpoint.is_serving(tables, now) || (is_from_this_host && port.serving_until.load() > now);
@@ -72,7 +91,7 @@ fn answers(tables: Tables, flow: &Flow, port: Port, is_from_this_host: bool, now
         endpoint.serve_until(tables, now + SERVING_IDLE, now);
         return true;
     }
-    let Some(set) = FlowSet::of(tables, Table::HeardFlows, flow) else { return false };
+    let Some(set) = FlowSet::by_hash(tables, Table::HeardFlows, hash) else { return false };
     if let Some(found) = set.find(now) {
         // A datagram that found no socket was not read by this host, so this is no answer to it.
         // Otherwise a flood across the ports would spoil them for the host's own queries.

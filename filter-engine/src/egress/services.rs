@@ -8,6 +8,7 @@ use filter_common::{
     service::{Count, Origin, ServiceSample, is_sampled},
 };
 
+use super::Sent;
 use crate::{
     parse::{Frame, Packet, Role, Segment},
     platform::{Tc, subprogram},
@@ -18,30 +19,38 @@ use crate::{
     },
 };
 
+/// For a packet of a flow that a peer began.
+pub(super) fn track_service(tc: Tc, sent: &Sent) {
+    if tc.tables().generation().is_none_or(|it| it.stages & Stage::Protect.bit() == 0) {
+        return;
+    }
+    // Most segments end here, with no call.
+    let is_reply = matches!(sent.packet.role, Role::SynAck | Role::Datagram);
+    if is_reply || timer(tc, sent).is_some_and(Timer::is_running) {
+        measure_answer(tc, sent);
+    }
+}
+
 subprogram!(
-    /// For a packet of a flow that a peer began.
-    pub fn track_service(tc: Tc, packet: &Packet, arrived_on: u32) {
-        if measure(tc, packet, arrived_on) {
-            sample_answer(tc, packet, arrived_on);
+    fn measure_answer(tc: Tc, sent: &Sent) {
+        if !sent.is_strangers(tc) && measure(tc, sent) {
+            sample_answer(tc, &sent.packet, sent.arrived_on);
         }
     }
 );
+
+fn timer<'a>(tc: Tc<'a>, sent: &Sent) -> Option<Timer<'a>> {
+    Timer::of(tc.tables(), sent.flow_hash, sent.packet.time_ns)
+}
 
 fn service<'a>(tc: Tc<'a>, packet: &Packet) -> Option<Service<'a>> {
     Service::at(tc.tables(), services::find(tc.tables(), &packet.outbound_flow()))
 }
 
 /// Returns true if the packet is to be sampled.
-fn measure(tc: Tc, packet: &Packet, arrived_on: u32) -> bool {
-    if tc.tables().generation().is_none_or(|it| it.stages & Stage::Protect.bit() == 0) {
-        return false;
-    }
-    let hash = packet.outbound_flow().hash(tc.tables().secret());
-    let Some(timer) = Timer::of(tc.tables(), hash, packet.time_ns) else { return false };
-    let is_reply = matches!(packet.role, Role::SynAck | Role::Datagram);
-    if (!is_reply && !timer.is_running()) || super::is_strangers(tc, arrived_on) {
-        return false;
-    }
+fn measure(tc: Tc, sent: &Sent) -> bool {
+    let packet = &sent.packet;
+    let Some(timer) = timer(tc, sent) else { return false };
     let Some(service) = service(tc, packet) else { return false };
     let count = if packet.protocol == TCP {
         measure_segment(tc, packet, service, timer)
@@ -62,6 +71,8 @@ fn measure_segment(tc: Tc, packet: &Packet, service: Service, timer: Timer) -> O
         let is_new = timer.start_handshake(segment.acknowledgement);
         return is_new.then(|| service.count(Count::Replies)).filter(|_| service.is_host());
     }
+    // Another flow may have taken the place since the first look.
+    timer.is_running().then_some(())?;
     let (is_request, received) =
         (timer.seen.is_request(), timer.seen.received(segment.acknowledgement));
     if frame.whole_length()? > segment.data_offset(packet) {
