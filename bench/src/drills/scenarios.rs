@@ -346,9 +346,10 @@ fn botnet() -> Drill {
 
 fn retry_storm() -> Drill {
     let (sets, per_source) = meter("source", SOURCE, 5);
-    let another = Group {
-        name: "A 26th device",
-        source: |family, _| client(family, 1, 25),
+    // At random gaps, one device that made all these requests would often exceed its own limit.
+    let others = Group {
+        name: "Four other devices",
+        source: |family, n| client(family, 1, 25 + n % 4),
         ..first_timers(4, AT_ONCE, Goal::Share(100.0))
     };
     Drill {
@@ -364,7 +365,7 @@ fn retry_storm() -> Drill {
                 2500,
                 Goal::Rate(118.0, 132.0),
             ),
-            another,
+            others,
         ],
         ..Drill::default()
     }
