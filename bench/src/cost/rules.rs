@@ -20,6 +20,10 @@ fn counted(ours: &Floodwall, pick: impl Fn(&Verdicts) -> u64) -> Result<u64> {
     Ok(pick(&ours.filter.stats(&ours.policy)?.all.total))
 }
 
+fn dropped(ours: &Floodwall) -> Result<u64> {
+    counted(ours, |it| it.dropped.packets)
+}
+
 fn challenged(ours: &Floodwall) -> Result<u64> {
     let reasons = ours.filter.stats(&ours.policy)?.all.reasons;
     Ok(reasons.get("challenged").map_or(0, |it| it.dropped.packets))
@@ -52,20 +56,18 @@ pub fn one_limit(table: &mut Table) -> Result<()> {
 pub fn forged_at_total(table: &mut Table) -> Result<()> {
     let sources = table.forged;
     let tcp = |flags| Packet::tcp(sources[0], 40_000, PORT, flags);
-    for (name, packet, measure, budget, target) in [
-        ("UDP that a total refuses", Packet::udp(sources[0], 40_000, PORT), "packets", "", 15.0),
-        ("ACKs that a total refuses", tcp(Packet::ACK), "packets", "", 15.0),
-        ("SYNs that a total refuses", tcp(Packet::SYN), "connections", "", 15.0),
-        ("SYNs, each one challenged", tcp(Packet::SYN), "connections", NO_CAP, 6.0),
+    let udp = Packet::udp(sources[0], 40_000, PORT);
+    let refused: fn(&Floodwall) -> Result<u64> = dropped;
+    for (name, packet, measure, budget, count, target) in [
+        ("UDP that a total refuses", udp, "packets", "", refused, 15.0),
+        ("ACKs that a total refuses", tcp(Packet::ACK), "packets", "", refused, 15.0),
+        ("SYNs that a total refuses", tcp(Packet::SYN), "connections", "", refused, 15.0),
+        ("SYNs, each one challenged", tcp(Packet::SYN), "connections", NO_CAP, challenged, 6.0),
     ] {
         if table.wants(name) {
             let ours = with_known_sources(table, &(budget.to_owned() + &one_each(measure, LOW)))?;
             let row = Row { name, target, sources, frame: packet.sized(64).frame() };
-            let count = || match budget {
-                NO_CAP => challenged(&ours),
-                _ => counted(&ours, |it| it.dropped.packets),
-            };
-            table.measure(&row, &ours.ingress()?.restoring(), count, |_| Ok(()))?;
+            table.measure(&row, &ours.ingress()?.restoring(), || count(&ours), |_| Ok(()))?;
         }
     }
     Ok(())
@@ -91,13 +93,13 @@ pub fn sessions_under_attack(table: &mut Table) -> Result<()> {
     let others = std::cell::Cell::new(earlier);
     let flood = |rotor: &mut Rotor| {
         let before = counted(&ours, |it| it.passed.packets)?;
-        let refused = counted(&ours, |it| it.dropped.packets)?;
+        let refused = dropped(&ours)?;
         rotor.set_addresses(forged)?;
         let (start, junk) = (Instant::now(), datagram.clone().sized(1400).frame());
         while start.elapsed() < FLOOD_LASTS {
             rotor.send(PACKETS / 4, &ingress, &junk)?;
         }
-        let is_full = counted(&ours, |it| it.dropped.packets)? > refused;
+        let is_full = dropped(&ours)? > refused;
         ensure!(is_full, "this machine cannot fill the total");
         others.set(others.get() + counted(&ours, |it| it.passed.packets)? - before);
         rotor.set_addresses(sources)?;
